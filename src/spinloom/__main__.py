@@ -1,0 +1,3 @@
+from spinloom.cli.app import main
+
+main()

@@ -1,0 +1,50 @@
+"""The `spinloom` program: its command groups, and the one place where errors become exit statuses."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from spinloom import InputError, __version__
+from spinloom.cli import nqs_analysis, nqs_states, nqs_training, studies, xy_compiler, xy_laboratory
+from spinloom.cli.common import BAD_INPUT
+
+
+def _group(purpose: str, *parts: typer.Typer) -> typer.Typer:
+    group = typer.Typer(
+        help=purpose, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    for part in parts:
+        group.add_typer(part)
+    return group
+
+
+app = _group("Neural networks and spin systems, in both directions.", studies.app)
+app.add_typer(
+    _group("Find and study ground states as RBMs.", nqs_training.app, nqs_states.app, nqs_analysis.app), name="nqs"
+)
+app.add_typer(
+    _group("Compile neural networks to XY spins and run them.", xy_compiler.app, xy_laboratory.app), name="xy"
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Take the options that stand before any command."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command line and exit with its status."""
+    try:
+        app(arguments, prog_name="spinloom")
+    except (InputError, OSError) as error:
+        typer.secho(f"Error: {error}", err=True, fg="red")
+        sys.exit(BAD_INPUT)

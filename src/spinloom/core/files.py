@@ -1,0 +1,109 @@
+"""Output that is written whole or not at all, and our own files, which carry a kind and a format version."""
+
+import os
+import tempfile
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spinloom import __version__
+from spinloom.core.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+PathLike = str | os.PathLike[str]
+
+
+def check_writable(path: PathLike) -> Path:
+    """Refuse an output file that cannot be written. Call it before the work. Missing folders are made."""
+    target = Path(path)
+    if target.exists() and not target.is_file():
+        raise InputError(f"Expected a file to write; {target} is {'a folder' if target.is_dir() else 'not a file'}.")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror} ({target.parent}).") from error
+    return target
+
+
+def check_readable(path: PathLike) -> Path:
+    """Refuse an input file that is missing or empty."""
+    source = Path(path)
+    if not source.is_file():
+        raise InputError(f"Expected a file at {source}; found {'a folder' if source.is_dir() else 'nothing'}.")
+    if source.stat().st_size == 0:
+        raise InputError(f"{source} is empty.")
+    return source
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path, with the same suffix, that replaces `path` only if the block succeeds."""
+    target = check_writable(path).resolve()
+    scratch = target.with_name(f".partial-{uuid.uuid4().hex[:12]}{Path(path).suffix}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def save_arrays(path: PathLike, kind: str, version: int, arrays: Mapping[str, Any]) -> None:
+    """Write an `.npz` file without pickles."""
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, allow_pickle=False, **{**arrays, **_stamp(kind, version)})
+
+
+def load_arrays(path: PathLike, kind: str, version: int) -> dict[str, np.ndarray]:
+    """Read an `.npz` file. One with no stamp passes, since other programs may write our fixed formats."""
+    source = check_readable(path)
+    try:
+        with np.lib.npyio.NpzFile(source, allow_pickle=False) as file:
+            arrays = dict(file)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"Expected a {kind} (.npz) at {source}; the file is damaged or of another kind.") from error
+    _check_stamp(source, {**_stamp(kind, version), **arrays}, kind, version)
+    return arrays
+
+
+def save_dataset(path: PathLike, kind: str, version: int, dataset: "xr.Dataset") -> None:
+    """Write a netCDF file."""
+    with atomic_path(path) as scratch:
+        dataset.assign_attrs(_stamp(kind, version)).to_netcdf(scratch, engine="h5netcdf")
+
+
+def load_dataset(path: PathLike, kind: str, version: int) -> "xr.Dataset":
+    """Read a netCDF file that `save_dataset` wrote, wholly into memory."""
+    import xarray as xr
+
+    source = check_readable(path)
+    try:
+        dataset = xr.load_dataset(source, engine="h5netcdf")
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise InputError(f"Expected a {kind} (.nc) at {source}; the file is damaged or of another kind.") from error
+    _check_stamp(source, dataset.attrs, kind, version)
+    return dataset
+
+
+def _stamp(kind: str, version: int) -> dict[str, Any]:
+    return {"format": kind, "format_version": version, "spinloom_version": __version__}
+
+
+def _check_stamp(source: Path, found: Mapping[Any, Any], kind: str, version: int) -> None:
+    if str(found.get("format")) != kind:
+        raise InputError(f"Expected a {kind} at {source}; found a {found.get('format', 'file of another program')}.")
+    if int(found["format_version"]) > version:
+        raise InputError(
+            f"{source} has format version {found['format_version']}, but this spinloom reads up to {version}. "
+            "Upgrade spinloom."
+        )

@@ -1,0 +1,1 @@
+"""Figures from finished results, and the HTML report."""
