@@ -68,7 +68,7 @@ def load_arrays(path: PathLike, kind: str, version: int) -> dict[str, np.ndarray
     """Read an `.npz` file. One with no stamp passes, since other programs may write our fixed formats."""
     source = check_readable(path)
     try:
-        with np.lib.npyio.NpzFile(source, allow_pickle=False) as file:
+        with source.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
             arrays = dict(file)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"Expected a {kind} (.npz) at {source}; the file is damaged or of another kind.") from error
