@@ -1,0 +1,15 @@
+"""Ground states of quantum spin models as restricted Boltzmann machines, and the physics in their weights."""
+
+from spinloom.nqs.hamiltonian import Hamiltonian
+from spinloom.nqs.lattice import Lattice
+from spinloom.nqs.models import heisenberg, j1j2, model, tfi, xxz
+
+__all__ = [
+    "Hamiltonian",
+    "Lattice",
+    "heisenberg",
+    "j1j2",
+    "model",
+    "tfi",
+    "xxz",
+]
