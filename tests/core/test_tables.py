@@ -1,0 +1,121 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from spinloom import InputError
+from spinloom.core.tables import read_array, read_table, write_array
+
+VALUES = np.array([[0.5, -1.25, 3.0], [1000.5, 0.0625, -7.0]])
+
+
+def saved(tmp_path, content, name="data.csv"):
+    path = tmp_path / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.5,-1.25,3\n1000.5,0.0625,-7",
+        "\ufeffa,b,c\r\n0.5,-1.25,3\r\n\r\n1000.5,0.0625,-7\r\n,,\r\n",
+        "Run 3, as measured\n\na;b;c\n0,5;-1,25;3\n1000,5;6,25E-02;-7\n",
+        "a,b,c,Notes\n0.5,-1.25,3,checked\n1000.5,0.0625,-7,\n",
+        "Title;;\n0,5;-1,25;3;\n1000,5;0,0625;-7;\n",
+        "a\tb\tc\n0,5\t-1,25\t3\n1000,5\t0,0625\t\u22127\n",
+        '"0,5","-1,25",3\n"1000,5","0,0625",-7\n',
+        "# a b c\n  0.5  -1.25  3 \n# pause\n1000.5 0.0625 -7\n",
+        ",a,b,c\n,0.5, -1.25, 3\n,a,b,c\n,1000.5, 0.0625, -7\n",
+        "a,\xb5,c\n0.5,-1.25,3\n1000.5,0.0625,-7".encode("latin-1"),
+    ],
+)
+def test_text_as_people_save_it(tmp_path, text):
+    np.testing.assert_array_equal(read_array(saved(tmp_path, text)), VALUES)
+
+
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize("columns", [None, list("abc")])
+def test_pandas_labels_are_not_data(tmp_path, index, columns):
+    pd.DataFrame(VALUES, columns=columns).to_csv(tmp_path / "x.csv", index=index)
+    np.testing.assert_array_equal(read_array(tmp_path / "x.csv"), VALUES)
+
+
+def test_a_first_bond_is_not_a_header(tmp_path):
+    assert read_array(saved(tmp_path, "0,1,2\n1,2,0.5\n")).tolist() == [[0, 1, 2], [1, 2, 0.5]]
+
+
+def test_one_column_of_decimal_commas(tmp_path):
+    assert read_array(saved(tmp_path, "x\n1,5\n-0,25\n3\n")).tolist() == [[1.5], [-0.25], [3]]
+
+
+def test_columns_are_found_in_any_spelling(tmp_path):
+    table = read_table(saved(tmp_path, "Bonds\n Site_A ,PHASE (rad)\n-,rad\n1,0.5\n"))
+    assert table.column("site a") == [1]
+    assert table.column("angle", "phase") == [0.5]
+    assert table.column("weight") is None
+    assert table.place(0).endswith("line 4")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("a,b\n", "found none"),
+        ("1,2\n3\n4,5\n", "line 2; found 1"),
+        ("1,2\n3,4,5\n4,5\n", "line 2; found 3"),
+        ("1,x\n3,4\n", "line 1, column 2; found 'x'"),
+        ("1,2\n#N/A,4\n", "line 2, column 1"),
+        ("a,b\n1,\n3,4\n", "line 2, column 2; found an empty cell"),
+        ("a,b,c\n1,2,\n3,4,\n", "line 2, column 3; found an empty cell"),
+        ("1,2\n\nNaN,4\n", "nan in .*line 3"),
+        ("1\t1,234\n2\t5\n", "decimals or thousands"),
+        ("0,1,2,3\n4,5,6,7\n", "numbers the columns or is data"),
+        (b"PK\x03\x04\x00\x00", "binary"),
+    ],
+)
+def test_bad_text_is_refused_with_its_place(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read_array(saved(tmp_path, content))
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.array([{}]), "pickled"),
+        (np.array([1j]), "real numbers"),
+        (np.zeros((0, 3)), "at least one row"),
+        (np.array([[1.0], [np.inf]]), "inf in .*row 1"),
+    ],
+)
+def test_bad_arrays_are_refused(tmp_path, array, message):
+    np.save(tmp_path / "x.npy", array)
+    with pytest.raises(InputError, match=message):
+        read_array(tmp_path / "x.npy")
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.npz"])
+def test_truncated_files_are_refused(tmp_path, name):
+    write_array(tmp_path / name, VALUES)
+    with pytest.raises(InputError, match="damaged"):
+        read_array(saved(tmp_path, (tmp_path / name).read_bytes()[:-9], name))
+
+
+def test_one_array_is_picked_from_several(tmp_path):
+    np.savez(tmp_path / "a.npz", X=VALUES, y=[1, 2])
+    np.savez(tmp_path / "b.npz", train=VALUES, test=-VALUES)
+    np.testing.assert_array_equal(read_array(tmp_path / "a.npz"), VALUES)
+    np.testing.assert_array_equal(read_array(f"{tmp_path}/b.npz:Test"), -VALUES)
+    with pytest.raises(InputError, match="found train, test"):
+        read_array(tmp_path / "b.npz")
+
+
+@pytest.mark.parametrize("name", ["y.npy", "y.NPZ", "y.csv", "y.tsv"])
+def test_round_trip_is_exact(tmp_path, name):
+    values = np.random.default_rng(0).normal(size=(5, 3))
+    write_array(tmp_path / name, values)
+    np.testing.assert_array_equal(read_array(tmp_path / name), values)
+
+
+def test_names_stay_text(tmp_path):
+    write_array(tmp_path / "y.csv", VALUES, ["=cmd()", "b", "c"])
+    assert (tmp_path / "y.csv").read_text().startswith("'=cmd(),b,c\n")
