@@ -91,8 +91,8 @@ def _find_start(source: Path, rows: Iterator[Row], width: int) -> tuple[list[Row
         filled = [cells[column].strip() for column in _filled(cells)]
         numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled)
         labels_columns = not cells[0].strip() and len(filled) == width - 1 and _counts_up(filled)
-        # A full row with any number in it is data, so that a typing error in the first row is refused, not skipped.
-        is_data = numbers == len(filled) or (numbers > 0 and width in (0, len(filled)))
+        # A row that looks at all like data is data, so that a typing error in it is refused, not skipped as a title.
+        is_data = 2 * numbers > len(filled) or (numbers > 0 and width in (0, len(filled)))
         if is_data and not labels_columns and not _is_comment(cells):
             return above, (line, cells)
         above.append((line, cells[1:] if cells[0].strip() == "#" else cells))
