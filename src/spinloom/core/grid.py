@@ -1,0 +1,138 @@
+"""Run any function over a grid of parameters, locally or on Dask, saving each point as it ends."""
+
+import itertools
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from spinloom import __version__
+from spinloom.core.errors import InputError, whole_number
+from spinloom.core.files import PathLike, atomic_path, check_writable, load_dataset, save_dataset
+from spinloom.core.progress import Progress, silent
+from spinloom.core.ranges import MOST_POINTS
+from spinloom.core.workers import Failure, run_locally, run_on_cluster
+
+Point = Mapping[str, Any]
+
+_POINT_FORMAT = "spinloom grid point", 1
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The results over all axes, with NaN at each failed point, and the reason for each failure by point name."""
+
+    dataset: xr.Dataset
+    failures: Mapping[str, str]
+    reused: int  # Points that an earlier run had finished.
+
+
+def grid_points(axes: Mapping[str, Sequence[Any]]) -> list[Point]:
+    """Every combination of the axes' values, the last axis changing fastest."""
+    whole_number("the number of grid points", math.prod(map(len, axes.values())), 1, MOST_POINTS)
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def point_name(point: Point) -> str:
+    """Name a point as `length=32,field=0.9`, for files and messages."""
+    return ",".join(f"{name}={value}" for name, value in point.items()) or "point"
+
+
+def run_grid(
+    function: Callable[..., Any],
+    axes: Mapping[str, Sequence[Any]],
+    *,
+    folder: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    keep: Callable[[Point, Any], xr.Dataset] = lambda point, result: xr.Dataset(dict(result)),
+    scheduler: Any = None,
+    processes: bool = True,
+    progress: Progress = silent,
+    task: str = "Grid points",
+) -> Grid:
+    """Call `function(**point)` at each point, and gather the results along the axes.
+
+    The function returns a Dataset or a mapping of numbers. If it returns something else, `keep` makes the Dataset;
+    it runs in this process, so it may also write files. With a `folder`, a later call does only the missing points.
+    `settings` names, in JSON's types, all else that the results depend on: a folder with other settings is refused.
+    `scheduler` is the address of a Dask scheduler, a cluster or a client. Without one, the local cores are used,
+    in `processes` or else in threads. Points run last to first, so let rising values be the slower ones.
+    """
+    points = grid_points(axes)
+    files = {} if folder is None else _claim(Path(folder), axes, settings or {}, points)
+    done = _finished(files)
+    reused = len(done)
+    jobs = {index: partial(function, **points[index]) for index in reversed(range(len(points))) if index not in done}
+    failures = {}
+    progress(task, reused, len(points))
+    if jobs:
+        outcomes = run_locally(jobs, processes=processes) if scheduler is None else run_on_cluster(jobs, scheduler)
+        with closing(outcomes):
+            for index, outcome in outcomes:
+                if isinstance(outcome, Failure):
+                    failures[point_name(points[index])] = outcome.reason
+                else:
+                    done[index] = keep(points[index], outcome)
+                    if files:
+                        save_dataset(files[index], *_POINT_FORMAT, done[index])
+                progress(task, len(done) + len(failures), len(points))
+    if not done:
+        name, reason = min(failures.items())
+        raise InputError(f"Every point failed. At {name}: {reason}")
+    return Grid(_gather(done, axes), dict(sorted(failures.items())), reused)
+
+
+def _claim(
+    folder: Path, axes: Mapping[str, Sequence[Any]], settings: Mapping[str, Any], points: list[Point]
+) -> dict[int, Path]:
+    """Record the settings in the folder, unless it holds results of others. Return the file of each point."""
+    record = check_writable(folder / "settings.json")
+    wanted = {**settings, **{name: list(values) for name, values in axes.items()}, "spinloom_version": __version__}
+    text = json.dumps(wanted, indent=1, default=lambda number: number.tolist())
+    files = {index: folder / "points" / f"{point_name(point)}.nc" for index, point in enumerate(points)}
+    check_writable(files[0])
+    if record.exists() or any(files[0].parent.glob("[!.]*.nc")):
+        _compare(record, json.loads(text))
+    with atomic_path(record) as scratch:
+        scratch.write_text(text + "\n", encoding="utf-8")
+    return files
+
+
+def _compare(record: Path, wanted: dict[str, Any]) -> None:
+    try:
+        found = dict(json.loads(record.read_bytes()))
+    except (FileNotFoundError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot tell what {record.parent} holds: {record.name} is missing or damaged.") from error
+    changes = [
+        f"{name} was {found.get(name, 'unset')}, and is now {wanted.get(name, 'unset')}"
+        for name in {**found, **wanted}
+        if found.get(name) != wanted.get(name)
+    ]
+    if changes:
+        raise InputError(
+            f"{record.parent} holds a run with other settings: {'; '.join(changes)}. "
+            "Repeat those settings to resume it, or choose another folder."
+        )
+
+
+def _finished(files: Mapping[int, Path]) -> dict[int, xr.Dataset]:
+    return {index: load_dataset(file, *_POINT_FORMAT) for index, file in files.items() if file.exists()}
+
+
+def _gather(done: Mapping[int, xr.Dataset], axes: Mapping[str, Sequence[Any]]) -> xr.Dataset:
+    """Stack the points, padding with NaN where their own coordinates differ, and fold the stack into the axes."""
+    order, shape = sorted(done), tuple(map(len, axes.values()))
+    stack = xr.concat([done[index] for index in order], "point", data_vars="all", join="outer")
+    if len(order) < math.prod(shape):
+        stack = stack.astype(float).assign_coords(point=order).reindex(point=range(math.prod(shape))).drop_vars("point")
+    variables = {
+        name: ((*axes, *array.dims[1:]), array.values.reshape(shape + array.shape[1:]), array.attrs)
+        for name, array in stack.data_vars.items()
+    }
+    return xr.Dataset(variables, {**{name: list(values) for name, values in axes.items()}, **stack.coords})
