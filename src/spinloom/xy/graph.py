@@ -1,0 +1,245 @@
+"""A graph of XY spins: what a laboratory would wire, and the `.npz` file that holds it."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from spinloom.core.errors import InputError
+from spinloom.core.files import PathLike, load_arrays, save_arrays
+from spinloom.core.summary import Summarised
+from spinloom.core.threads import kernel
+from spinloom.xy.hardware import IDEAL, Hardware
+
+KIND, VERSION = "spin graph", 1
+MAX_SPINS = 20_000_000
+MAX_COUPLINGS = 100_000_000
+
+# Arrays of one length stand together. The first four groups alone determine the ideal result.
+_REQUIRED = (
+    ("source", "target", "coupling"),
+    ("input_spin", "input_index", "input_scale", "input_offset"),
+    ("reference_spin", "reference_phase"),
+    ("output_spin", "output_carrier", "output_scale", "output_offset"),
+)
+_GROUPS = (*_REQUIRED, ("watch_spin", "watch_phase", "watch_width"), ("layer",))
+_SPIN_ARRAYS = ("source", "target", "input_spin", "reference_spin", "output_spin", "watch_spin")
+_INTEGER_ARRAYS = (*_SPIN_ARRAYS, "input_index", "layer")
+_NOTE = "note_"
+
+
+def _empty() -> Any:
+    return field(default_factory=lambda: np.zeros(0))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SpinGraph(Summarised):
+    """Spins joined by one-way couplings J. A working spin settles at arg(-Σ J e^{iθ_source}).
+
+    An input spin has θ = scale · x[index] + offset, and an output is y = scale · wrap(θ - carrier) + offset.
+    The graph holds for a sample while each watched spin stays within `watch_width` of its `watch_phase`.
+    """
+
+    n_spins: int
+    source: np.ndarray
+    target: np.ndarray
+    coupling: np.ndarray
+    input_spin: np.ndarray
+    input_index: np.ndarray
+    input_scale: np.ndarray
+    input_offset: np.ndarray
+    reference_spin: np.ndarray
+    reference_phase: np.ndarray
+    output_spin: np.ndarray
+    output_carrier: np.ndarray
+    output_scale: np.ndarray
+    output_offset: np.ndarray
+    watch_spin: np.ndarray = _empty()
+    watch_phase: np.ndarray = _empty()
+    watch_width: np.ndarray = _empty()
+    layer: np.ndarray = _empty()  # For each spin, an index into `layer_names`. Empty if there are no names.
+    layer_names: tuple[str, ...] = ()
+    input_shape: tuple[int, ...] = ()  # Of one sample. By default flat, up to the largest input index.
+    classes: tuple[int | str, ...] = ()  # The label of each output, if the source model names them.
+    hardware: Hardware = IDEAL
+    notes: Mapping[str, np.ndarray] = field(default_factory=dict)  # Saved with the graph; they affect no result.
+
+    def __post_init__(self) -> None:
+        if not 0 < self.n_spins <= MAX_SPINS:
+            raise InputError(f"Expected a graph of 1 to {MAX_SPINS:,} spins; got {self.n_spins:,}.")
+        for group in _GROUPS:
+            for name in group:
+                object.__setattr__(self, name, _vector(name, getattr(self, name)))
+            lengths = {name: len(getattr(self, name)) for name in group}
+            if len(set(lengths.values())) > 1:
+                raise InputError(f"Expected arrays of one length; got {lengths}.")
+        shape = self.input_shape or (int(self.input_index.max(initial=0)) + 1,)
+        object.__setattr__(self, "input_shape", tuple(map(int, shape)))
+        self._check_indices()
+        self._check_wiring()
+
+    def _check_indices(self) -> None:
+        counts = dict.fromkeys(_SPIN_ARRAYS, self.n_spins)
+        for name, count in {**counts, "input_index": self.n_features, "layer": len(self.layer_names)}.items():
+            values = getattr(self, name)
+            if values.size and not 0 <= values.min() <= values.max() < count:
+                raise InputError(f"Expected {name} within 0 to {count - 1}; got {values.min()} to {values.max()}.")
+        if len(self.layer) not in (0, self.n_spins):
+            raise InputError(f"Expected a layer for each of {self.n_spins} spins; got {len(self.layer)}.")
+        if not len(self.output_spin):
+            raise InputError("Expected a graph with at least one output; it has none.")
+        if len(self.classes) not in (0, len(self.output_spin)):
+            raise InputError(f"Expected a class for each of {len(self.output_spin)} outputs; got {len(self.classes)}.")
+
+    def _check_wiring(self) -> None:
+        if len(self.source) > MAX_COUPLINGS:
+            raise InputError(f"Expected at most {MAX_COUPLINGS:,} couplings; got {len(self.source):,}.")
+        for edge in np.flatnonzero(self.source >= self.target)[:1]:
+            raise InputError(
+                "Expected every coupling to run from a lower spin to a higher one, so that there is no loop; "
+                f"coupling {edge} runs from {self.source[edge]} to {self.target[edge]}."
+            )
+        if self.drive.nnz < len(self.source):
+            raise InputError("Expected at most one coupling for each pair of spins; some pair has more.")
+        fixed = np.bincount(np.concatenate([self.input_spin, self.reference_spin]), minlength=self.n_spins)
+        roles = fixed + (np.diff(self.drive.indptr) > 0)
+        for spin in np.flatnonzero(roles != 1)[:1]:
+            raise InputError(
+                "Expected each spin to be exactly one of an input, a reference and the target of couplings; "
+                f"spin {spin} is {'more than one' if roles[spin] else 'none of them, so it dangles'}."
+            )
+
+    @cached_property
+    def drive(self) -> sparse.csr_array:
+        """-J as a (target, source) matrix: a working spin settles at arg(drive @ e^{iθ}). Do not change it."""
+        return sparse.csr_array((-self.coupling, (self.target, self.source)), shape=(self.n_spins, self.n_spins))
+
+    @cached_property
+    def level(self) -> np.ndarray:
+        """For each spin, the longest path that leads to it: 0 for inputs and references."""
+        return _levels(self.drive.indptr, self.drive.indices)
+
+    @property
+    def working_spin(self) -> np.ndarray:
+        """The spins that are neither inputs nor references."""
+        return np.flatnonzero(np.diff(self.drive.indptr))
+
+    @property
+    def spins(self) -> int:
+        """The number of working spins."""
+        return self.n_spins - len(self.input_spin) - len(self.reference_spin)
+
+    @property
+    def couplings(self) -> int:
+        return len(self.coupling)
+
+    @property
+    def depth(self) -> int:
+        return int(self.level.max())
+
+    @property
+    def n_features(self) -> int:
+        return math.prod(self.input_shape)
+
+    def encode(self, rows: np.ndarray) -> np.ndarray:
+        """The phases of the input spins, for flat samples shaped (samples, features)."""
+        return np.asarray(rows[:, self.input_index] * self.input_scale + self.input_offset)
+
+    def decode(self, phase: np.ndarray) -> np.ndarray:
+        """The outputs, from the phases of the output spins shaped (samples, outputs)."""
+        return np.asarray(wrap(phase - self.output_carrier) * self.output_scale + self.output_offset)
+
+    def rewired(self, drive: sparse.csr_array, new_index: np.ndarray, **changes: Any) -> "SpinGraph":
+        """The graph with another drive matrix, in which old spin k has become spin `new_index[k]`."""
+        moved: dict[str, Any] = {name: new_index[getattr(self, name)] for name in _SPIN_ARRAYS[2:]}
+        notes = {name: new_index[note] if name.endswith("_spin") else note for name, note in self.notes.items()}
+        return replace(self, **{**moved, **edges(drive), "notes": notes, **changes})
+
+    def summary(self) -> dict[str, str]:
+        return {
+            "working spins": f"{self.spins:,}",
+            "input spins": f"{len(self.input_spin):,}",
+            "references": f"{len(self.reference_spin):,}",
+            "couplings": f"{self.couplings:,}",
+            "depth": f"{self.depth:,}",
+            "hardware": str(self.hardware),
+        }
+
+    def save(self, path: PathLike) -> None:
+        """Write one `.npz` file, without pickles."""
+        arrays = {name: getattr(self, name) for group in _GROUPS for name in group}
+        description = {
+            "layer_names": self.layer_names,
+            "input_shape": self.input_shape,
+            "classes": self.classes,
+            "hardware": {"name": self.hardware.name, **self.hardware.settings},
+        }
+        notes = {_NOTE + name: note for name, note in self.notes.items()}
+        save_arrays(
+            path, KIND, VERSION, {"n_spins": self.n_spins, **arrays, **notes, "description": json.dumps(description)}
+        )
+
+    @classmethod
+    def load(cls, path: PathLike) -> "SpinGraph":
+        """Read a graph that spinloom or another program wrote, and validate it."""
+        arrays = load_arrays(path, KIND, VERSION)
+        missing = [name for group in (("n_spins",), *_REQUIRED) for name in group if name not in arrays]
+        if missing:
+            raise InputError(f"Expected a {KIND} at {path}; it lacks the arrays {', '.join(missing)}.")
+        try:
+            description = json.loads(str(arrays.get("description", "{}")))
+            return cls(
+                n_spins=int(arrays["n_spins"].item()),
+                **{name: arrays[name] for group in _GROUPS for name in group if name in arrays},
+                layer_names=tuple(description.get("layer_names", ())),
+                input_shape=tuple(description.get("input_shape", ())),
+                classes=tuple(description.get("classes", ())),
+                hardware=Hardware.from_settings(description.get("hardware", {"name": "ideal"})),
+                notes={name.removeprefix(_NOTE): note for name, note in arrays.items() if name.startswith(_NOTE)},
+            )
+        except (ValueError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is not a valid {KIND}. {error}") from error
+
+    @classmethod
+    def of(cls, graph: "SpinGraph | PathLike") -> "SpinGraph":
+        """Take a graph or the path of one."""
+        return graph if isinstance(graph, SpinGraph) else cls.load(graph)
+
+
+def wrap(phase: np.ndarray) -> np.ndarray:
+    """Bring phases into [-π, π), leaving small ones exact."""
+    return np.asarray(phase - 2 * np.pi * np.floor(phase / (2 * np.pi) + 0.5))
+
+
+def edges(drive: sparse.csr_array) -> dict[str, Any]:
+    """The fields of a SpinGraph that hold a square drive matrix."""
+    n_spins = drive.shape[0]
+    target = np.repeat(np.arange(n_spins, dtype=np.int32), np.diff(drive.indptr))
+    return {"n_spins": n_spins, "source": drive.indices, "target": target, "coupling": -drive.data}
+
+
+def _vector(name: str, values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    if array.ndim != 1 or array.dtype.kind not in "iuf":
+        raise InputError(f"Expected {name} to be a list of real numbers; got {array.dtype} shaped {array.shape}.")
+    for index in np.flatnonzero(~np.isfinite(array))[:1]:
+        raise InputError(f"Expected finite numbers in {name}; entry {index} is {array[index]}.")
+    if name not in _INTEGER_ARRAYS:
+        return np.ascontiguousarray(array, float)
+    if array.dtype != np.int32 and ((np.abs(array) >= 2**31).any() or (array % 1).any()):
+        raise InputError(f"Expected {name} to hold whole numbers below 2^31.")
+    return np.ascontiguousarray(array, np.int32)
+
+
+@kernel
+def _levels(starts: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    level = np.zeros(len(starts) - 1, np.int32)
+    for spin in range(len(level)):
+        for edge in range(starts[spin], starts[spin + 1]):
+            level[spin] = max(level[spin], level[sources[edge]] + 1)
+    return level

@@ -1,0 +1,172 @@
+"""Make a finished graph buildable on some hardware: round couplings, split references, share out readers."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from spinloom.core.errors import InputError
+from spinloom.xy.graph import SpinGraph
+from spinloom.xy.hardware import Hardware, HardwareLike
+from spinloom.xy.samples import Samples, flat_samples
+from spinloom.xy.simulate import Machine, built_drive
+
+USEFUL_REFERENCES = 500  # More would buy under one bit, and only on spins with thousands of sources.
+
+
+def fit_to_hardware(graph: SpinGraph, hardware: HardwareLike, samples: Samples) -> SpinGraph:
+    """The same computation in couplings that the hardware can set, or a refusal that names the limit that binds.
+
+    The `samples` are typical inputs. They give each spin's mean, which absorbs rounding errors, and its margin.
+    """
+    hardware, rows = Hardware.of(hardware), flat_samples(samples, graph.input_shape)
+    fitted = realised(graph, hardware, rows)
+    check_limits(fitted, hardware, rows)
+    return fitted
+
+
+def realised(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -> SpinGraph:
+    """As `fit_to_hardware`, on flat samples, but refusing nothing."""
+    too_many = len(graph.reference_spin) > _reference_budget(graph, hardware)
+    if hardware.coupling_bits or hardware.reference_bits or too_many:
+        graph = _on_axis_references(graph, hardware, rows)
+    while hardware.max_fan_out and np.bincount(graph.source).max(initial=0) > hardware.max_fan_out:
+        graph = _with_copies(graph, hardware.max_fan_out)
+    return replace(graph, hardware=hardware)
+
+
+def check_limits(graph: SpinGraph, hardware: Hardware, rows: np.ndarray | None = None) -> None:
+    """Refuse a graph that breaks a limit of the hardware. Margins are checked on flat samples, if there are any."""
+    broken = overruns(graph, hardware, rows)
+    if broken:
+        details = "; ".join(
+            f"{key} is {_number(limit)} but the graph {'has' if key == 'min_margin' else 'needs'} {_number(found)}, "
+            f"{_number(abs(found - limit))} too {'little' if key == 'min_margin' else 'many'}"
+            for key, (found, limit) in broken.items()
+        )
+        raise InputError(f"The graph does not fit the hardware {hardware.name!r}: {details}.")
+
+
+def overruns(graph: SpinGraph, hardware: Hardware, rows: np.ndarray | None = None) -> dict[str, tuple[float, float]]:
+    """For each key of the hardware that the graph breaks, what the graph has and what the key allows."""
+    sizes = {
+        "max_spins": lambda: graph.n_spins,
+        "max_references": lambda: len(graph.reference_spin),
+        "max_fan_in": lambda: np.diff(graph.drive.indptr).max(),
+        "max_fan_out": lambda: np.bincount(graph.source).max(initial=0),
+    }
+    found = {key: (float(sizes[key]()), limit) for key, limit in hardware.settings.items() if key in sizes}
+    broken = {key: (size, limit) for key, (size, limit) in found.items() if size > limit}
+    if hardware.min_margin and rows is not None:
+        margin = min(float(states.margin.min()) for _, states in Machine(graph).stream(rows))
+        if margin < hardware.min_margin:
+            broken["min_margin"] = (margin, hardware.min_margin)
+    return broken
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1 else f"{value:.3g}"
+
+
+def _reference_budget(graph: SpinGraph, hardware: Hardware) -> int:
+    others = graph.n_spins - len(graph.reference_spin)
+    return max(2, min(hardware.max_references or USEFUL_REFERENCES, (hardware.max_spins or 2**31) - others))
+
+
+def _on_axis_references(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -> SpinGraph:
+    """Rebuild each spin's constant c from references at 0 and π/2, which any reference precision can set.
+
+    A constant is often fifty times the largest signal coupling, and would take six of its bits. So it is spread over
+    several references, each coupled no more strongly than the signals.
+    """
+    kept = np.setdiff1d(np.arange(graph.n_spins), graph.reference_spin)
+    drive = graph.drive[kept]
+    signal, constant = drive[:, kept], drive[:, graph.reference_spin] @ np.exp(1j * graph.reference_phase)
+    fan_in, parts = np.diff(signal.indptr), np.abs([constant.real, constant.imag])
+    largest = abs(signal).max(axis=1).toarray().ravel()
+    largest = np.where(largest > 0, largest, np.maximum(parts.max(axis=0), 1e-300))
+    allowed = np.ones(parts.shape)
+    if hardware.coupling_bits:
+        wanted = np.ceil(parts / largest) + 1  # One to spare, since absorbing the rounding errors moves c.
+        pool = _shared(wanted.max(axis=1, keepdims=True), _reference_budget(graph, hardware))
+        allowed = np.minimum(pool, _shared(wanted, np.maximum(2, (hardware.max_fan_in or 2**31) - fan_in)))
+    full = np.maximum(largest, (parts / allowed).max(axis=0))
+    signal.data = signal.data / np.repeat(full, fan_in)
+    constant = constant / full
+    if hardware.coupling_bits:
+        levels = 2.0 ** (hardware.coupling_bits - 1) - 1
+        exact, signal.data = signal.copy(), np.round(signal.data * levels) / levels
+        constant = np.round((constant + (exact - signal) @ _mean_spins(graph, rows)[kept]) * levels) / levels
+    else:
+        constant = np.round(constant, 15)  # Drop what rounding leaves of cos(π/2).
+    axes = [
+        _spread(np.clip(part, -most, most)) for part, most in zip((constant.real, constant.imag), allowed, strict=True)
+    ]
+    count = sum(axis.shape[1] for axis in axes)
+    rewired = sparse.vstack(
+        [sparse.csr_array((count, count + len(kept))), sparse.hstack([*axes, signal], "csr")], "csr"
+    )
+    rewired.eliminate_zeros()
+    new_index = np.zeros(graph.n_spins, np.int32)
+    new_index[kept] = count + np.arange(len(kept))
+    names = tuple(dict.fromkeys((*graph.layer_names, "references")))
+    layer = np.append(np.full(count, names.index("references")), graph.layer[kept]) if graph.layer.size else graph.layer
+    graph = graph.rewired(
+        rewired,
+        new_index,
+        reference_spin=np.arange(count),
+        reference_phase=np.repeat([0, np.pi / 2], [axis.shape[1] for axis in axes]),
+        layer=layer,
+        layer_names=names,
+    )
+    settled = built_drive(graph, Hardware(coupling_bits=hardware.coupling_bits))
+    return replace(graph, coupling=-settled.data, source=settled.indices)
+
+
+def _mean_spins(graph: SpinGraph, rows: np.ndarray) -> np.ndarray:
+    total = sum(
+        (states.field / np.maximum(states.margin, 1e-300)).sum(axis=0) for _, states in Machine(graph).stream(rows)
+    )
+    return np.asarray(total / len(rows))
+
+
+def _shared(wanted: np.ndarray, room: np.ndarray | int) -> np.ndarray:
+    """Cut two counts, shaped (2, spins), in proportion where together they exceed the room."""
+    second = np.clip(np.round(room * wanted[1] / wanted.sum(axis=0)), 1, room - 1)
+    return np.where(wanted.sum(axis=0) > room, [room - second, second], wanted)
+
+
+def _spread(totals: np.ndarray) -> sparse.csr_array:
+    """Write each total as a row of couplings of size 1, and then what remains."""
+    counts = np.ceil(np.abs(totals) - 1e-14).astype(np.int32)
+    starts = np.append(0, np.cumsum(counts)).astype(np.int32)
+    column = np.arange(starts[-1], dtype=np.int32) - np.repeat(starts[:-1], counts)
+    total = np.repeat(totals, counts)
+    values = np.sign(total) * np.minimum(1, np.abs(total) - column)
+    return sparse.csr_array((values, column, starts), shape=(len(totals), counts.max()))
+
+
+def _with_copies(graph: SpinGraph, fan_out: int) -> SpinGraph:
+    """Share each spin's readers among copies of it: twins of an input or a reference, followers of a working spin."""
+    drive = graph.drive.tocsc()
+    readers, is_working = np.diff(drive.indptr), np.diff(graph.drive.indptr) > 0
+    copies = np.where(readers > fan_out, -(-readers // fan_out) - ~is_working, 0)
+    new_index = np.cumsum(1 + copies) - (1 + copies)
+    original = np.repeat(np.arange(graph.n_spins), 1 + copies)
+    source = np.repeat(np.arange(graph.n_spins), readers)
+    turn = np.arange(drive.nnz) - drive.indptr[source]
+    new_source = new_index[source] + turn // fan_out + (is_working & (copies > 0))[source]
+    followers = np.flatnonzero(is_working[original] & (np.arange(len(original)) != new_index[original]))
+    targets = np.append(new_index[drive.indices], followers)
+    sources = np.append(new_source, new_index[original[followers]])
+    rewired = sparse.csr_array(
+        (np.append(drive.data, np.ones(len(followers))), (targets, sources)), shape=(len(original), len(original))
+    )
+    changes = {"layer": graph.layer[original] if graph.layer.size else graph.layer}
+    for role, fields in (("input", ("index", "scale", "offset")), ("reference", ("phase",))):
+        spins = getattr(graph, f"{role}_spin")
+        place = np.full(graph.n_spins, -1)
+        place[spins] = np.arange(len(spins))
+        changes[f"{role}_spin"] = twins = np.flatnonzero(place[original] >= 0)
+        changes |= {f"{role}_{name}": getattr(graph, f"{role}_{name}")[place[original[twins]]] for name in fields}
+    return graph.rewired(rewired, new_index, **changes)
