@@ -33,8 +33,8 @@ _INTEGER_ARRAYS = (*_SPIN_ARRAYS, "input_index", "layer")
 _NOTE = "note_"
 
 
-def _empty() -> Any:
-    return field(default_factory=lambda: np.zeros(0))
+def _empty() -> np.ndarray:
+    return np.zeros(0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,10 +59,12 @@ class SpinGraph(Summarised):
     output_carrier: np.ndarray
     output_scale: np.ndarray
     output_offset: np.ndarray
-    watch_spin: np.ndarray = _empty()
-    watch_phase: np.ndarray = _empty()
-    watch_width: np.ndarray = _empty()
-    layer: np.ndarray = _empty()  # For each spin, an index into `layer_names`. Empty if there are no names.
+    watch_spin: np.ndarray = field(default_factory=_empty)
+    watch_phase: np.ndarray = field(default_factory=_empty)
+    watch_width: np.ndarray = field(default_factory=_empty)
+    layer: np.ndarray = field(
+        default_factory=_empty
+    )  # For each spin, an index into `layer_names`. Empty if there are no names.
     layer_names: tuple[str, ...] = ()
     input_shape: tuple[int, ...] = ()  # Of one sample. By default flat, up to the largest input index.
     classes: tuple[int | str, ...] = ()  # The label of each output, if the source model names them.

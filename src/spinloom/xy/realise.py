@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from spinloom.core.errors import InputError
-from spinloom.xy.graph import SpinGraph
+from spinloom.xy.graph import MAX_SPINS, SpinGraph
 from spinloom.xy.hardware import Hardware, HardwareLike
 from spinloom.xy.samples import Samples, flat_samples
 from spinloom.xy.simulate import Machine, built_drive
@@ -70,7 +70,7 @@ def _number(value: float) -> str:
 
 def _reference_budget(graph: SpinGraph, hardware: Hardware) -> int:
     others = graph.n_spins - len(graph.reference_spin)
-    return max(2, min(hardware.max_references or USEFUL_REFERENCES, (hardware.max_spins or 2**31) - others))
+    return max(2, min(hardware.max_references or USEFUL_REFERENCES, (hardware.max_spins or MAX_SPINS) - others))
 
 
 def _on_axis_references(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -> SpinGraph:
@@ -89,7 +89,7 @@ def _on_axis_references(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) 
     if hardware.coupling_bits:
         wanted = np.ceil(parts / largest) + 1  # One to spare, since absorbing the rounding errors moves c.
         pool = _shared(wanted.max(axis=1, keepdims=True), _reference_budget(graph, hardware))
-        allowed = np.minimum(pool, _shared(wanted, np.maximum(2, (hardware.max_fan_in or 2**31) - fan_in)))
+        allowed = np.minimum(pool, _shared(wanted, np.maximum(2, (hardware.max_fan_in or MAX_SPINS) - fan_in)))
     full = np.maximum(largest, (parts / allowed).max(axis=0))
     signal.data = signal.data / np.repeat(full, fan_in)
     constant = constant / full

@@ -1,0 +1,176 @@
+"""Fit gadgets by Levenberg-Marquardt, on their error and their noise together."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import leastsq
+
+from spinloom.xy.activations import CURVES, respond
+from spinloom.xy.gadgets import Gadget, trace
+
+POINTS = 120
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What a gadget should compute, and under which conditions. Kinks and products take operands within about ±1."""
+
+    function: str
+    swing: float  # The largest |sin θ_out|.
+    amplitude: float | None = None  # tan θ at one width from the centre. None leaves it to the fit.
+    slope: float = 0.0
+    noise: tuple[float, float, float] = (0.0, 0.0, 0.0)  # As `trace` takes it.
+    min_margin: float = 0.0
+
+    def grid(self, fineness: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Operands shaped (operands, points), dense where they are common, and how much each point counts."""
+        if self.function == "product":
+            side = np.linspace(-1.2, 1.2, round(np.sqrt(POINTS * fineness)) | 1)
+            operands = np.reshape(np.meshgrid(side, side), (2, -1))
+            return operands, np.exp(-(operands**2).sum(axis=0) / 1.5)
+        if self.function == "kink":
+            reach = np.arcsinh(np.array([-2.0 if self.slope else -8.0, 2.0]) / 0.04)
+            z = 0.04 * np.sinh(np.linspace(*reach, POINTS * fineness))
+            density = np.exp(-np.abs(z) / 0.25) + (0.0 if self.slope else 2e-3) * (z < 0)
+            return z[None], np.sqrt(density * np.gradient(z))
+        curve = CURVES[self.function]
+        if curve.one_sided:  # Reach a little below 0, where errors and noise can take the argument.
+            start = -0.002 if self.amplitude is None else -0.1
+            return curve.width * np.tan(np.linspace(start, 1.57, POINTS * fineness))[None], np.ones(POINTS * fineness)
+        return curve.width * np.tan(np.linspace(-1.57, 1.57, POINTS * fineness))[None], np.ones(POINTS * fineness)
+
+    @cached_property
+    def blank(self) -> Gadget:
+        """A gadget with the encodings that the goal asks for, and no spins."""
+        if self.function in CURVES:
+            curve = CURVES[self.function]
+            ends = curve.function(np.array([0.0 if curve.one_sided else -1e3, 1e3]))
+            width, centre, middle = curve.width, 0.5 * curve.width * curve.one_sided, ends.mean()
+        elif self.function == "kink":  # Most values are near 0, and there the cosine should vary least.
+            ends = np.array([0.0, 1.0, -self.slope])
+            width, centre, middle = 1.0, 0.0, 0.3 * (ends.min() + ends.max())
+        else:
+            ends, width, centre, middle = np.ones(1), 1.0, 0.0, 0.0
+        gain = self.swing / float(np.abs(ends - middle).max())
+        return Gadget(np.zeros((0, 0)), (self.amplitude or 1.0) / width, centre, gain, float(middle))
+
+    def wanted_sine(self, operands: np.ndarray) -> np.ndarray:
+        exact = respond(self.function, list(operands), self.slope)
+        return np.asarray(np.clip(self.blank.gain * (exact - self.blank.offset), -0.98, 0.98))
+
+
+class _Misfit:
+    """A goal's weighted residuals on a grid, in units of the swing."""
+
+    def __init__(self, goal: Goal, fineness: int = 1) -> None:
+        self.goal, self.noise = goal, np.array(goal.noise)
+        self.operands, weight = goal.grid(fineness)
+        self.weight = weight / np.linalg.norm(weight) / goal.swing
+        self.wanted = goal.wanted_sine(self.operands)
+
+    def __call__(self, drive: np.ndarray, amplitude: float, centre: float) -> np.ndarray:
+        cos, sin, noise, margin = trace(drive, amplitude * (self.operands - centre), self.noise)
+        parts = [(sin - self.wanted) * self.weight]
+        if self.noise.any():
+            parts.append(noise * np.abs(cos) * self.weight)
+        if self.goal.min_margin:
+            parts.append(0.3 * np.maximum(0, np.log(1.1 * self.goal.min_margin / margin)))
+        return np.concatenate(parts)
+
+
+def misfit(gadget: Gadget, goal: Goal) -> float:
+    """The RMS of error and noise, on a grid fine enough to show a singular point that the fit stepped over."""
+    return float(np.linalg.norm(_Misfit(goal, 20)(gadget.drive, gadget.amplitude, gadget.centre)))
+
+
+def refine(gadget: Gadget, goal: Goal, steps: int = 40, frozen: int = 0) -> Gadget:
+    """Improve a gadget, or adapt it to another goal, leaving its first `frozen` spins as they are."""
+    residuals, blank = _Misfit(goal), goal.blank
+    free = np.tri(*gadget.drive.shape, 1 + len(residuals.operands), dtype=bool)
+    free[:frozen], free[-1, 0] = False, False
+    # The output's real constant is 1, and its other drives are fitted in units of the gain.
+    unit = np.ones(gadget.drive.shape)
+    unit[-1, 1:] = gadget.gain * gadget.drive[-1, 0]
+    start = gadget.drive / unit
+    start[-1, 0], unit[-1, 1:] = 1, blank.gain
+    encoding = [gadget.amplitude, gadget.centre] if goal.amplitude is None else []
+
+    def unpacked(values: np.ndarray) -> tuple[np.ndarray, float, float]:
+        start[free] = values[len(encoding) :]
+        amplitude, centre = values[:2] if encoding else (blank.amplitude, blank.centre)
+        return start * unit, float(amplitude), float(centre)
+
+    values = np.concatenate([encoding, start[free]])
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Running out of steps is expected.
+        values = leastsq(
+            lambda values: residuals(*unpacked(values)),
+            values,
+            maxfev=steps * (len(values) + 1),
+            ftol=1e-4,
+            diag=np.ones(len(values)),
+            factor=0.1,
+        )[0]
+    return Gadget(*unpacked(values), blank.gain, blank.offset)
+
+
+def rounded(gadget: Gadget, goal: Goal, bits: int) -> Gadget:
+    """Round one spin at a time, on the scale of its largest signal drive, and let the later spins make up for it."""
+    for spin in range(gadget.size):
+        drive = gadget.drive.copy()
+        step = np.abs(drive[spin, 2:]).max() / (2 ** (bits - 1) - 1)
+        drive[spin] = np.round(drive[spin] / step) * step
+        gadget = replace(gadget, drive=drive)
+        if spin + 1 < gadget.size:
+            gadget = refine(gadget, goal, steps=8, frozen=spin + 1)
+    return gadget
+
+
+def search(goal: Goal, largest: int, starts: int, seed: int = 0) -> Iterator[Gadget]:
+    """Yield the best gadget found of each size from 1 spin up, growing the best few of the size before."""
+    random, residuals = np.random.default_rng(seed), _Misfit(goal)
+    operands = len(residuals.operands)
+    best = [replace(goal.blank, drive=np.zeros((0, 1 + operands)))]
+    for size in range(1, largest + 1):
+        trials = []
+        for start in range(starts if size > 1 else 1):
+            parent = best[start % len(best)]
+            kept = max(0, size - 2 - (start % 4 == 3))
+            drive = np.zeros((size, 1 + operands + size))
+            drive[:kept, :-1] = parent.drive[:kept]
+            for spin in range(kept, size - 1):
+                _guess_spin(drive, spin, parent, residuals.operands, random)
+            trials.append(refine(_with_readout(replace(parent, drive=drive), residuals), goal, steps=25))
+        trials.sort(key=lambda gadget: misfit(gadget, goal))
+        best = sorted((refine(gadget, goal, steps=300) for gadget in trials[:4]), key=lambda one: misfit(one, goal))
+        yield best[0]
+
+
+def _spins(gadget: Gadget, operands: np.ndarray, count: int) -> np.ndarray:
+    """The operands' spins and the first `count` of the cascade, shaped (spins, points)."""
+    spins = list(np.exp(1j * np.arctan(gadget.amplitude * (operands - gadget.centre))))
+    for row in gadget.drive[:count]:
+        spins.append(np.exp(1j * np.angle(row[0] + 1j * row[1] + row[2 : 2 + len(spins)] @ spins)))
+    return np.array(spins)
+
+
+def _guess_spin(
+    drive: np.ndarray, spin: int, parent: Gadget, operands: np.ndarray, random: np.random.Generator
+) -> None:
+    """Draw drives, and a constant that brings their sum near 0 somewhere: a spin does little unless it does."""
+    sources = _spins(replace(parent, drive=drive), operands, spin)
+    weights = random.normal(size=len(sources))
+    path = weights @ sources
+    constant = path.std() * random.uniform(0.1, 1.5) * np.exp(2j * np.pi * random.random()) - random.choice(path)
+    drive[spin, : 2 + len(sources)] = [constant.real, constant.imag, *weights]
+
+
+def _with_readout(gadget: Gadget, residuals: _Misfit) -> Gadget:
+    """Solve for the output spin: Im(S e^{-iθ}) = 0 is linear in its drives."""
+    turn = np.exp(-1j * np.arcsin(residuals.wanted))
+    columns = np.vstack([1j * turn, _spins(gadget, residuals.operands, gadget.size - 1) * turn]).imag
+    drive = gadget.drive.copy()
+    drive[-1] = [1, *np.linalg.lstsq((columns * residuals.weight).T, -turn.imag * residuals.weight, rcond=1e-6)[0]]
+    return replace(gadget, drive=drive)

@@ -1,0 +1,93 @@
+"""A gadget is a short cascade of spins that turns one or two weighted-sum spins into a function of them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spinloom.core.threads import kernel
+from spinloom.xy.builder import GraphBuilder
+
+
+@dataclass(frozen=True, eq=False)
+class Gadget:
+    """Each operand z arrives as a spin with tan θ = amplitude · (z - centre); the value is offset + sin θ_out / gain.
+
+    Row k of `drive` is spin k of the cascade. Its columns are the real and imaginary parts of its constant, then its
+    drives from the operands and from the spins before it. The last spin is the output, on the operands' carrier.
+    """
+
+    drive: np.ndarray
+    amplitude: float
+    centre: float
+    gain: float
+    offset: float
+
+    @property
+    def size(self) -> int:
+        return len(self.drive)
+
+    def output(self, operands: np.ndarray) -> np.ndarray:
+        """e^{iθ_out} for operand values shaped (operands, points)."""
+        traced = trace(self.drive, self.amplitude * (operands - self.centre), np.zeros(3))
+        return np.asarray(traced[0] + 1j * traced[1])
+
+    def wire(self, builder: GraphBuilder, operands: np.ndarray, carrier: float, polarity: Any = 1.0) -> np.ndarray:
+        """Add a copy for each row of operand spins, and return the outputs. Polarity -1 makes a mirror image."""
+        spins = operands
+        for row in self.drive:
+            added = builder.combine(spins, row[2 : 2 + spins.shape[1]], row[0] + 1j * polarity * row[1], carrier)
+            spins = np.column_stack([spins, added])
+        return spins[:, -1]
+
+    def fields(self) -> dict[str, Any]:
+        """The gadget in JSON's types."""
+        return {**vars(self), "drive": self.drive.tolist()}
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "Gadget":
+        return cls(**{**fields, "drive": np.array(fields["drive"], float)})
+
+
+@kernel
+def trace(drive: np.ndarray, tangents: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Return cos θ_out, sin θ_out, the noise in θ_out and the smallest margin, for tangents shaped (operands, points).
+
+    A spin at margin m has the phase variance noise[0]² + noise[1]² / m + noise[2]² / m². It reaches the output through
+    dθ_k/dθ_j = a_kj Re(u_j / S_k), summed backwards over the cascade.
+    """
+    operands, points = tangents.shape
+    total = operands + len(drive)
+    cos, sin = np.empty((total, points)), np.empty((total, points))
+    inverse, margin = np.ones((total, points)), np.ones((total, points))
+    for spin in range(total):
+        real, imaginary, strength = cos[spin], sin[spin], 0.0
+        if spin < operands:
+            real[:], imaginary[:] = 1.0, tangents[spin]
+        else:
+            row = drive[spin - operands]
+            real[:], imaginary[:], strength = row[0], row[1], np.abs(row).sum()
+            for source in range(spin):
+                for point in range(points):
+                    real[point] += row[2 + source] * cos[source, point]
+                    imaginary[point] += row[2 + source] * sin[source, point]
+        for point in range(points):
+            field = np.sqrt(real[point] ** 2 + imaginary[point] ** 2) + 1e-150
+            inverse[spin, point] = 1 / field
+            real[point] *= inverse[spin, point]
+            imaginary[point] *= inverse[spin, point]
+            margin[spin, point] = field / strength if strength else 1.0
+    result, influence = np.zeros((4, points)), np.zeros((total, points))
+    result[0], result[1], result[3], influence[-1] = cos[-1], sin[-1], 1.0, 1.0
+    for spin in range(total - 1, -1, -1):
+        for point in range(points):
+            m = margin[spin, point]
+            result[2, point] += influence[spin, point] ** 2 * (noise[0] ** 2 + (noise[1] ** 2 + noise[2] ** 2 / m) / m)
+            result[3, point] = min(result[3, point], m)
+        for source in range(spin if spin >= operands else 0):
+            weight = drive[spin - operands, 2 + source]
+            for point in range(points):
+                aligned = cos[source, point] * cos[spin, point] + sin[source, point] * sin[spin, point]
+                influence[source, point] += influence[spin, point] * weight * aligned * inverse[spin, point]
+    result[2] = np.sqrt(result[2])
+    return result
