@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from spinloom.core.errors import InputError, choose
 from spinloom.core.progress import Progress
 
 BAD_INPUT = 2
@@ -15,6 +16,15 @@ NOT_FULLY_TRUSTED = 3
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]
 Seed = Annotated[int, typer.Option(min=0, help="One seed gives one result on a machine, whatever the thread count.")]
+
+
+def _only_cpu(backend: str) -> str:
+    if choose("the back end", backend, ("cpu", "gpu")) == "gpu":
+        raise InputError("This version of spinloom has no GPU back end. Leave out --backend to use the CPU.")
+    return "cpu"
+
+
+Backend = Annotated[str, typer.Option(callback=_only_cpu, help="cpu. There is no GPU back end yet.")]
 
 
 def finish(text: object, fields: Mapping[str, Any], as_json: bool, doubts: Sequence[str] = ()) -> None:

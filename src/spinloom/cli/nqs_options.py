@@ -12,3 +12,9 @@ Longitudinal = Annotated[float | None, typer.Option(help="h in -h Σz.  [default
 Coupling = Annotated[float | None, typer.Option(help="J: -J Σzz for tfi, +J Σσ·σ for the others.  [default: 1]")]
 Delta = Annotated[float | None, typer.Option(help="Δ of xxz.  [default: 1]")]
 J2 = Annotated[float | None, typer.Option("--j2", help="The second-neighbour coupling of j1j2.  [default: 0.5]")]
+
+Symmetry = Annotated[str | None, typer.Option(help="translation or none.  [default: translation where it is safe]")]
+Complex = Annotated[
+    bool | None, typer.Option("--complex/--real", help="Weights.  [default: complex for a sign problem]")
+]
+Biases = Annotated[bool | None, typer.Option("--biases/--no-biases", help="[default: unless symmetry rules them out]")]

@@ -1,0 +1,94 @@
+"""One run of stochastic reconfiguration, with its step control."""
+
+import math
+
+import numpy as np
+
+from spinloom.nqs import sr
+from spinloom.nqs.couplings import Couplings, Samples
+from spinloom.nqs.energy import Terms
+from spinloom.nqs.jacobian import Jacobian
+from spinloom.nqs.rbm import RBM
+from spinloom.nqs.sampling import Sampler, start_chains, uses_gibbs
+from spinloom.nqs.starts import Start
+from spinloom.nqs.trace import Trace
+
+_TIME_STEP = 0.5  # In units of 1/(the highest excitation energy); imaginary time is stable up to 2.
+_SHIFT = 0.02  # Of the mean diagonal of S.
+_MEMORY = 0.9
+_LARGEST_MOVE = 0.03  # In the Fubini-Study distance, per root of the number of sites.
+_LARGEST_WEIGHT_CHANGE = 0.1
+_OUTLIER = 10  # Mean absolute deviations.
+_RATIO_TOLERANCE = 1e-5  # The series' error is smooth in the spins, so it barely moves the minimum.
+_WARM_UP_SWEEPS = 10
+_MOST_CHAINS, _FEWEST_CHAINS, _HIDDEN_UNITS_IN_ALL_CHAINS = 1024, 64, 2**17
+
+
+class Descent:
+    """Imaginary-time evolution of an RBM from one start, `samples` configurations a step."""
+
+    def __init__(self, terms: Terms, start: Start, samples: int, seed: tuple[int, int]) -> None:
+        self.samples, self.seed = samples, seed
+        self.status = "running"  # Until training finds it "settled" or "beaten".
+        self.terms, self.name, self.coordinates = terms, start.name, start.coordinates
+        origin = self.coordinates.origin
+        most_chains = min(_MOST_CHAINS, max(_FEWEST_CHAINS, _HIDDEN_UNITS_IN_ALL_CHAINS // origin.hidden))
+        self.sweeps = math.ceil(samples / most_chains)
+        for_spins, for_chains = np.random.SeedSequence(seed[0], spawn_key=(2**31 + seed[1],)).spawn(2)
+        spins = start.spins(math.ceil(samples / self.sweeps), np.random.default_rng(for_spins))
+        self.chains = start_chains(origin, spins, for_chains)
+        Sampler(terms, origin).collect(self.chains, _WARM_UP_SWEEPS, lambda samples: None)
+        self.position = np.zeros(self.coordinates.size, origin.weights.dtype)
+        self.direction = np.zeros_like(self.position)
+        self.caution = 1.0  # Divides the time step and multiplies the shift.
+        self.trace = Trace()
+
+    @property
+    def rbm(self) -> RBM:
+        return self.coordinates.rbm(self.position)
+
+    def step(self) -> None:
+        """Sample, solve and move. A step that is not finite is dropped, and the last good weights stay."""
+        rbm = self.rbm
+        sampler = Sampler(self.terms, rbm, tolerance=_RATIO_TOLERANCE)
+
+        def measure(samples: Samples) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+            return sampler.local_energy(samples), self.coordinates.rows(samples)
+
+        measured = [item for block in sampler.collect(self.chains, self.sweeps, measure) for item in block]
+        energies = np.concatenate([energies for energies, _ in measured])
+        jacobian = self.coordinates.jacobian([rows for _, rows in measured])
+        deviations = (energies - energies.mean()) / self.terms.energy_scale
+        if rbm.is_complex:  # Near a node of Ψ the local energy diverges, and one sample would steer the whole step.
+            deviations /= np.maximum(1, abs(deviations) / (_OUTLIER * abs(deviations).mean() or 1))
+            deviations -= deviations.mean()
+        deviations = deviations.astype(jacobian.dtype)
+        gradient = self.terms.energy_scale / jacobian.samples * jacobian.adjoint(deviations).astype(self.position.dtype)
+        self.trace.record(self.position, gradient, float(energies.mean().real), float(energies.var()))
+        self._move(jacobian, deviations)
+
+    def _move(self, jacobian: Jacobian, deviations: np.ndarray) -> None:
+        # The shift pulls the solution towards the last direction instead of zero (Goldshlager et al.,
+        # arXiv:2401.10190), so that flat directions, and those that these samples miss, gather speed.
+        remembered = (_MEMORY * self.direction).astype(jacobian.dtype)
+        before = jacobian.apply(remembered)
+        shift = _SHIFT * self.caution * max(jacobian.mean_variance, 1e-3)
+        direction = remembered + sr.natural_gradient(jacobian, deviations - before, shift)
+        after = jacobian.apply(direction)
+        if not np.isfinite(direction).all():
+            return self._retreat()
+        # Noise alone makes successive directions nearly orthogonal; overshooting makes them opposite.
+        overshot = np.vdot(before, after).real < -0.6 * np.linalg.norm(before) * np.linalg.norm(after)
+        self.caution = min(8.0, self.caution * 1.1) if overshot else max(1.0, self.caution / 1.03)
+        time_step = _TIME_STEP / self.caution
+        distance = time_step * float(np.linalg.norm(after)) / math.sqrt(jacobian.samples * self.terms.sites)
+        weight_change = time_step * float(abs(direction).max()) * self.coordinates.weight_per_unit
+        direction /= max(1, distance / _LARGEST_MOVE, weight_change / _LARGEST_WEIGHT_CHANGE)
+        position = self.position - time_step * direction
+        if not uses_gibbs(self.coordinates.origin) and Couplings.saturates(self.coordinates.rbm(position)):
+            return self._retreat()
+        self.position, self.direction = position, direction.astype(position.dtype)
+        return None
+
+    def _retreat(self) -> None:
+        self.direction, self.caution = np.zeros_like(self.direction), min(8.0, 2 * self.caution)

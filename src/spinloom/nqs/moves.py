@@ -1,0 +1,122 @@
+"""Amplitude ratios Ψ(moved)/Ψ for spin flips and swaps. They ignore the RBM's sign; see `move_signs`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spinloom.nqs import kernels
+from spinloom.nqs.couplings import Couplings, Field, Samples, from_spectrum, sum_over_filters, to_spectrum
+from spinloom.nqs.rbm import RBM, log_2cosh
+
+# The time for one site of one sample, in units of one factor of the direct product.
+_COST_OF_NEAR_FACTOR = 4
+_COST_OF_FFT = 45
+_HIGHEST_ORDER = 6
+
+
+def flips(sites: int) -> np.ndarray:
+    """The ends (sites, 2) of the moves that flip each site: swaps with the phantom site."""
+    return np.column_stack([np.arange(sites), np.full(sites, sites)])
+
+
+def move_signs(rbm: RBM, ends: np.ndarray) -> np.ndarray:
+    """The factor ±1 that each move puts on Ψ through `sign_sites`."""
+    result: np.ndarray = np.append(np.where(rbm.sign_sites, -1.0, 1.0), 1.0)[ends].prod(axis=1)
+    return result
+
+
+class Moves:
+    """Tables for the moves between `ends` (moves, 2). Each ratio costs O(M)."""
+
+    def __init__(self, couplings: Couplings, ends: np.ndarray) -> None:
+        self.couplings, self.ends = couplings, np.ascontiguousarray(ends, np.int64)
+        rbm = couplings.rbm
+        a = np.append(rbm.a, 0)
+        self._bias_change = 2 * (a[ends[:, 0]] - a[ends[:, 1]])
+        if couplings.saturated:
+            return
+        phantom = np.ones((1, rbm.hidden))
+        grow, shrink = (np.vstack([rbm.spread(np.exp(twice * rbm.weights)), phantom]) for twice in (2, -2))
+        self.tau = np.zeros((len(ends), -(-rbm.hidden // 8) * 8), couplings.dtype)
+        cosh = kernels.tabulate_moves(grow, shrink, self.ends, self.tau)
+        self.factor = (cosh[:, None] * np.exp(np.outer(self._bias_change, [1, -1]))).astype(couplings.dtype)
+
+    def ratios(self, samples: Samples) -> np.ndarray:
+        """Ψ(moved)/Ψ, shaped (moves, samples); 0 for a swap of equal spins."""
+        if self.couplings.saturated:
+            return self._ratios_from_logarithms(samples.spins.values)
+        return kernels.move_ratios(samples.spins.values, samples.tanh.values, self.ends, self.tau, self.factor)
+
+    def _ratios_from_logarithms(self, spins: np.ndarray) -> np.ndarray:
+        rbm = self.couplings.rbm
+        weights = np.pad(rbm.W, ((0, 1), (0, 0)))
+        theta = spins @ weights[:-1] + rbm.b
+        before, spins = log_2cosh(theta), np.pad(spins, ((0, 0), (0, 1)))
+        ratios = np.zeros((len(self.ends), len(spins)), theta.dtype)
+        for move, (i, k) in enumerate(self.ends):
+            after = log_2cosh(theta - 2 * np.outer(spins[:, i], weights[i] - weights[k]))
+            logarithm = (after - before).sum(axis=1) - spins[:, i] * self._bias_change[move]
+            np.exp(logarithm, out=ratios[move], where=spins[:, i] != spins[:, k])
+        return ratios
+
+
+@dataclass(frozen=True)
+class RingFlips:
+    """The ratios for flipping each site of a real translation-invariant ring, in O(L log L) for all of them.
+
+    The few large couplings are multiplied out. For the others, Σ_j log(1 - s_i t_j τ_ij) is the series
+    -s_i (τ∗t)_i - (τ²∗t²)_i/2 - …, whose terms are convolutions.
+    """
+
+    a: np.ndarray
+    log_cosh: float
+    near: np.ndarray  # (filter, distance) of each large coupling
+    near_tau: np.ndarray
+    series: np.ndarray  # The spectra of -τⁿ/n over the small couplings, for n = 1, 2, …
+
+    @classmethod
+    def if_cheaper(cls, couplings: Couplings, tolerance: float) -> "RingFlips | None":
+        """The cheapest cut and order that keep each ratio within a relative `tolerance`, unless `Moves` is cheaper."""
+        rbm = couplings.rbm
+        if not couplings.uses_fft or len(couplings.shape) > 1 or couplings.saturated:
+            return None
+        tau = np.tanh(2 * rbm.weights)
+        ascending = np.argsort(abs(tau), axis=None)
+        sizes, filters = abs(tau).ravel()[ascending], len(tau)
+        best_cost, plan, remainder = rbm.hidden, None, sizes**2 / (1 - sizes)
+        for order in range(2, _HIGHEST_ORDER + 1):
+            remainder *= sizes  # What follows term n is at most |τ|ⁿ⁺¹/((n + 1)(1 - |τ|)).
+            far = int(np.searchsorted(np.cumsum(remainder), tolerance * (order + 1)))
+            cost = _COST_OF_NEAR_FACTOR * (rbm.hidden - far) + _COST_OF_FFT * (filters * (order - 1) + 2)
+            if cost < best_cost:
+                best_cost, plan = cost, (order, ascending[far:])
+        if plan is None:
+            return None
+        order, near = plan
+        near_tau = tau.flat[near].astype(couplings.real)
+        tau.flat[near] = 0
+        series = np.array([-(tau**n) / n for n in range(1, order + 1)], couplings.real)
+        log_cosh = float((log_2cosh(2 * rbm.weights) - np.log(2)).sum())
+        where = np.column_stack(np.divmod(near, rbm.visible))
+        return cls(2 * rbm.a.astype(couplings.real), log_cosh, where, near_tau, to_spectrum(series, couplings.shape))
+
+    def ratios(self, samples: Samples) -> np.ndarray:
+        """Ψ(flipped)/Ψ, shaped (sites, samples)."""
+        spins, tanh = samples.spins.values, samples.tanh.values
+        shape, power = spins.shape[1:], samples.tanh
+        terms = [power.spectrum(shape) * self.series[0]]
+        for n in range(1, len(self.series)):
+            power = Field(power.values * tanh)
+            term = power.spectrum(shape) * self.series[n]
+            if n < 2:
+                terms.append(term)
+            else:
+                terms[n % 2] += term
+        odd, even = (from_spectrum(sum_over_filters(term), shape) for term in terms)
+        odd -= self.a
+        odd *= spins
+        odd += even
+        odd += self.log_cosh
+        ratios = np.exp(odd, out=odd)
+        kernels.multiply_near(ratios, spins, tanh, self.near, self.near_tau)
+        return ratios.T

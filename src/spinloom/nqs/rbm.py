@@ -1,0 +1,101 @@
+"""The restricted Boltzmann machine as a wave function (Carleo and Troyer, Science 355, 602)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RBM:
+    """Ψ(s) = Π_{i in sign_sites} s_i · exp(Σ a_i s_i) · Π_j 2 cosh θ_j, with θ_j = b_j + Σ_i W_ij s_i and s_i = ±1.
+
+    `weights` is W itself, (N, M), unless `translation` is set. It then holds alpha filters shaped like the lattice,
+    (alpha, *shape), with W[i, f·N + j] = weights[f, i - j]. Where `magnetisation` is given, Ψ vanishes unless Σs
+    equals it. `a`, `b` and `weights` are all real or all complex.
+    """
+
+    a: np.ndarray
+    b: np.ndarray
+    weights: np.ndarray
+    translation: bool
+    sign_sites: np.ndarray
+    magnetisation: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        weights: np.ndarray,
+        a: np.ndarray | None = None,
+        b: np.ndarray | None = None,
+        *,
+        translation: bool = False,
+        sign_sites: np.ndarray | None = None,
+        magnetisation: int | None = None,
+    ) -> "RBM":
+        """Build an RBM, with zeros for what is left out. One hidden bias for each filter is enough."""
+        weights = np.asarray(weights)
+        visible, hidden = (weights[0].size, weights.size) if translation else weights.shape
+        a = np.zeros(visible) if a is None else np.broadcast_to(a, visible)
+        b = np.zeros(hidden) if b is None else np.repeat(b, hidden // np.size(b))
+        dtype = np.result_type(weights, a, b, float)
+        signs = np.zeros(visible, bool) if sign_sites is None else np.asarray(sign_sites, bool)
+        return cls(a.astype(dtype), b.astype(dtype), weights.astype(dtype), translation, signs, magnetisation)
+
+    @property
+    def visible(self) -> int:
+        return self.a.size
+
+    @property
+    def hidden(self) -> int:
+        return self.b.size
+
+    @property
+    def is_complex(self) -> bool:
+        return self.weights.dtype.kind == "c"
+
+    @property
+    def has_biases(self) -> bool:
+        return bool(self.a.any() or self.b.any())
+
+    @property
+    def W(self) -> np.ndarray:
+        """The full coupling matrix, (N, M)."""
+        return self.spread(self.weights)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Lay out one value for each weight as W is laid out."""
+        if not self.translation:
+            return values
+        shape = values.shape[1:]
+        axes = tuple(range(1, values.ndim))
+        # Window i of the filters tiled twice holds w[i + j + 1]; reversed in j, that is w[i - j].
+        tiled = np.tile(values, (1,) + (2,) * len(shape))[(slice(None), *[slice(1, None)] * len(shape))]
+        windows = np.lib.stride_tricks.sliding_window_view(tiled, shape, axes)  # type: ignore[call-overload]
+        reversed_windows = np.flip(windows, tuple(range(-len(shape), 0)))
+        return np.ascontiguousarray(np.moveaxis(reversed_windows, 0, len(shape))).reshape(self.visible, self.hidden)
+
+    def log_amplitude(self, spins: np.ndarray) -> np.ndarray:
+        """log Ψ of each row of `spins`, without the sign and the sector. It is finite for any weights."""
+        result: np.ndarray = spins @ self.a + log_2cosh(spins @ self.W + self.b).sum(axis=-1)
+        return result
+
+    def sign(self, spins: np.ndarray) -> np.ndarray:
+        """The product of the spins on `sign_sites`, for each row."""
+        result: np.ndarray = spins[..., self.sign_sites].prod(axis=-1)
+        return result
+
+    def __repr__(self) -> str:
+        traits = [
+            f"{self.visible} visible and {self.hidden} hidden units",
+            "translation-invariant" if self.translation else "dense",
+            "complex" if self.is_complex else "real",
+            "with biases" if self.has_biases else "no biases",
+        ]
+        return ", ".join(traits) + ("" if self.magnetisation is None else f", Σz = {self.magnetisation}")
+
+
+def log_2cosh(x: np.ndarray) -> np.ndarray:
+    """log(2 cosh x) = x + log(1 + e^(-2x)), taken for the sign of x that cannot overflow."""
+    x = np.where(x.real < 0, -x, x)
+    result: np.ndarray = x + np.log1p(np.exp(-2 * x))
+    return result

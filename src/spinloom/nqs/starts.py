@@ -1,0 +1,189 @@
+"""Which RBM suits a Hamiltonian, and the weights that training starts from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from spinloom.core.errors import InputError, choose, whole_number
+from spinloom.nqs import signs
+from spinloom.nqs.coordinates import Coordinates, DenseCoordinates, FourierCoordinates
+from spinloom.nqs.hamiltonian import Hamiltonian
+from spinloom.nqs.rbm import RBM
+from spinloom.nqs.sampling import random_spins
+
+MOST_TABLE_ENTRIES = 2**25  # In a full W, or in a table of moves by hidden units.
+
+# One peak, (0.2, 0.55, 0.2) on a chain: small random filters can end with several peaks, and ten times the error.
+_PEAK, _SHOULDERS, _TAIL = 0.55, 0.4, 0.4
+_NOISE = 0.15  # The length of a hidden unit's random weights.
+
+
+@dataclass(frozen=True)
+class Ansatz:
+    """The kind of RBM to train."""
+
+    alpha: int
+    translation: bool
+    is_complex: bool
+    biases: bool
+
+    @classmethod
+    def suited_to(
+        cls, hamiltonian: Hamiltonian, alpha: int, symmetry: str | None, is_complex: bool | None, biases: bool | None
+    ) -> "Ansatz":
+        """Fill in what the user left open.
+
+        Without a sign problem the ground state is positive after a sign rotation, and so shares the lattice's
+        translations. With one it may have any momentum, so the default is dense and complex.
+        """
+        alpha = whole_number("alpha", alpha, 1, 1024)
+        sign_problem = signs.is_frustrated(_off_diagonal(hamiltonian))
+        invariant = hamiltonian.translation_invariant
+        translation = invariant and not sign_problem
+        if symmetry is not None:
+            translation = choose("the symmetry", symmetry, ("translation", "none")) == "translation"
+        if translation and not invariant:
+            raise InputError(f"Translation symmetry needs a periodic, uniform model; got {hamiltonian}.")
+        is_complex = sign_problem if is_complex is None else is_complex
+        biases = not translation or bool(hamiltonian.z.any()) if biases is None else biases
+        swaps = np.count_nonzero(hamiltonian.exchange)
+        entries = (hamiltonian.sites + swaps) * alpha * hamiltonian.sites
+        is_ring = translation and hamiltonian.lattice.kind == "chain" and not is_complex and not swaps
+        if entries > MOST_TABLE_ENTRIES and not is_ring:
+            raise InputError(
+                f"Expected (sites + exchange bonds) × hidden units to be at most {MOST_TABLE_ENTRIES:,}; "
+                f"got {entries:,}. Only Ising rings with translation symmetry may be larger."
+            )
+        return cls(alpha, translation, is_complex, biases)
+
+    @classmethod
+    def of(
+        cls,
+        rbm: RBM,
+        hamiltonian: Hamiltonian,
+        alpha: int,
+        symmetry: str | None,
+        is_complex: bool | None,
+        biases: bool | None,
+    ) -> "Ansatz":
+        """The kind of a saved RBM, widened where the user or the Hamiltonian asks for more."""
+        if rbm.visible != hamiltonian.sites:
+            raise InputError(f"Expected a start with {hamiltonian.sites} sites; got one with {rbm.visible}.")
+        fits = rbm.translation and rbm.weights.shape[1:] == hamiltonian.lattice.shape
+        symmetry = symmetry or ("translation" if fits and hamiltonian.translation_invariant else "none")
+        is_complex = rbm.is_complex or None if is_complex is None else is_complex
+        biases = bool(rbm.a.real.any() or rbm.b.any()) or None if biases is None else biases
+        whole_number("alpha", alpha)
+        ansatz = cls.suited_to(hamiltonian, max(alpha, -(-rbm.hidden // rbm.visible)), symmetry, is_complex, biases)
+        if (ansatz.translation and not fits) or (rbm.is_complex and not ansatz.is_complex):
+            raise InputError(f"A start can gain freedom but not lose it, and this one has {rbm}.")
+        return ansatz
+
+    def usual_samples(self, hamiltonian: Hamiltonian) -> int:
+        return 1024 if self.translation else 512
+
+
+@dataclass(frozen=True)
+class Start:
+    """First weights, the coordinates in which they move, and the configuration of the chains if it is not random."""
+
+    name: str
+    coordinates: Coordinates
+    order: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, name: str, rbm: RBM, biases: bool, *, even: bool = False, order: np.ndarray | None = None) -> "Start":
+        return cls(
+            name, FourierCoordinates(rbm, biases, even) if rbm.translation else DenseCoordinates(rbm, biases), order
+        )
+
+    @classmethod
+    def saved(
+        cls, rbm: RBM, hamiltonian: Hamiltonian, ansatz: Ansatz, sector: int | None, rng: np.random.Generator
+    ) -> "Start":
+        """Go on from trained weights. Hidden units that the ansatz adds start small and random."""
+        weights = rbm.weights if ansatz.translation else rbm.W
+        fresh = _first_weights(hamiltonian, ansatz, None, _NOISE, rng)
+        fresh[tuple(map(slice, weights.shape))] = weights + (
+            1j * fresh.imag[tuple(map(slice, weights.shape))] if ansatz.is_complex and not rbm.is_complex else 0
+        )
+        b = np.pad(rbm.b, (0, ansatz.alpha * rbm.visible - rbm.hidden))
+        patterns = _phase_patterns(hamiltonian, ansatz, rng)
+        sign_sites = np.cos(patterns[""]) < 0 if "" in patterns and not rbm.is_complex else rbm.sign_sites
+        wider = RBM.of(fresh, rbm.a, b, translation=ansatz.translation, sign_sites=sign_sites, magnetisation=sector)
+        mirrored = np.roll(np.flip(fresh[0]), 1, tuple(range(fresh.ndim - 1)))
+        even = _may_be_even(hamiltonian, ansatz) and np.allclose(fresh[0], mirrored)
+        return cls.of("saved", wider, ansatz.biases, even=even)
+
+    def spins(self, chains: int, rng: np.random.Generator) -> np.ndarray:
+        if self.order is None:
+            return random_spins(self.coordinates.origin, chains, rng)
+        return np.tile(self.order, (chains, 1))
+
+
+def starts(
+    hamiltonian: Hamiltonian, ansatz: Ansatz, magnetisation: int | None, rng: np.random.Generator
+) -> list[Start]:
+    """One start for each minimum that training is known not to leave: each phase pattern, and each Ising phase."""
+    phases = _phase_patterns(hamiltonian, ansatz, rng)
+    order = signs.tree_signs(signs.with_fields(hamiltonian.bond_matrix(hamiltonian.zz), hamiltonian.z))[:-1]
+    orders = {"disordered": None, "ordered": order} if magnetisation is None else {f"Σz = {magnetisation}": None}
+    even = _may_be_even(hamiltonian, ansatz)
+    found = []
+    for order_name, pattern in orders.items():
+        for phase_name, angles in phases.items():
+            weights = _first_weights(hamiltonian, ansatz, pattern, 0 if even else _NOISE, rng)
+            rbm = RBM.of(weights, translation=ansatz.translation, magnetisation=magnetisation)
+            if np.allclose(np.sin(angles), 0):
+                rbm = replace(rbm, sign_sites=np.cos(angles) < 0)
+            else:
+                rbm = replace(rbm, a=0.5j * angles)
+            found.append(Start.of(order_name + phase_name, rbm, ansatz.biases, even=even, order=pattern))
+    return found
+
+
+def _may_be_even(hamiltonian: Hamiltonian, ansatz: Ansatz) -> bool:
+    """The one real filter of an Ising model is kept symmetric about its peak."""
+    return ansatz.translation and ansatz.alpha == 1 and not ansatz.is_complex and not hamiltonian.exchange.any()
+
+
+def _off_diagonal(hamiltonian: Hamiltonian) -> sp.csr_array:
+    return signs.with_fields(hamiltonian.bond_matrix(hamiltonian.exchange), hamiltonian.x)
+
+
+def _phase_patterns(hamiltonian: Hamiltonian, ansatz: Ansatz, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Angles φ for the factor e^(i Σ φ s/2) that makes the off-diagonal terms as negative as they can be."""
+    couplings = _off_diagonal(hamiltonian)
+    marshall = np.arccos(signs.tree_signs(couplings))
+    if not signs.is_frustrated(couplings):
+        return {"": marshall[:-1]}
+    planar = signs.planar_angles(couplings, rng)
+    candidates = {", Marshall signs": marshall, ", collinear signs": np.arccos(signs.nearest_signs(couplings, planar))}
+    if ansatz.is_complex:
+        candidates[", spiral phases"] = planar
+    bonds, distinct = couplings.tocoo(), {}
+    for name, angles in reversed(candidates.items()):  # Patterns that satisfy each strength of bond alike are one.
+        energies = bonds.data / abs(bonds.data).max() * np.cos(angles[bonds.row] - angles[bonds.col])
+        distinct[round(energies.sum(), 3), round(energies @ abs(bonds.data) / abs(bonds.data).max(), 3)] = name
+    return {name: angles[:-1] for name, angles in candidates.items() if name in distinct.values()}
+
+
+def _first_weights(
+    hamiltonian: Hamiltonian, ansatz: Ansatz, order: np.ndarray | None, noise: float, rng: np.random.Generator
+) -> np.ndarray:
+    """The first N hidden units each follow one site and its bonds, and the `order` if there is one."""
+    sites, zz = hamiltonian.sites, hamiltonian.bond_matrix(hamiltonian.zz)
+    bond_strength = abs(zz).sum(axis=1).max()
+    # For a strong field the Jastrow factor J/4Γ is small, and the weights go as its root.
+    size = np.sqrt(bond_strength / max(bond_strength, 2 * abs(hamiltonian.x).mean())) if bond_strength else 0.0
+    peaks = size * (_PEAK * sp.eye_array(sites, format="csr") - _SHOULDERS * zz / (bond_strength or 1))
+    columns = 1 if ansatz.translation else sites
+    shape = (sites, ansatz.alpha * columns)
+    weights = noise / np.sqrt(sites) * rng.normal(size=shape)
+    if ansatz.is_complex:
+        weights = weights + 1j * noise / np.sqrt(sites) * rng.normal(size=shape)
+    weights[:, :columns] += peaks[:, :columns].toarray()
+    if order is not None:
+        weights[:, :columns] += size * _TAIL / sites * np.outer(order, order[:columns])
+    return weights.T.reshape(-1, *hamiltonian.lattice.shape) if ansatz.translation else weights
