@@ -17,6 +17,11 @@ from spinloom.nqs.rbm import RBM
 Rows = tuple[np.ndarray, ...]
 
 
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Single precision is ample for the Jacobian, even where the ratios need double."""
+    return np.concatenate(parts, dtype=np.complex64 if np.iscomplexobj(parts[0]) else np.float32)
+
+
 @dataclass(frozen=True)
 class DenseCoordinates:
     """W, bordered by a as a last column and b as a last row when biases are trained."""
@@ -33,7 +38,7 @@ class DenseCoordinates:
         return samples.spins.values, samples.tanh.values
 
     def jacobian(self, rows: Sequence[Rows]) -> Jacobian:
-        spins, tanh = (np.concatenate(parts) for parts in zip(*rows, strict=True))
+        spins, tanh = (_joined(parts) for parts in zip(*rows, strict=True))
         if self.biases:
             spins, tanh = (np.column_stack([part, np.ones(len(part), part.dtype)]) for part in (spins, tanh))
         return ProductJacobian(spins, tanh)
@@ -62,7 +67,7 @@ class FourierCoordinates:
         last = self.shape[-1]
         # A real transform keeps one of each pair ±k along the last axis; k = 0 and π stand for themselves.
         self._copies = np.where(2 * np.arange(last // 2 + 1) % last == 0, 1, 2)
-        self._scale = (np.sqrt(self._copies) / origin.visible).astype(np.float32)
+        self._scale = np.sqrt(self._copies).astype(np.float32)
         real_components = origin.hidden // last * len(self._copies) * (1 if even else 2)
         self._components = origin.hidden if origin.is_complex else real_components
         self.weight_per_unit = 1 / math.sqrt(origin.visible)
@@ -85,7 +90,7 @@ class FourierCoordinates:
         return (np.hstack([rows, np.hstack(sums) / math.sqrt(self.origin.visible)]),)
 
     def jacobian(self, rows: Sequence[Rows]) -> Jacobian:
-        return StoredJacobian(np.concatenate([part for (part,) in rows]))
+        return StoredJacobian(_joined([part for (part,) in rows]))
 
     def rbm(self, position: np.ndarray) -> RBM:
         """The RBM at `position` from the origin."""
@@ -94,7 +99,9 @@ class FourierCoordinates:
             change = scipy.fft.fftn(components.reshape(origin.weights.shape), axes=self._axes, norm="forward")
         else:
             spectrum = (components if self.even else components.view(complex)).reshape(self.alpha, *self.shape[:-1], -1)
-            change = from_spectrum(spectrum / np.sqrt(self._copies), self.shape).reshape(origin.weights.shape)
+            change = from_spectrum(spectrum / np.sqrt(self._copies * origin.visible), self.shape).reshape(
+                origin.weights.shape
+            )
         moved = replace(origin, weights=origin.weights + change)
         if not self.biases:
             return moved

@@ -1,5 +1,6 @@
 """An RBM made ready for Monte Carlo: its coupling matrix as a fast linear map, in working precision."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,8 +10,9 @@ from spinloom.nqs import kernels
 from spinloom.nqs.rbm import RBM
 
 # 1 - t τ cancels as t and τ saturate, and Π cosh 2W may overflow. Each precision therefore has a limit on the largest
-# |Re W|, and on a site's Σ 2|W|², which bounds log Π cosh 2W. Beyond the second pair, ratios come from logarithms.
+# |Re W|, and on a site's Σ 2|W|², which bounds log Π cosh 2W. Beyond the last pair, ratios come from logarithms.
 _SINGLE_LIMITS = (1.0, 12.0)
+_ROUGH_SINGLE_LIMITS = (1.75, 20.0)  # Enough for a gradient, whose noise is far larger.
 _DOUBLE_LIMITS = (5.5, 150.0)
 FEWEST_SITES_FOR_FFT = 100  # Below this, a matrix product is faster.
 
@@ -44,14 +46,20 @@ class Samples:
 
 
 def to_spectrum(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The real Fourier transform over the last axes, which have the lattice's `shape`."""
-    result: np.ndarray = scipy.fft.rfft(values) if len(shape) == 1 else scipy.fft.rfft2(values)
-    return result
+    """The orthonormal real Fourier transform over the last axes, which have the lattice's `shape`."""
+    spectrum: np.ndarray = (scipy.fft.rfft if len(shape) == 1 else scipy.fft.rfft2)(values, norm="ortho")
+    return spectrum
+
+
+def convolver(filters: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """What a spectrum is multiplied by, in order to convolve it with the filters."""
+    return to_spectrum(filters, shape) * math.sqrt(math.prod(shape))
 
 
 def from_spectrum(spectrum: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Undo `to_spectrum`, and flatten all axes but the first."""
-    values: np.ndarray = scipy.fft.irfft(spectrum, *shape) if len(shape) == 1 else scipy.fft.irfft2(spectrum, shape)
+    inverse, size = (scipy.fft.irfft, shape[0]) if len(shape) == 1 else (scipy.fft.irfft2, shape)
+    values: np.ndarray = inverse(spectrum, size, norm="ortho")
     return values.reshape(len(spectrum), -1)
 
 
@@ -68,16 +76,18 @@ def _sizes(rbm: RBM) -> np.ndarray:
 class Couplings:
     """Multiplies by W, through FFTs for a large real translation-invariant RBM and as a matrix otherwise."""
 
-    def __init__(self, rbm: RBM) -> None:
+    def __init__(self, rbm: RBM, *, rough: bool = False) -> None:
         self.rbm = rbm
         sizes = _sizes(rbm)
-        self.real = np.dtype(np.float32 if (sizes <= _SINGLE_LIMITS).all() else np.float64)
+        self.real = np.dtype(
+            np.float32 if (sizes <= (_ROUGH_SINGLE_LIMITS if rough else _SINGLE_LIMITS)).all() else np.float64
+        )
         self.dtype = np.result_type(self.real, np.complex64) if rbm.is_complex else self.real
         self.saturated = bool((sizes > _DOUBLE_LIMITS).any())
         self.shape = rbm.weights.shape[1:]
         self.uses_fft = rbm.translation and not rbm.is_complex and rbm.visible >= FEWEST_SITES_FOR_FFT
         self._b, weights = rbm.b.real.astype(self.real), rbm.weights.real.astype(self.real)
-        self._map = to_spectrum(weights, self.shape) if self.uses_fft else rbm.spread(weights)
+        self._map = convolver(weights, self.shape) if self.uses_fft else rbm.spread(weights)
         if rbm.is_complex:
             self._imaginary_b = rbm.b.imag.astype(self.real)
             self._imaginary_map = rbm.spread(rbm.weights.imag.astype(self.real))

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from spinloom.nqs import sr
+from spinloom.nqs.coordinates import FourierCoordinates
 from spinloom.nqs.couplings import Couplings, Samples
 from spinloom.nqs.energy import Terms
 from spinloom.nqs.jacobian import Jacobian
@@ -13,13 +14,12 @@ from spinloom.nqs.sampling import Sampler, start_chains, uses_gibbs
 from spinloom.nqs.starts import Start
 from spinloom.nqs.trace import Trace
 
-_TIME_STEP = 0.5  # In units of 1/(the highest excitation energy); imaginary time is stable up to 2.
+_TIME_STEP = 0.75  # In units of 1/(the highest excitation energy); imaginary time is stable up to 2.
 _SHIFT = 0.02  # Of the mean diagonal of S.
 _MEMORY = 0.9
 _LARGEST_MOVE = 0.03  # In the Fubini-Study distance, per root of the number of sites.
 _LARGEST_WEIGHT_CHANGE = 0.1
 _OUTLIER = 10  # Mean absolute deviations.
-_RATIO_TOLERANCE = 1e-5  # The series' error is smooth in the spins, so it barely moves the minimum.
 _WARM_UP_SWEEPS = 10
 _MOST_CHAINS, _FEWEST_CHAINS, _HIDDEN_UNITS_IN_ALL_CHAINS = 1024, 64, 2**17
 
@@ -47,10 +47,22 @@ class Descent:
     def rbm(self) -> RBM:
         return self.coordinates.rbm(self.position)
 
+    @property
+    def has_even_ring_filter(self) -> bool:
+        coordinates = self.coordinates
+        return isinstance(coordinates, FourierCoordinates) and coordinates.even and len(coordinates.shape) == 1
+
+    def late_positions(self) -> np.ndarray:
+        """The stretches that make the result. A dense RBM's path bends, so less of it can be averaged."""
+        return self.trace.late_positions(0.5 if self.coordinates.origin.translation else 0.25)
+
+    def late_filters(self) -> np.ndarray:
+        return np.array([self.coordinates.rbm(position).weights for position in self.late_positions()])
+
     def step(self) -> None:
         """Sample, solve and move. A step that is not finite is dropped, and the last good weights stay."""
         rbm = self.rbm
-        sampler = Sampler(self.terms, rbm, tolerance=_RATIO_TOLERANCE)
+        sampler = Sampler(self.terms, rbm, for_gradient=True)
 
         def measure(samples: Samples) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
             return sampler.local_energy(samples), self.coordinates.rows(samples)

@@ -8,7 +8,8 @@ from spinloom.nqs.couplings import Couplings, Samples
 from spinloom.nqs.hamiltonian import Hamiltonian
 from spinloom.nqs.moves import Moves, RingFlips, flips, move_signs
 
-FINE_TOLERANCE = 1e-7  # On flip ratios: as fine as single precision, and a hundredth of our error bars.
+# On flip ratios: a hundredth of our error bars for a result, and less for a gradient, which a smooth error barely moves.
+FINE_TOLERANCE, _ROUGH_TOLERANCE = 1e-7, 2e-5
 
 
 class Terms:
@@ -48,7 +49,8 @@ def _energy_scale(hamiltonian: Hamiltonian) -> float:
 class LocalEnergy:
     """The local energy of one RBM, as a function of samples. It is complex for complex weights."""
 
-    def __init__(self, terms: Terms, couplings: Couplings, tolerance: float = FINE_TOLERANCE) -> None:
+    def __init__(self, terms: Terms, couplings: Couplings, *, rough: bool = False) -> None:
+        tolerance = _ROUGH_TOLERANCE if rough else FINE_TOLERANCE
         self._terms = terms
         ring = RingFlips.if_cheaper(couplings, tolerance) if terms.only_flips else None
         self.moves = ring or Moves(couplings, terms.ends)

@@ -172,6 +172,19 @@ def metropolis(
 
 
 @kernel
+def series_ratios(spins: np.ndarray, odd: np.ndarray, even: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    """factor[s > 0] · e^x for x = s · odd + even, which must stay within ±6. e^x = ((1 + T)/(1 - T))², T = tanh x/4."""
+    ratios = np.empty_like(spins)
+    for sample in range(len(spins)):
+        for i in range(spins.shape[1]):
+            spin = spins[sample, i]
+            t = _tanh(np.float32(spin * odd[sample, i] + even[sample, i]) * HALF * HALF)
+            root, if_down, if_up = (ONE + t) / (ONE - t), factor[0, i], factor[1, i]
+            ratios[sample, i] = root * root * (if_up if spin > 0 else if_down)
+    return ratios
+
+
+@kernel
 def multiply_near(ratios: np.ndarray, spins: np.ndarray, tanh: np.ndarray, near: np.ndarray, tau: np.ndarray) -> None:
     """On a ring, multiply the flip ratios by 1 - s_i τ_n t[f, i - d] for each near coupling n = (f, d)."""
     samples, sites = spins.shape

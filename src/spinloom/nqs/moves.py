@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from spinloom.nqs import kernels
-from spinloom.nqs.couplings import Couplings, Field, Samples, from_spectrum, sum_over_filters, to_spectrum
+from spinloom.nqs.couplings import Couplings, Field, Samples, convolver, from_spectrum, sum_over_filters
 from spinloom.nqs.rbm import RBM, log_2cosh
 
 # The time for one site of one sample, in units of one factor of the direct product.
 _COST_OF_NEAR_FACTOR = 4
 _COST_OF_FFT = 45
 _HIGHEST_ORDER = 6
+_LARGEST_SERIES = 4  # Σ|τ| over the small couplings, within the range of the kernel's exponential.
 
 
 def flips(sites: int) -> np.ndarray:
@@ -68,8 +69,7 @@ class RingFlips:
     -s_i (τ∗t)_i - (τ²∗t²)_i/2 - …, whose terms are convolutions.
     """
 
-    a: np.ndarray
-    log_cosh: float
+    factor: np.ndarray  # e^(-2 a s) Π cosh 2W for s = -1 and +1, (2, sites)
     near: np.ndarray  # (filter, distance) of each large coupling
     near_tau: np.ndarray
     series: np.ndarray  # The spectra of -τⁿ/n over the small couplings, for n = 1, 2, …
@@ -83,10 +83,11 @@ class RingFlips:
         tau = np.tanh(2 * rbm.weights)
         ascending = np.argsort(abs(tau), axis=None)
         sizes, filters = abs(tau).ravel()[ascending], len(tau)
+        most_far = int(np.searchsorted(np.cumsum(sizes), _LARGEST_SERIES))
         best_cost, plan, remainder = rbm.hidden, None, sizes**2 / (1 - sizes)
         for order in range(2, _HIGHEST_ORDER + 1):
             remainder *= sizes  # What follows term n is at most |τ|ⁿ⁺¹/((n + 1)(1 - |τ|)).
-            far = int(np.searchsorted(np.cumsum(remainder), tolerance * (order + 1)))
+            far = min(most_far, int(np.searchsorted(np.cumsum(remainder), tolerance * (order + 1))))
             cost = _COST_OF_NEAR_FACTOR * (rbm.hidden - far) + _COST_OF_FFT * (filters * (order - 1) + 2)
             if cost < best_cost:
                 best_cost, plan = cost, (order, ascending[far:])
@@ -96,9 +97,9 @@ class RingFlips:
         near_tau = tau.flat[near].astype(couplings.real)
         tau.flat[near] = 0
         series = np.array([-(tau**n) / n for n in range(1, order + 1)], couplings.real)
-        log_cosh = float((log_2cosh(2 * rbm.weights) - np.log(2)).sum())
+        factor = (np.cosh(2 * rbm.weights).prod() * np.exp(np.outer([2, -2], rbm.a))).astype(couplings.real)
         where = np.column_stack(np.divmod(near, rbm.visible))
-        return cls(2 * rbm.a.astype(couplings.real), log_cosh, where, near_tau, to_spectrum(series, couplings.shape))
+        return cls(factor, where, near_tau, convolver(series, couplings.shape))
 
     def ratios(self, samples: Samples) -> np.ndarray:
         """Ψ(flipped)/Ψ, shaped (sites, samples)."""
@@ -113,10 +114,6 @@ class RingFlips:
             else:
                 terms[n % 2] += term
         odd, even = (from_spectrum(sum_over_filters(term), shape) for term in terms)
-        odd -= self.a
-        odd *= spins
-        odd += even
-        odd += self.log_cosh
-        ratios = np.exp(odd, out=odd)
+        ratios = kernels.series_ratios(spins, odd, even, self.factor)
         kernels.multiply_near(ratios, spins, tanh, self.near, self.near_tau)
         return ratios.T

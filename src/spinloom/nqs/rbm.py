@@ -1,6 +1,7 @@
 """The restricted Boltzmann machine as a wave function (Carleo and Troyer, Science 355, 602)."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -64,15 +65,7 @@ class RBM:
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Lay out one value for each weight as W is laid out."""
-        if not self.translation:
-            return values
-        shape = values.shape[1:]
-        axes = tuple(range(1, values.ndim))
-        # Window i of the filters tiled twice holds w[i + j + 1]; reversed in j, that is w[i - j].
-        tiled = np.tile(values, (1,) + (2,) * len(shape))[(slice(None), *[slice(1, None)] * len(shape))]
-        windows = np.lib.stride_tricks.sliding_window_view(tiled, shape, axes)  # type: ignore[call-overload]
-        reversed_windows = np.flip(windows, tuple(range(-len(shape), 0)))
-        return np.ascontiguousarray(np.moveaxis(reversed_windows, 0, len(shape))).reshape(self.visible, self.hidden)
+        return values.take(_filter_index(values.shape)) if self.translation else values
 
     def log_amplitude(self, spins: np.ndarray) -> np.ndarray:
         """log Ψ of each row of `spins`, without the sign and the sector. It is finite for any weights."""
@@ -92,6 +85,16 @@ class RBM:
             "with biases" if self.has_biases else "no biases",
         ]
         return ", ".join(traits) + ("" if self.magnetisation is None else f", Σz = {self.magnetisation}")
+
+
+@lru_cache(maxsize=2)
+def _filter_index(shape: tuple[int, ...]) -> np.ndarray:
+    """Where W[i, f·N + j] stands among filters of this shape."""
+    cells = np.indices(shape[1:], np.int32).reshape(len(shape) - 1, -1)
+    differences = tuple(axis[:, None, None] - axis for axis in cells)
+    return np.ravel_multi_index((np.arange(shape[0])[:, None], *differences), shape, mode="wrap").reshape(
+        cells.shape[1], -1
+    )
 
 
 def log_2cosh(x: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Markov chains over |Ψ|²: block Gibbs where it applies, and Metropolis for complex weights or a fixed Σz."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -18,8 +19,8 @@ from spinloom.nqs.rbm import RBM
 Result = TypeVar("Result")
 
 # Hidden units in a block of chains: enough to hide Python's overhead, and few enough to stay in cache.
-_GIBBS_BLOCK = 32_768
-_METROPOLIS_BLOCK = 12_288
+_GIBBS_BLOCK = 65_536
+_METROPOLIS_BLOCK = 24_576
 _SWEEPS_BETWEEN_REVERSALS = 4
 
 
@@ -41,9 +42,8 @@ def uses_gibbs(rbm: RBM) -> bool:
 
 def start_chains(rbm: RBM, spins: np.ndarray, seed: np.random.SeedSequence) -> list[Block]:
     """Start a chain from each row of `spins`. The cut into blocks follows from the sizes alone."""
-    most_rows = max(8, (_GIBBS_BLOCK if uses_gibbs(rbm) else _METROPOLIS_BLOCK) // rbm.hidden)
-    count = -(-len(spins) // most_rows)
-    count += count % 2 if count > 1 else 0  # An even number keeps an even number of cores busy to the end.
+    blocks = len(spins) / max(16, (_GIBBS_BLOCK if uses_gibbs(rbm) else _METROPOLIS_BLOCK) / rbm.hidden)
+    count = 2 * math.ceil(blocks / 2) if blocks >= 0.5 else 1  # An even number keeps pairs of cores busy to the end.
     rows = pieces(len(spins), -(-len(spins) // count))
     return [
         Block(Field(spins[part].astype(np.float32)), np.random.SFC64(stream))
@@ -60,12 +60,16 @@ def random_spins(rbm: RBM, chains: int, rng: np.random.Generator) -> np.ndarray:
 
 
 class Sampler:
-    """Advances chains under one RBM, and evaluates its local energy."""
+    """Advances chains under one RBM, and evaluates its local energy.
 
-    def __init__(self, terms: Terms, rbm: RBM, **accuracy: float) -> None:
+    `for_gradient` spends less on precision, and leaves out reversals that no even function of the spins can see.
+    """
+
+    def __init__(self, terms: Terms, rbm: RBM, *, for_gradient: bool = False) -> None:
         self.terms, self.rbm = terms, rbm
-        self.couplings = Couplings(rbm)
-        self.local_energy = LocalEnergy(terms, self.couplings, **accuracy)
+        self.couplings = Couplings(rbm, rough=for_gradient)
+        self.local_energy = LocalEnergy(terms, self.couplings, rough=for_gradient)
+        self._reverses = not rbm.magnetisation and (rbm.has_biases or not for_gradient)
         self._sweep = self._gibbs_sweep() if uses_gibbs(rbm) else self._metropolis_sweep()
 
     def walk(self, block: Block, sweeps: int) -> Iterator[Samples]:
@@ -75,6 +79,8 @@ class Sampler:
             block.spins = self._sweep(block, samples)
             samples = self.couplings.evaluate(block.spins)
             yield samples
+            if not self._reverses:
+                continue
             if sweep == sweeps:
                 block.spins = self._reverse(block, samples)
             elif sweep % _SWEEPS_BETWEEN_REVERSALS == 0:
@@ -87,8 +93,6 @@ class Sampler:
     def _reverse(self, block: Block, samples: Samples) -> Field:
         """Offer each chain s → -s, which local moves would take ages to reach in an ordered phase."""
         rbm, spins = self.rbm, samples.spins
-        if rbm.magnetisation:
-            return spins
         chance = 0.5
         if rbm.has_biases:
             # Ψ(-s)/Ψ(s) = e^(-2 a·s) Π cosh(θ - 2b)/cosh θ, and cosh(θ - 2b)/cosh θ = cosh 2b - t sinh 2b.

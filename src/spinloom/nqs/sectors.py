@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from spinloom.core.errors import InputError
 from spinloom.nqs import signs
 from spinloom.nqs.hamiltonian import Hamiltonian
 
@@ -29,6 +30,16 @@ def candidate_sectors(hamiltonian: Hamiltonian, rough_energy: Callable[[int], fl
         near = min((index for index in (best, best - stride, best + stride) if 0 <= index < len(sectors)), key=energy)
         best, stride = near, stride // 2 if near == best else stride
     return list(sectors[max(0, best - 1) : best + 2])
+
+
+def checked_sector(hamiltonian: Hamiltonian, magnetisation: int) -> int:
+    """Refuse a Σz that the Hamiltonian does not conserve, or that its spins cannot have."""
+    sites = hamiltonian.sites
+    if not hamiltonian.conserves_magnetisation:
+        raise InputError(f"A magnetisation can be fixed only where exchange conserves it; got {hamiltonian}.")
+    if magnetisation not in range(-sites, sites + 1, 2):
+        raise InputError(f"Expected Σz from {-sites} to {sites} in steps of 2; got {magnetisation}.")
+    return int(magnetisation)
 
 
 def _is_least_magnetised(hamiltonian: Hamiltonian) -> bool:

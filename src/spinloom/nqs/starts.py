@@ -127,7 +127,7 @@ def starts(
 ) -> list[Start]:
     """One start for each minimum that training is known not to leave: each phase pattern, and each Ising phase."""
     phases = _phase_patterns(hamiltonian, ansatz, rng)
-    order = signs.tree_signs(signs.with_fields(hamiltonian.bond_matrix(hamiltonian.zz), hamiltonian.z))[:-1]
+    order = classical_order(hamiltonian)
     orders = {"disordered": None, "ordered": order} if magnetisation is None else {f"Σz = {magnetisation}": None}
     even = _may_be_even(hamiltonian, ansatz)
     found = []
@@ -141,6 +141,11 @@ def starts(
                 rbm = replace(rbm, a=0.5j * angles)
             found.append(Start.of(order_name + phase_name, rbm, ansatz.biases, even=even, order=pattern))
     return found
+
+
+def classical_order(hamiltonian: Hamiltonian) -> np.ndarray:
+    """The spins that the diagonal terms prefer: their ground state, unless they are frustrated."""
+    return signs.tree_signs(signs.with_fields(hamiltonian.bond_matrix(hamiltonian.zz), hamiltonian.z))[:-1]
 
 
 def _may_be_even(hamiltonian: Hamiltonian, ansatz: Ansatz) -> bool:

@@ -1,10 +1,12 @@
 """One look for all figures, without touching Matplotlib's global state."""
 
+from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from spinloom.core.files import PathLike, atomic_path
+from spinloom.core.errors import choose
+from spinloom.core.files import PathLike, atomic_path, check_writable
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")  # Safe for colour blindness.
 
@@ -19,7 +21,14 @@ def panels(columns: int = 1, rows: int = 1, *, width: float = 4.8, height: float
     return figure, axes
 
 
+def check_figure_path(path: PathLike) -> None:
+    """Refuse, before the work, a figure that cannot be written."""
+    choose(f"the suffix of {path}", Path(path).suffix, (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps"))
+    check_writable(path)
+
+
 def save_figure(figure: Figure, path: PathLike) -> None:
     """Write a figure in the format that the suffix names."""
+    check_figure_path(path)
     with atomic_path(path) as scratch:
         figure.savefig(scratch)

@@ -1,0 +1,42 @@
+"""Noise in the far weights of a ring's one even filter, which the energy barely feels and so barely corrects."""
+
+import numpy as np
+import scipy.linalg
+
+_TAIL_ERROR = 0.002  # Of L·W_tail.
+_CANDIDATES = 16
+
+
+def denoised(filters: np.ndarray) -> np.ndarray:
+    """Smooth the far part of consecutive mean filters, (stretches, L), as much as cross-validation supports.
+
+    Each profile w becomes the u that minimises Σ (u_d - w_d)² + Σ (d/onset)⁸ (u_(d+1) - u_d)², which keeps the peak
+    and the sum. The onset is the one with which each half of the stretches best predicts the other; it may be none.
+    """
+    length = filters.shape[1]
+    distance = np.minimum(np.arange(length), length - np.arange(length))
+    profiles, copies = filters[:, : length // 2 + 1].T, np.bincount(distance)[:, None]
+
+    def smooth(columns: np.ndarray, onset: float) -> np.ndarray:
+        stiffness = np.minimum(((np.arange(length // 2) + 0.5) / onset) ** 8, 10 * length**2)
+        diagonal = copies[:, 0] + np.pad(stiffness, (0, 1)) + np.pad(stiffness, (1, 0))
+        result: np.ndarray = scipy.linalg.solveh_banded([np.pad(-stiffness, (1, 0)), diagonal], copies * columns)
+        return result
+
+    halves = np.column_stack([half.mean(axis=1) for half in np.array_split(profiles, 2, axis=1)])
+    onsets = [*np.geomspace(3, length, _CANDIDATES), np.inf]
+    onset = min(onsets, key=lambda onset: (copies * (smooth(halves, onset) - halves[:, ::-1]) ** 2).sum())
+    # All the data have half the noise of either half, and so want less smoothing.
+    return smooth(profiles, 1.2 * onset)[distance].T
+
+
+def tail_has_settled(filters: np.ndarray) -> bool:
+    """Whether the mean of the farthest eighth of the weights is precise, and has stopped drifting."""
+    length = filters.shape[1]
+    farthest = abs(np.arange(length) - length / 2) <= max(0.5, length / 16)
+    tails = length * denoised(filters)[:, farthest].mean(axis=1)
+    batches = np.array([batch.mean() for batch in np.array_split(tails, 8)])
+    return bool(
+        batches.std(ddof=1) / np.sqrt(8) <= _TAIL_ERROR
+        and abs(batches[:4].mean() - batches[4:].mean()) <= 2 * _TAIL_ERROR
+    )
