@@ -6,6 +6,9 @@ from itertools import product
 import numpy as np
 import scipy.sparse as sp
 
+from spinloom import nqs
+from spinloom.core.estimates import Estimate
+
 PAULI = {"x": [[0, 1], [1, 0]], "y": [[0, -1j], [1j, 0]], "z": [[1, 0], [0, -1]]}
 
 
@@ -34,3 +37,27 @@ def rbm_vector(a, b, weights, sign_sites=0, magnetisation=None):
     if magnetisation is not None:
         psi = psi * (spins.sum(axis=1) == magnetisation)
     return psi / np.linalg.norm(psi)
+
+
+def state_vector(state):
+    rbm = state.rbm
+    return rbm_vector(rbm.a, rbm.b, rbm.W, rbm.sign_sites, rbm.magnetisation)
+
+
+def state_of(hamiltonian, rbm):
+    """A state with these weights, whatever their energy."""
+    return nqs.State(hamiltonian, (nqs.Branch("given", rbm, Estimate(0.0, 0.0), True),), None, 0)
+
+
+def random_state(hamiltonian, *, translation=False, is_complex=False, magnetisation=None, size=0.2, seed=0):
+    """Random weights and biases with two hidden units a site, and a sign on every other site."""
+    rng, sites = np.random.default_rng(seed), hamiltonian.sites
+
+    def draw(*shape):
+        return size * (rng.normal(size=shape) + (0.5j * rng.normal(size=shape) if is_complex else 0))
+
+    shapes = (
+        [(2, *hamiltonian.lattice.shape), (1,), (2,)] if translation else [(sites, 2 * sites), (sites,), (2 * sites,)]
+    )
+    options = {"translation": translation, "sign_sites": np.arange(sites) % 2, "magnetisation": magnetisation}
+    return state_of(hamiltonian, nqs.RBM.of(*(draw(*shape) for shape in shapes), **options))

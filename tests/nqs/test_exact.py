@@ -94,3 +94,42 @@ def test_costly_models_are_skipped_or_refused():
     assert nqs.exact_energy(nqs.tfi("chain:65536")) == pytest.approx(-65536 * 4 / np.pi)
     with pytest.raises(InputError, match="at most 25 sites"):
         nqs.exact(nqs.heisenberg("square:6x6"))
+
+
+@pytest.mark.parametrize(
+    ("hamiltonian", "options", "degeneracy"),
+    [
+        (nqs.tfi("chain:7", -0.8), {}, 1),
+        (nqs.tfi("chain:6", 0), {}, 2),
+        (nqs.heisenberg("chain:7"), {"magnetisation": 1, "is_complex": True}, 4),
+        (nqs.heisenberg("chain:7"), {"is_complex": True}, 4),
+        (nqs.heisenberg("chain:6"), {"magnetisation": 2}, 1),
+        (nqs.heisenberg("chain:6", field=0.3), {"magnetisation": 0}, 1),
+        (nqs.j1j2("chain:8"), {"magnetisation": 0}, 2),
+        (nqs.heisenberg("triangular:3x3"), {"magnetisation": -1, "is_complex": True}, 4),
+    ],
+    ids=repr,
+)
+def test_overlap_is_with_the_whole_ground_space(hamiltonian, options, degeneracy):
+    state = pauli.random_state(hamiltonian, **options)
+    psi, matrix = pauli.state_vector(state), pauli.matrix(hamiltonian)
+    energies, vectors = np.linalg.eigh(matrix)
+    assert (energies < energies[0] + 1e-9).sum() == degeneracy
+    result = nqs.exact(hamiltonian, state.rbm)
+    assert result.fidelity == pytest.approx(np.linalg.norm(psi @ vectors[:, :degeneracy]) ** 2, abs=1e-9)
+    assert result.rbm_energy == pytest.approx(np.vdot(psi, matrix @ psi).real, abs=1e-9)
+
+
+def test_huge_weights_do_not_overflow_the_overlap():
+    result = nqs.exact(nqs.tfi("chain:14", 0), nqs.RBM.of(np.full((14, 14), 200.0), a=np.full(14, 0.1)))
+    assert (result.fidelity, result.rbm_energy) == pytest.approx((1, -14))
+
+
+def test_exact_command(cli):
+    assert cli("nqs exact --model Heisenberg --lattice chain:4 --json").json["energy"] == pytest.approx(-8)
+    assert cli("nqs exact --lattice chain:2 --open --field 0 --json").json["energy"] == pytest.approx(-1)
+    pauli.state_of(nqs.tfi("chain:4", 0), nqs.RBM.of(np.zeros((4, 4)))).save("state.nc")
+    assert cli("nqs exact --state state.nc --json").json["fidelity"] == pytest.approx(2 / 16)
+    assert cli("nqs exact --state state.nc --lattice chain:4 --coupling 0 --json").json["overlap"] == pytest.approx(1)
+    for bad in ("", "--state state.nc --field 2", "--state state.nc --lattice chain:5", "--lattice square:6x6"):
+        assert cli(f"nqs exact {bad}").status == 2

@@ -1,5 +1,6 @@
 """Exact ground states, the reference for every variational result."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,10 +8,11 @@ import numpy as np
 from spinloom.core.errors import InputError
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
-from spinloom.core.threads import serial_blas
+from spinloom.core.threads import parallel_map, serial_blas
 from spinloom.nqs import integrable
 from spinloom.nqs.hamiltonian import Hamiltonian
 from spinloom.nqs.lanczos import Basis, basis_size, diagonal, energy_scale, lanczos
+from spinloom.nqs.rbm import RBM
 
 MOST_SITES = 25
 MOST_SITES_IN_SECTORS = 28
@@ -25,37 +27,54 @@ _CHEAP_MATRIX_ELEMENTS_UP_TO_20_SITES = 80e6
 
 @dataclass(frozen=True, repr=False)
 class ExactResult(Summarised):
-    """A ground-state energy. `magnetisation` is Σz of a ground state, the smallest of equals, where H conserves it."""
+    """A ground-state energy. `magnetisation` is Σz of a ground state, the smallest of equals, where H conserves it.
+
+    For an RBM, `fidelity` is its weight in the space of all ground states, and `rbm_energy` its energy by a full sum.
+    """
 
     hamiltonian: Hamiltonian
     energy: float
     method: str
     magnetisation: int | None = None
+    fidelity: float | None = None
+    rbm_energy: float | None = None
+
+    @property
+    def overlap(self) -> float | None:
+        """|⟨Ψ_0|Ψ⟩| with the nearest ground state: the root of `fidelity`."""
+        return None if self.fidelity is None else math.sqrt(self.fidelity)
 
     def summary(self) -> dict[str, str]:
         rows = {
-            "model": repr(self.hamiltonian),
-            "energy": f"{self.energy:.12g}",
-            "energy per site": f"{self.energy / self.hamiltonian.sites:.12g}",
-            "method": self.method,
+            "Model": repr(self.hamiltonian),
+            "Energy": f"{self.energy:.12g}",
+            "Energy per site": f"{self.energy / self.hamiltonian.sites:.12g}",
+            "Method": self.method,
         }
         if self.magnetisation is not None:
-            rows["magnetisation"] = str(self.magnetisation)
+            rows["Σz"] = str(self.magnetisation)
+        if self.fidelity is not None:
+            rows["Energy of the RBM"] = f"{self.rbm_energy:.12g}"
+            rows["Overlap with the RBM"] = f"{self.overlap:.8f} (fidelity {self.fidelity:.8f})"
         return rows
 
 
-def exact(hamiltonian: Hamiltonian, *, progress: Progress = silent) -> ExactResult:
-    """Find the ground-state energy: by free fermions, the Bethe ansatz or Lanczos, whichever applies first."""
+def exact(hamiltonian: Hamiltonian, rbm: RBM | None = None, *, progress: Progress = silent) -> ExactResult:
+    """Find the ground-state energy by free fermions, the Bethe ansatz or Lanczos, and compare `rbm` with the state."""
     with serial_blas():
-        if integrable.is_ising_chain(hamiltonian):
-            return ExactResult(hamiltonian, integrable.free_fermion_energy(hamiltonian), "free fermions")
-        if integrable.is_heisenberg_ring(hamiltonian) and hamiltonian.sites <= MOST_BETHE_SITES:
-            return ExactResult(hamiltonian, integrable.bethe_energy(hamiltonian), "Bethe ansatz", 0)
-        _check_size(hamiltonian)
-        energies = {sector: _lowest(hamiltonian, sector, progress) for sector in _sectors(hamiltonian)}
-    lowest = min(energies.values())
-    level = lowest + DEGENERATE * energy_scale(hamiltonian)
-    return ExactResult(hamiltonian, lowest, "Lanczos", next(key for key in energies if energies[key] <= level))
+        if rbm is None:
+            return _ground_level(hamiltonian, progress)
+        if rbm.visible != hamiltonian.sites:
+            raise InputError(f"Expected an RBM with the {hamiltonian.sites} sites of {hamiltonian}; got {rbm.visible}.")
+        sector = rbm.magnetisation if hamiltonian.conserves_magnetisation else None
+        _check_size(hamiltonian, in_sectors=sector is not None)
+        result, basis = _ground_level(hamiltonian, progress), Basis.of(hamiltonian.sites, sector)
+        # Lanczos from Ψ gives its weight on each level, however degenerate. H is real, so Re Ψ and Im Ψ do not mix.
+        spectra = [lanczos(hamiltonian, basis, part, progress=progress) for part in _real_parts(rbm, basis)]
+    energies = np.concatenate([spectrum.energies for spectrum in spectra])
+    weights = np.concatenate([spectrum.weights for spectrum in spectra])
+    fidelity = np.average(_is_ground_level(hamiltonian, energies - result.energy), weights=weights)
+    return replace(result, fidelity=float(fidelity), rbm_energy=float(np.average(energies, weights=weights)))
 
 
 def exact_energy(hamiltonian: Hamiltonian) -> float | None:
@@ -76,8 +95,43 @@ def _is_cheap(hamiltonian: Hamiltonian) -> bool:
     return bool(elements <= (_CHEAP_MATRIX_ELEMENTS_UP_TO_20_SITES if sites <= 20 else _CHEAP_MATRIX_ELEMENTS))
 
 
-def _check_size(hamiltonian: Hamiltonian) -> None:
-    if hamiltonian.sites > (MOST_SITES_IN_SECTORS if hamiltonian.conserves_magnetisation else MOST_SITES):
+def _ground_level(hamiltonian: Hamiltonian, progress: Progress) -> ExactResult:
+    if integrable.is_ising_chain(hamiltonian):
+        return ExactResult(hamiltonian, integrable.free_fermion_energy(hamiltonian), "free fermions")
+    if integrable.is_heisenberg_ring(hamiltonian) and hamiltonian.sites <= MOST_BETHE_SITES:
+        return ExactResult(hamiltonian, integrable.bethe_energy(hamiltonian), "Bethe ansatz", 0)
+    _check_size(hamiltonian, in_sectors=hamiltonian.conserves_magnetisation)
+    sectors = _sectors(hamiltonian)
+    energies = np.array([_lowest(hamiltonian, sector, progress) for sector in sectors])
+    first = int(_is_ground_level(hamiltonian, energies - energies.min()).argmax())
+    return ExactResult(hamiltonian, float(energies.min()), "Lanczos", sectors[first])
+
+
+def _is_ground_level(hamiltonian: Hamiltonian, gaps: np.ndarray) -> np.ndarray:
+    return gaps <= DEGENERATE * energy_scale(hamiltonian)
+
+
+def _real_parts(rbm: RBM, basis: Basis) -> list[np.ndarray]:
+    """Re Ψ and Im Ψ on the basis, up to one factor. A part that is zero is left out."""
+    parts = np.empty((1 + rbm.is_complex, basis.states.size))
+
+    def fill(piece: slice) -> float:
+        spins = basis.spins(piece)
+        allowed = rbm.magnetisation is None or spins.sum(axis=1) == rbm.magnetisation
+        logarithms = np.where(allowed, rbm.log_amplitude(spins), np.finfo(float).min)
+        largest = float(logarithms.real.max())
+        amplitudes = rbm.sign(spins) * np.exp(logarithms - largest)
+        parts[:, piece] = (amplitudes.real, amplitudes.imag)[: len(parts)]
+        return largest
+
+    scales = parallel_map(fill, basis.pieces)
+    for piece, factor in zip(basis.pieces, np.exp(np.array(scales) - max(scales)), strict=True):
+        parts[:, piece] *= factor
+    return [part for part in parts if part @ part]
+
+
+def _check_size(hamiltonian: Hamiltonian, *, in_sectors: bool) -> None:
+    if hamiltonian.sites > (MOST_SITES_IN_SECTORS if in_sectors else MOST_SITES):
         raise InputError(
             f"Expected at most {MOST_SITES} sites for exact diagonalisation, or {MOST_SITES_IN_SECTORS} where the "
             f"magnetisation is conserved; {hamiltonian} has {hamiltonian.sites:,}."

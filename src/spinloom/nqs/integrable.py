@@ -34,7 +34,7 @@ def free_fermion_energy(hamiltonian: Hamiltonian) -> float:
     first, second = hamiltonian.bonds.T
     couplings = np.zeros(sites)
     couplings[np.where(second - first == 1, first, second)] = -hamiltonian.zz
-    frustrated = np.prod(np.sign(couplings)) < 0
+    frustrated = bool(np.prod(np.sign(couplings)) < 0)
     couplings, fields = abs(couplings), abs(hamiltonian.x)
     if is_uniform_ring(hamiltonian):
         momenta = (2 * np.arange(sites) + (0 if frustrated else 1)) * np.pi / sites

@@ -50,7 +50,7 @@ class Basis:
 
     def spins(self, piece: slice) -> np.ndarray:
         """The states of a piece as rows of ±1."""
-        return 1 - 2 * (self.states[piece, None] >> np.arange(self.sites, dtype=np.uint32) & 1).astype(np.int8)
+        return np.where(self.states[piece, None] >> np.arange(self.sites, dtype=np.uint32) & 1, -1.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,7 @@ def diagonal(hamiltonian: Hamiltonian, basis: Basis) -> np.ndarray:
     return energies
 
 
-def lanczos(
-    hamiltonian: Hamiltonian, basis: Basis, start: np.ndarray, *, least_steps: int = 0, progress: Progress = silent
-) -> Spectrum:
+def lanczos(hamiltonian: Hamiltonian, basis: Basis, start: np.ndarray, *, progress: Progress = silent) -> Spectrum:
     """Iterate from the real vector `start`, which is overwritten, until the lowest state has converged.
 
     Only two vectors are kept. Their loss of orthogonality may repeat a Ritz value, and the copies share its weight.
@@ -116,7 +114,7 @@ def lanczos(
         beta = math.sqrt(sum(parallel_map(partial(subtract, vector, other, alphas[-1]), basis.pieces)))
         progress("Lanczos steps", len(alphas), None)
         _, lowest = eigh_tridiagonal(alphas, betas, select="i", select_range=(0, 0))
-        if beta <= tolerance or (beta * abs(lowest[-1, 0]) <= tolerance and len(alphas) >= least_steps):
+        if beta * abs(lowest[-1, 0]) <= tolerance:
             values, vectors = eigh_tridiagonal(alphas, betas)
             return Spectrum(values, weight * vectors[0] ** 2)
         betas.append(beta)
