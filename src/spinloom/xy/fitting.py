@@ -86,8 +86,11 @@ def misfit(gadget: Gadget, goal: Goal) -> float:
     return float(np.linalg.norm(_Misfit(goal, 20)(gadget.drive, gadget.amplitude, gadget.centre)))
 
 
-def refine(gadget: Gadget, goal: Goal, steps: int = 40, frozen: int = 0) -> Gadget:
-    """Improve a gadget, or adapt it to another goal, leaving its first `frozen` spins as they are."""
+def refine(gadget: Gadget, goal: Goal, steps: int = 40, frozen: int = 0, flatten: bool = False) -> Gadget:
+    """Improve a gadget, or adapt it to another goal, leaving its first `frozen` spins as they are.
+
+    `flatten` minimises the sixth power of the residuals, which nearly minimises the largest.
+    """
     residuals, blank = _Misfit(goal), goal.blank
     free = np.tri(*gadget.drive.shape, 1 + len(residuals.operands), dtype=bool)
     free[:frozen], free[-1, 0] = False, False
@@ -103,10 +106,13 @@ def refine(gadget: Gadget, goal: Goal, steps: int = 40, frozen: int = 0) -> Gadg
         amplitude, centre = values[:2] if encoding else (blank.amplitude, blank.centre)
         return start * unit, float(amplitude), float(centre)
 
+    def objective(values: np.ndarray) -> np.ndarray:
+        return residuals(*unpacked(values)) ** (3 if flatten else 1)
+
     values = np.concatenate([encoding, start[free]])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Running out of steps is expected.
         values = leastsq(
-            lambda values: residuals(*unpacked(values)),
+            objective,
             values,
             maxfev=steps * (len(values) + 1),
             ftol=1e-4,
@@ -164,6 +170,8 @@ def _guess_spin(
     weights = random.normal(size=len(sources))
     path = weights @ sources
     constant = path.std() * random.uniform(0.1, 1.5) * np.exp(2j * np.pi * random.random()) - random.choice(path)
+    if random.random() < 0.5:  # Real constants make odd functions.
+        constant = (path.std() * random.normal() - path[len(path) // 2]).real
     drive[spin, : 2 + len(sources)] = [constant.real, constant.imag, *weights]
 
 

@@ -1,0 +1,98 @@
+"""The range of every feature and weighted sum on the user's samples, widened where they say too little."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spinloom.core.errors import InputError
+from spinloom.core.threads import parallel_map, pieces
+from spinloom.xy.activations import CURVES
+from spinloom.xy.network import Network
+
+WORK = 1e9  # Multiply-adds that calibration may spend, beyond the first 32 samples.
+VALUES_PER_PIECE = 2**21
+
+
+@dataclass(frozen=True)
+class Span:
+    """The extremes seen, and `least`: the radius that the sources could give a sum that happened to stay quiet."""
+
+    low: np.ndarray
+    high: np.ndarray
+    least: np.ndarray
+
+    @property
+    def centre(self) -> np.ndarray:
+        return np.asarray(self.low + self.high) / 2
+
+    def radius(self, centre: np.ndarray | float, caution: float = 1.0) -> np.ndarray:
+        return np.asarray(np.maximum(np.maximum(self.high - centre, centre - self.low), caution * self.least))
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Spans of the features, and of each operand of each layer."""
+
+    features: Span
+    sums: list[list[Span]]
+
+
+def affordable(network: Network, rows: np.ndarray, most: int, work: float = WORK) -> np.ndarray:
+    """As many of the rows as are worth evaluating, for a network of this size."""
+    return rows[: min(most, max(32, int(work / (network.n_weights + 20 * network.n_units))))]
+
+
+def calibrate(network: Network, rows: np.ndarray, rough: bool) -> Calibration:
+    """Measure on flat samples in random order. On `rough` hardware a range that is too wide costs accuracy."""
+    features = _feature_span(network, rows, rough)
+    used = affordable(network, rows, len(rows))
+
+    def extremes(piece: slice) -> list[np.ndarray]:
+        with np.errstate(all="ignore"):
+            values, sums = network.evaluate(used[piece])
+        arrays = [values, *(operand for layer in sums for operand in layer)]
+        return [np.array([array.min(axis=1), -array.max(axis=1)]) for array in arrays]
+
+    parts = pieces(len(used), int(np.clip(VALUES_PER_PIECE // network.n_units, 8, 256)))
+    found = extremes(parts[0])
+    for group in pieces(len(parts) - 1, 8):
+        found = [np.min(each, axis=0) for each in zip(found, *parallel_map(extremes, parts[1:][group]), strict=True)]
+    if not all(np.abs(array).max() < 1e100 for array in found):
+        raise InputError("Expected the model's values to stay below 1e100 on these samples; they overflow.")
+    seen = iter(found)
+    values = next(seen)
+    spread = np.maximum(-values.sum(axis=0) / 2, 1e-3 * np.abs(values).max(axis=0))  # Even a steady unit has errors.
+    spread[: network.n_features] = features.radius(features.centre)
+    sums = []
+    for layer, units in network.placed():
+        spans = []
+        for operand in layer.operands:
+            low, high = next(seen) * [[1], [-1]]
+            least = np.sqrt(operand.over(len(spread)).power(2) @ spread**2)
+            least = np.clip((high - low).max() / 2, least / 16, least)
+            spans.append(Span(low, high, np.where(least > 0, least, np.abs(high) + 1e-30)))
+        possible = np.prod([span.least for span in spans], axis=0) / 2
+        spread[units] = np.maximum(spread[units], np.minimum(possible, 1) if layer.function in CURVES else possible)
+        sums.append(spans)
+    return Calibration(features, sums)
+
+
+def _feature_span(network: Network, rows: np.ndarray, rough: bool) -> Span:
+    """Features that look like the pixels of an image share one range: a corner dark so far may yet light up."""
+    low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
+    width, hull = high - low, high.max() - low.min()
+    if not width.any():
+        raise InputError("Expected calibration samples that differ, to show the range of the inputs; all are equal.")
+    typical = float(np.median(width[width > 0]))
+    alike = typical >= hull / 2
+    wanted = (
+        np.full(len(width), hull) if alike else np.where(width > 0, width, np.minimum(typical, 2 * np.abs(low) + 2))
+    )
+    if rough:  # Widen no feature so far that its noise would drown the others.
+        squares = (sums.over(network.n_units).power(2).sum(axis=0) for one in network.layers for sums in one.operands)
+        weight = np.sqrt(sum(squares, np.zeros(network.n_units))[: network.n_features]) + 1e-100
+        wanted = np.clip(4 * np.sqrt(np.mean((weight * width) ** 2)) / weight, np.maximum(width, 1e-6 * wanted), wanted)
+    start = (low + high - wanted) / 2
+    if alike:
+        start = np.clip(start, low.min(), high.max() - wanted)
+    return Span(start, start + wanted, wanted / 2)

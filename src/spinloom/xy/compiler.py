@@ -1,0 +1,126 @@
+"""Compile a model to a graph of spins, and check the graph on samples that played no part in making it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from spinloom.core.errors import InputError
+from spinloom.core.files import PathLike
+from spinloom.core.progress import Progress, silent
+from spinloom.core.summary import Summarised
+from spinloom.core.threads import serial_blas
+from spinloom.xy.accuracy import BEARABLE_ERROR, Accuracy, noise_limit
+from spinloom.xy.calibration import affordable, calibrate
+from spinloom.xy.graph import SpinGraph
+from spinloom.xy.hardware import Hardware, HardwareLike
+from spinloom.xy.importers.source import Source
+from spinloom.xy.importers.translate import translate
+from spinloom.xy.network import Network
+from spinloom.xy.passes import with_attenuators, with_fan_in
+from spinloom.xy.running import outputs_and_range
+from spinloom.xy.samples import Samples, flat_samples, read_samples
+from spinloom.xy.tuning import best_exact, best_robust
+
+FEWEST_SAMPLES = 3
+MOST_CHECKED = 2000
+
+
+@dataclass(frozen=True, repr=False)
+class Compiled(Summarised):
+    """A graph, and how it did on its hardware, on rows held back from calibration."""
+
+    graph: SpinGraph
+    accuracy: Accuracy
+    noise_limit: float  # The phase noise, in radians, that adds an RMS error of 1% of the output range.
+    doubts: tuple[str, ...]  # Reasons not to trust the graph in full.
+
+    @property
+    def max_error(self) -> float:
+        return self.accuracy.max_error
+
+    @property
+    def agreement(self) -> float | None:
+        return self.accuracy.agreement
+
+    def save(self, path: PathLike) -> None:
+        self.graph.save(path)
+
+    def summary(self) -> dict[str, str]:
+        bears = f"{self.noise_limit:.1g} rad adds an error of {BEARABLE_ERROR:.0%}"
+        if self.graph.hardware.is_exact:
+            bears += "; for a real machine, compile with its hardware file"
+        return {**self.graph.summary(), **self.accuracy.summary(), "phase noise borne": bears}
+
+
+def compile(
+    model: Any,
+    data: Samples,
+    *,
+    hardware: HardwareLike = "ideal",
+    logits: bool = False,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Compiled:
+    """Compile an ONNX file or model, a `torch.nn.Module`, or a fitted scikit-learn MLP or pipeline.
+
+    `data` holds typical inputs. Four fifths of them set the ranges, and the rest check the graph against onnxruntime.
+    `logits` stops before a final softmax. The seed chooses that split, and draws the hardware's noise.
+    """
+    hardware, samples = Hardware.of(hardware), read_samples(data)
+    progress("Compiling", 0, 4)
+    source = Source.of(model, samples, logits)
+    network = network_for(source, hardware)
+    rows = flat_samples(samples, source.input_shape)
+    if len(rows) < FEWEST_SAMPLES:
+        raise InputError(f"Expected at least {FEWEST_SAMPLES} samples, to calibrate and to check; got {len(rows)}.")
+    rows = rows[np.random.default_rng(seed).permutation(len(rows))]
+    checked = affordable(network, rows[: max(1, len(rows) // 5)], MOST_CHECKED, work=3e9)
+    seen = rows[len(checked) :]
+    wanted = source.outputs(np.concatenate([checked, seen[:8]]))  # A few more, so that even one output has a range.
+    output_range = float(np.ptp(wanted) or np.abs(wanted).max() or 1)
+    progress("Compiling", 1, 4)
+    calibration = calibrate(network, seen, rough=not hardware.is_exact)
+    progress("Compiling", 2, 4)
+    with serial_blas():
+        if hardware.is_exact:
+            graph = best_exact(network, calibration, hardware, seen)
+        else:
+            graph = best_robust(network, calibration, hardware, seen, seed, progress)
+    classes = source.classes if len(source.classes) == len(graph.output_spin) else ()
+    graph = replace(graph, classes=classes, notes={**graph.notes, "logits": np.array(logits)})
+    progress("Compiling", 3, 4)
+    outputs, beyond = outputs_and_range(graph, checked, hardware, seed + 1)
+    accuracy = Accuracy.of(outputs, wanted[: len(checked)], beyond, output_range)
+    borne = noise_limit(graph, affordable(network, seen, 256, work=1e7), output_range, seed)
+    progress("Compiling", 4, 4)
+    return Compiled(graph, accuracy, borne, doubts(accuracy, hardware, source))
+
+
+def network_for(source: Source, hardware: Hardware) -> Network:
+    """The layers that a graph for this hardware is made of."""
+    network = translate(source, rough=not hardware.is_exact)
+    if hardware.is_exact:
+        network = with_attenuators(network)
+    if hardware.max_fan_in:  # Two couplings go to references, or a quarter of all where bits are few.
+        references = max(2, hardware.max_fan_in // 4 if hardware.coupling_bits else 0)
+        network = with_fan_in(network, max(2, hardware.max_fan_in - references))
+    return network
+
+
+def doubts(accuracy: Accuracy, hardware: Hardware, source: Source) -> tuple[str, ...]:
+    """Ideal hardware should be all but exact. On any other, an error is expected, and only failure is a doubt."""
+    found = []
+    if accuracy.out_of_range > 0.01 * accuracy.rows:
+        found.append(
+            f"{accuracy.out_of_range:,} of {accuracy.rows:,} rows left the range where the graph holds. "
+            "Calibrate on more samples, or on more typical ones."
+        )
+    promised = 5e-3 if source.has_softmax else 1e-3
+    if hardware.is_exact and accuracy.max_error > promised:
+        found.append(f"The largest error is {accuracy.max_error:.2g} of the output range, above {promised:g}.")
+    if not hardware.is_exact and accuracy.rms_error > 0.1:
+        found.append(f"On this hardware the RMS error is {accuracy.rms_error:.0%} of the output range.")
+    if not hardware.is_exact and accuracy.agreement is not None and accuracy.agreement < 0.9:
+        found.append(f"On this hardware only {accuracy.agreement:.0%} of the classes agree with the source model.")
+    return tuple(found)

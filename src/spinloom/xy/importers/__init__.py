@@ -1,0 +1,1 @@
+"""From a user's model, by way of ONNX, to a Network."""

@@ -1,0 +1,66 @@
+"""One ONNX node, as an operator's handler sees it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from spinloom.core.errors import InputError
+from spinloom.xy.importers.runtime import runner
+from spinloom.xy.tensors import Signal, Tracer
+
+
+@dataclass(frozen=True)
+class Node:
+    """Each input is a Signal, a constant array, or None if it is left out."""
+
+    proto: onnx.NodeProto
+    inputs: Sequence[Any]
+    model: onnx.ModelProto
+    tracer: Tracer
+
+    @property
+    def opset(self) -> int:
+        return next((entry.version for entry in self.model.opset_import if entry.domain in ("", "ai.onnx")), 1)
+
+    @property
+    def x(self) -> Signal:
+        """The first input."""
+        return Signal.of(self.inputs[0])
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        value = next((helper.get_attribute_value(one) for one in self.proto.attribute if one.name == name), default)
+        if isinstance(value, onnx.TensorProto):
+            return numpy_helper.to_array(value)
+        return value.decode() if isinstance(value, bytes) else value
+
+    def constant(self, position: int, attribute: str = "", default: Any = None) -> Any:
+        """An input that must not depend on the sample. Older opsets gave some of these as an attribute."""
+        value = self.inputs[position] if position < len(self.inputs) else None
+        if isinstance(value, Signal):
+            raise InputError(f"its input {self.proto.input[position]!r} must be constant, but depends on the sample")
+        return self.attribute(attribute, default) if value is None else value
+
+    def numbers(self, position: int, attribute: str = "", default: Any = None) -> np.ndarray:
+        return np.asarray(self.constant(position, attribute, default), float)
+
+    def evaluate(self, inputs: Sequence[Any], proto: onnx.NodeProto | None = None) -> list[Any]:
+        """Run the node on arrays."""
+        node = onnx.NodeProto()
+        node.CopyFrom(proto or self.proto)
+        node.input[:] = ["" if value is None else f"in{position}" for position, value in enumerate(inputs)]
+        node.output[:] = [f"out{position}" for position in range(len(node.output))]
+        feeds = {name: np.asarray(value) for name, value in zip(node.input, inputs, strict=True) if name}
+        described = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+            for name, value in feeds.items()
+        ]
+        graph = helper.make_graph([node], "node", described, [onnx.ValueInfoProto(name=name) for name in node.output])
+        model = helper.make_model(graph, opset_imports=self.model.opset_import, ir_version=self.model.ir_version)
+        try:
+            return runner(model)(feeds)
+        except Exception as error:  # Either runtime raises many kinds.
+            raise InputError(f"it does not run: {error}") from error

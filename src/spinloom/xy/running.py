@@ -1,0 +1,86 @@
+"""Run a graph on samples, never silently wrong: a row that leaves the graph's range becomes NaN."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from spinloom.core.files import PathLike
+from spinloom.core.progress import Progress, silent
+from spinloom.core.summary import Summarised
+from spinloom.xy.graph import SpinGraph
+from spinloom.xy.hardware import Hardware, HardwareLike
+from spinloom.xy.samples import Samples, flat_samples
+from spinloom.xy.simulate import Machine
+
+
+class HasGraph(Protocol):
+    @property
+    def graph(self) -> SpinGraph: ...
+
+
+GraphLike = SpinGraph | HasGraph | PathLike
+
+
+@dataclass(frozen=True, repr=False)
+class Run(Summarised):
+    """Outputs shaped (samples, outputs), with NaN in the rows that `out_of_range` numbers, from 0."""
+
+    outputs: np.ndarray
+    out_of_range: np.ndarray
+    hardware: Hardware
+    classes: tuple[int | str, ...]
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The class with the largest output in each row, masked where there is none."""
+        names = np.array(self.classes or range(self.outputs.shape[1]))
+        return np.ma.array(names[self.outputs.argmax(axis=1)], mask=np.isnan(self.outputs[:, 0]))
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        count, listed = len(self.out_of_range), ", ".join(map(str, self.out_of_range[:20]))
+        text = (
+            f"{count:,} of {len(self.outputs):,} rows left the range where the graph holds, and are NaN: "
+            f"{listed}{', ...' if count > 20 else ''} (counted from 0). "
+            "Scale them as the calibration samples were, or compile with samples like them."
+        )
+        return (text,) if count else ()
+
+    def __array__(self, dtype: type | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.outputs, dtype, copy=copy)
+
+    def summary(self) -> dict[str, str]:
+        return {
+            "rows": f"{len(self.outputs):,}, of which {len(self.out_of_range):,} out of range",
+            "outputs": f"{self.outputs.shape[1]:,}",
+            "hardware": str(self.hardware),
+        }
+
+
+def run(
+    graph: GraphLike,
+    samples: Samples,
+    *,
+    hardware: HardwareLike | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Run:
+    """Simulate a graph, a result of `compile` or a graph file, on the hardware that it was made for or on another."""
+    graph = as_graph(graph)
+    hardware = graph.hardware if hardware is None else Hardware.of(hardware)
+    outputs, beyond = outputs_and_range(graph, flat_samples(samples, graph.input_shape), hardware, seed, progress)
+    outputs[beyond] = np.nan
+    return Run(outputs, np.flatnonzero(beyond), hardware, graph.classes)
+
+
+def as_graph(graph: GraphLike) -> SpinGraph:
+    return SpinGraph.of(graph.graph if hasattr(graph, "graph") else graph)
+
+
+def outputs_and_range(
+    graph: SpinGraph, rows: np.ndarray, hardware: Hardware, seed: int, progress: Progress = silent
+) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs on the hardware, and which rows are out of range. That depends on the sample, not on the noise."""
+    outputs, beyond = Machine(graph, hardware, seed).outputs(rows, progress)
+    return outputs, beyond if hardware.is_exact else Machine(graph).outputs(rows)[1]

@@ -1,0 +1,108 @@
+"""Choose among the graphs that a network could become, by simulating them on calibration samples."""
+
+import math
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from spinloom.core.progress import Progress
+from spinloom.core.threads import parallel_map
+from spinloom.xy.activations import CURVES
+from spinloom.xy.calibration import Calibration, affordable
+from spinloom.xy.catalogue import LARGEST_ROBUST
+from spinloom.xy.exact import lower_exactly
+from spinloom.xy.graph import SpinGraph
+from spinloom.xy.hardware import Hardware
+from spinloom.xy.network import Network
+from spinloom.xy.realise import check_limits, overruns, realised
+from spinloom.xy.robust import Design, RobustLowering, gadget_noise
+from spinloom.xy.simulate import Machine
+
+GOOD_ENOUGH = 4e-4  # Of the output range, on calibration samples, so that unseen ones stay within 1e-3.
+_TOLERANCES = (4e-4, 4e-5, 4e-6, 0.0)  # Of a curve's gadget.
+_LARGEST = {"input_swing": 1.4, "swing": 0.95, "amplitude": 4, "held_amplitude": 3, "output_amplitude": 1.0, "reach": 4}
+_STEPS = (1.6, 1.25)
+
+
+def best_exact(network: Network, calibration: Calibration, hardware: Hardware, rows: np.ndarray) -> SpinGraph:
+    """The graph with the smallest gadgets that are good enough, or the most accurate that fits."""
+    rows = affordable(network, rows, 1000, work=1e8)
+    graph = realised(lower_exactly(network, calibration, _TOLERANCES[0]), hardware, rows)
+    check_limits(graph, hardware)
+    if not any(layer.function in CURVES for layer in network.layers):
+        return graph
+    wanted = _outputs(network, rows)
+    for tolerance in _TOLERANCES[1:]:
+        if np.abs(Machine(graph).outputs(rows)[0] - wanted).max() <= GOOD_ENOUGH * np.ptp(wanted):
+            break
+        finer = realised(lower_exactly(network, calibration, tolerance), hardware, rows)
+        if overruns(finer, hardware):
+            break
+        graph = finer
+    return graph
+
+
+def best_robust(
+    network: Network, calibration: Calibration, hardware: Hardware, rows: np.ndarray, seed: int, progress: Progress
+) -> SpinGraph:
+    """Coordinate descent on the RMS error of the outputs, with the hardware's noise drawn alike for every design."""
+    rows = affordable(network, rows[np.arange(1024) % len(rows)], 1024, work=1.5e8)  # Repeats get fresh noise.
+    lowering, wanted = RobustLowering(network, calibration, hardware, rows), _outputs(network, rows)
+    costs: dict[Design, float] = {}
+
+    def build(design: Design) -> SpinGraph:
+        return realised(lowering.graph(design), hardware, rows)
+
+    def cost(design: Design) -> float:
+        graph = build(design)
+        outputs, beyond = Machine(graph, hardware, seed).outputs(rows)
+        broken = sum(abs(math.log(found / limit)) + 1 for found, limit in overruns(graph, hardware, rows).values())
+        return float(
+            np.sqrt(np.mean((outputs - wanted) ** 2)) / (np.ptp(wanted) or 1) * (1 + 10 * beyond.mean()) + broken
+        )
+
+    def best(*designs: Design) -> Design:
+        new = [design for design in designs if design not in costs]
+        costs.update(zip(new, parallel_map(cost, new), strict=True))
+        progress("Tuning for the hardware", len(costs), None)
+        return min(designs, key=costs.__getitem__)
+
+    # Give up the mirror inputs, then gadget spins, until the graph is small enough.
+    for spins, mirrors in product(range(LARGEST_ROBUST, 1, -1), (True, False)):
+        design = replace(_first_design(hardware), gadget_spins=spins, mirrors=mirrors and may_mirror(hardware))
+        if not overruns(graph := build(design), hardware):
+            break
+    check_limits(graph, hardware)
+    for step, knob in product(_STEPS, _knobs(network)):
+        factors = [step, 1 / step]
+        while factors:
+            values = (min(getattr(design, knob) * factor, _LARGEST[knob]) for factor in factors)
+            better = best(design, *(replace(design, **{knob: value}) for value in values))
+            gain, ratio = costs[design] / costs[better], getattr(better, knob) / getattr(design, knob)
+            design, factors = better, [step if ratio > 1 else 1 / step] if gain > 1.02 else []
+    graph = build(design)
+    check_limits(graph, hardware, rows)
+    return graph
+
+
+def may_mirror(hardware: Hardware) -> bool:
+    """Mirror inputs double the fan-in of the first sums, which is too dear where it is limited."""
+    return hardware.max_fan_in is None
+
+
+def _first_design(hardware: Hardware) -> Design:
+    """Noise falls as 1 / swing and distortion grows as swing², so the best swing goes as the cube root of the noise."""
+    swing = min(0.8, 4 * float(np.linalg.norm(gadget_noise(hardware) * np.array([1, 2, 4]))) ** (1 / 3))
+    return Design(1.4 * swing, swing, 1.5 * swing, swing, 0.6 * swing)
+
+
+def _knobs(network: Network) -> list[str]:
+    functions = {layer.function for layer in network.layers[:-1]}
+    needs = {"amplitude": functions - {"identity"}, "held_amplitude": functions & {"identity"}}
+    needs |= {"swing": needs["amplitude"], "reach": functions & {"kink", "product"}}
+    return [knob for knob in _LARGEST if needs.get(knob, True)]
+
+
+def _outputs(network: Network, rows: np.ndarray) -> np.ndarray:
+    return network.evaluate(rows)[0][-len(network.layers[-1]) :].T
