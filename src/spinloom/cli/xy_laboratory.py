@@ -1,3 +1,115 @@
+"""The commands that take a graph to a laboratory and its measurements back: export, draw, schedule and decode."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from spinloom.cli.common import Json, Seed, finish
+
 app = typer.Typer()
+
+Graph = Annotated[Path, typer.Argument(metavar="GRAPH.npz", help="A spin graph.")]
+SCHEDULE_ERROR = 1e-6  # Of the output range. Only the order of rounding differs, but ideal graphs amplify it.
+
+
+@app.command()
+def export(
+    graph: Graph, out: Annotated[Path, typer.Option(help="The folder to write.")], as_json: Json = False
+) -> None:
+    """Write a graph as CSV tables of spins, couplings and outputs, and as GraphML."""
+    from spinloom import xy
+
+    files = xy.export_graph(graph, out)
+    finish("\n".join(f"Wrote {file}" for file in files), {"files": files}, as_json)
+
+
+@app.command()
+def draw(
+    graph: Graph,
+    out: Annotated[Path, typer.Option(help="The picture to write: .png, .svg or .pdf.")],
+    by_layer: Annotated[bool, typer.Option("--by-layer", help="Draw layers even if the graph is small.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Picture a small graph spin by spin, and a large one layer by layer."""
+    from spinloom import xy
+    from spinloom.plots.graphs import draw_graph
+    from spinloom.plots.style import check_figure_path, save_figure
+
+    check_figure_path(out)
+    save_figure(draw_graph(xy.SpinGraph.load(graph), by_layer=by_layer), out)
+    finish(f"Wrote {out}", {"out": out}, as_json)
+
+
+@app.command()
+def schedule(
+    graph: Graph,
+    spins: Annotated[int | None, typer.Option(help="At most this many spins, inputs and references included.")] = None,
+    steps: Annotated[int | None, typer.Option(help="At most this many time steps.")] = None,
+    data: Annotated[str | None, typer.Option(help="Samples to verify with. By default, 64 random ones.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for the schedule, as CSV tables.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="A picture of the slots through time.")] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Run a graph on fewer, self-locking spins, in more time steps.
+
+    With no budget, find the fewest spins that cost no extra step. The schedule is verified by executing it.
+    """
+    from spinloom import xy
+    from spinloom.core.files import check_writable
+
+    if out:
+        check_writable(out / "steps.csv")
+    if plot:
+        from spinloom.plots.graphs import draw_schedule
+        from spinloom.plots.style import check_figure_path, save_figure
+
+        check_figure_path(plot)
+    plan = xy.self_lock(graph, spins=spins, steps=steps)
+    error = plan.verify(data, seed)
+    files = xy.export_schedule(plan, out) if out else []
+    if plot:
+        save_figure(draw_schedule(plan), plot)
+    fields = {"spins": plan.spins, "pool": plan.pool, "steps": plan.steps, "max_error": error, "files": files}
+    finish(
+        f"{plan}\nExecuted slot by slot, it gives the graph's outputs to {error:.1g} of their range.",
+        {**fields, "graph_spins": plan.graph.n_spins, "graph_depth": plan.graph.depth},
+        as_json,
+        [] if error <= SCHEDULE_ERROR else [f"The schedule's outputs differ from the graph's by {error:.2g}."],
+    )
+
+
+@app.command()
+def decode(
+    graph: Graph,
+    phases: Annotated[str, typer.Argument(metavar="PHASES", help="Measured phases, in radians.")],
+    out: Annotated[Path, typer.Option(help="The outputs to write: .npy, .npz, .csv or .tsv.")],
+    data: Annotated[str | None, typer.Option(help="The samples that were set, to check the input spins too.")] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(help="The error of one reading, in radians. By default 1% of the outputs' swing.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Turn measured phases into outputs, and name the first spin that departs from what its sources give it.
+
+    PHASES has a row for each sample and a column for each spin (or each output), or the columns row, spin and phase,
+    or is a file from `xy run --phases`. If a spin departs, the outputs are written and the status is 3.
+    """
+    from spinloom import xy
+    from spinloom.core.tables import check_array_path, write_array
+
+    check_array_path(out)
+    result = xy.decode(graph, phases, samples=data, tolerance=tolerance)
+    write_array(out, result.outputs)
+    fields = {
+        "rows": len(result.outputs),
+        "checked_spins": result.checked,
+        "departed_spins": result.departed,
+        "first_departure": result.first and asdict(result.first),
+        "out_of_range": result.out_of_range,
+        "tolerance": result.tolerance,
+        "out": out,
+    }
+    finish(result, fields, as_json, result.doubts)

@@ -1,0 +1,69 @@
+"""The part of `spinloom xy run` that integrates a graph in time."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from spinloom.core.errors import InputError
+from spinloom.core.progress import Progress
+
+if TYPE_CHECKING:
+    from spinloom.xy import Evolution, SpinGraph
+    from spinloom.xy.samples import Samples
+
+Dynamics = Annotated[
+    str | None, typer.Option(metavar="kuramoto|polariton", help="Integrate the spins in time, from random phases.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="A setting of the dynamics; repeat for more. Both models: duration and exposure (ps), rate (1/ps), "
+        "detuning and detuning_spread (rad/ps). Kuramoto: coherence_time (ps, turns noise on). Polariton: spot_area "
+        "(µm², turns noise on), pump (over threshold), compensate (true|false), decay, reservoir_decay, scattering, "
+        "interaction, reservoir_interaction.",
+    ),
+]
+Plot = Annotated[Path | None, typer.Option(help="With --dynamics, plot the first row's phases against time here.")]
+
+
+def run_dynamics(
+    graph: "SpinGraph",
+    samples: "Samples",
+    dynamics: str,
+    settings: Sequence[str],
+    plot: Path | None,
+    hardware: str | None,
+    seed: int,
+    progress: Progress,
+) -> tuple["Evolution", dict[str, Any]]:
+    """Integrate, plot if asked, and return the result with its fields for `--json`."""
+    from spinloom.xy.dynamics import evolve
+    from spinloom.xy.oscillators import oscillator
+
+    values = dict(map(_setting, settings))
+    duration, exposure = values.pop("duration", None), values.pop("exposure", None)
+    model = oscillator(dynamics, **values)
+    if plot:
+        from spinloom.plots.dynamics import phases_against_time
+        from spinloom.plots.style import check_figure_path, save_figure
+
+        check_figure_path(plot)
+    result = evolve(
+        graph, samples, model, hardware=hardware, duration=duration, exposure=exposure, seed=seed, progress=progress
+    )
+    if plot:
+        save_figure(phases_against_time(result.trace), plot)
+    names = ("settling_time", "unlocked_spins", "unlocked_rows", "max_error", "agreement")
+    return result, {"dynamics": model.name, **{name: getattr(result, name) for name in names}}
+
+
+def _setting(text: str) -> tuple[str, float]:
+    key, _, value = (part.strip() for part in text.lower().partition("="))
+    try:
+        return key.replace("-", "_"), float({"true": "1", "false": "0"}.get(value, value))
+    except ValueError:
+        raise InputError(f"Expected --set KEY=NUMBER, as in --set pump=1.5; got {text!r}.") from None

@@ -1,0 +1,172 @@
+"""From measured phases back to outputs, and to the first spin that did not do as its sources told it."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from spinloom.core.errors import InputError
+from spinloom.core.summary import Summarised
+from spinloom.core.threads import parallel_map, pieces
+from spinloom.xy.graph import SpinGraph, wrap
+from spinloom.xy.listing import first_few
+from spinloom.xy.phases import read_phases
+from spinloom.xy.probes import probe_samples
+from spinloom.xy.running import GraphLike, as_graph
+from spinloom.xy.samples import Samples, flat_samples
+from spinloom.xy.simulate import simulate
+
+FALSE_ALARMS = 1e-3  # The chance that the hardware's own noise makes any spin of a whole file depart.
+_PHASES_PER_PIECE = 2**20
+
+
+@dataclass(frozen=True)
+class Departure:
+    """A spin whose measured phase is further from the expected one than is `allowed`, all in radians."""
+
+    spin: int
+    layer: str
+    row: int
+    measured: float
+    expected: float
+    allowed: float
+
+    def __str__(self) -> str:
+        gap = abs(math.remainder(self.measured - self.expected, math.tau))
+        return (
+            f"spin {self.spin}{f' ({self.layer})' if self.layer else ''}, in row {self.row}: {self.measured:.6g} rad "
+            f"for an expected {self.expected:.6g}, off by {gap:.2g} where {self.allowed:.2g} is allowed"
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Decoded(Summarised):
+    """The outputs that measured phases stand for. Rows that left the graph's range are NaN."""
+
+    outputs: np.ndarray
+    out_of_range: np.ndarray  # Row numbers.
+    checked: int  # Spins that could be set against an expected phase.
+    departed: np.ndarray  # Spins that depart in some row.
+    first: Departure | None  # The lowest of them, in the first row where it does.
+    tolerance: float
+
+    @property
+    def doubts(self) -> list[str]:
+        """A sentence for each reason not to trust the outputs."""
+        doubts = [f"The first spin that departs is {self.first}."] if self.first else []
+        if len(self.out_of_range):
+            doubts.append(
+                f"These rows left the range where the graph holds, and are NaN: {first_few(self.out_of_range)}."
+            )
+        return doubts
+
+    def summary(self) -> dict[str, str]:
+        return {
+            "rows": f"{len(self.outputs):,}",
+            "spins checked": f"{self.checked:,}, each read to {self.tolerance:.2g} rad",
+            "spins that depart": first_few(self.departed) or "none",
+        }
+
+
+def decode(
+    graph: GraphLike, measured: Samples, *, samples: Samples | None = None, tolerance: float | None = None
+) -> Decoded:
+    """Turn `measured` phases (an array or a file, in radians) into outputs, and check every spin that can be checked.
+
+    The measured references fix the zero of phase in each row. A working spin is set against the phase that its
+    measured sources give it, so the blame falls on a faulty spin and not on those that follow it. Input spins are
+    checked too if the `samples` are given.
+
+    `tolerance` is the error of one reading. By default it is 1% of the outputs' swing, and at most 0.01 rad. The noise
+    of the graph's hardware is allowed for on top of it.
+    """
+    graph = as_graph(graph)
+    spins, phases = read_phases(measured, graph)
+    rows = None if samples is None else flat_samples(samples, graph.input_shape)
+    if rows is not None and len(rows) != len(phases):
+        raise InputError(f"Expected a sample for each of the {len(phases):,} rows of phases; got {len(rows):,}.")
+    if tolerance is not None and not 0 < tolerance < math.pi:
+        raise InputError(f"Expected a tolerance between 0 and π rad; got {tolerance}.")
+    reading_error = tolerance or _default_tolerance(graph)
+    sigmas = math.sqrt(2 * math.log(phases.size / FALSE_ALARMS))
+
+    def inspect(piece: slice) -> _Inspection:
+        phase = np.full((piece.stop - piece.start, graph.n_spins), np.nan)
+        phase[:, spins] = phases[piece]
+        return _inspect(graph, phase, None if rows is None else rows[piece], piece.start, reading_error, sigmas)
+
+    parts = parallel_map(inspect, pieces(len(phases), max(1, _PHASES_PER_PIECE // graph.n_spins)))
+    excess = np.fmax.reduce([part.excess for part in parts])
+    beyond = np.concatenate([part.out_of_range for part in parts])
+    return Decoded(
+        outputs=np.where(beyond[:, None], np.nan, np.vstack([part.outputs for part in parts])),
+        out_of_range=np.flatnonzero(beyond),
+        checked=int(np.count_nonzero(~np.isnan(excess))),
+        departed=np.flatnonzero(excess > 1),
+        first=min((part.first for part in parts if part.first), key=lambda first: first.spin, default=None),
+        tolerance=reading_error,
+    )
+
+
+class _Inspection(NamedTuple):
+    outputs: np.ndarray
+    out_of_range: np.ndarray
+    excess: np.ndarray  # For each spin, its largest departure over what is allowed. NaN if it cannot be checked.
+    first: Departure | None
+
+
+def _inspect(
+    graph: SpinGraph, phase: np.ndarray, rows: np.ndarray | None, first_row: int, reading_error: float, sigmas: float
+) -> _Inspection:
+    for row, output in np.argwhere(np.isnan(phase[:, graph.output_spin]))[:1]:
+        raise InputError(
+            f"Expected a phase for output spin {graph.output_spin[output]}; row {first_row + row} has none."
+        )
+    phase = wrap(phase - _zero_of_phase(graph, phase))
+    expected, allowed = _expectation(graph, phase, rows, reading_error, sigmas)
+    excess = np.abs(wrap(phase - expected)) / allowed
+    first = None
+    for spin, row in np.argwhere(excess.T > 1)[:1]:
+        layer = graph.layer_names[graph.layer[spin]] if len(graph.layer) else ""
+        values = (float(array[row, spin]) for array in (phase, expected, allowed))
+        first = Departure(int(spin), layer, first_row + int(row), *values)
+    reach = graph.watch_width + allowed[:, graph.watch_spin]
+    beyond = (np.abs(wrap(phase[:, graph.watch_spin] - graph.watch_phase)) > reach).any(axis=1)
+    return _Inspection(graph.decode(phase[:, graph.output_spin]), beyond, np.fmax.reduce(excess), first)
+
+
+def _zero_of_phase(graph: SpinGraph, phase: np.ndarray) -> np.ndarray:
+    """The median turn of the measured references in each row, so that one faulty reference does not move it."""
+    turns = phase[:, graph.reference_spin] - graph.reference_phase
+    centre = np.angle(np.nansum(np.exp(1j * turns), axis=1, keepdims=True))
+    spread = np.sort(np.hstack([wrap(turns - centre), np.full_like(centre, np.nan)]))  # Missing ones come last.
+    count = np.count_nonzero(~np.isnan(turns), axis=1, keepdims=True)
+    low, high = (np.take_along_axis(spread, index, 1) for index in ((count - 1) // 2, count // 2))
+    # Between two middle values, take the turn nearest to 0.
+    return np.asarray(np.nan_to_num(centre + np.clip(-centre, low, high)))
+
+
+def _expectation(
+    graph: SpinGraph, phase: np.ndarray, rows: np.ndarray | None, reading_error: float, sigmas: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The phase that each spin should have, NaN if that is unknown, and how far from it a reading may lie."""
+    hardware, working = graph.hardware, graph.working_spin
+    expected, gain, margin = np.full_like(phase, np.nan), np.zeros_like(phase), np.full_like(phase, np.inf)
+    expected[:, graph.reference_spin] = wrap(graph.reference_phase)
+    if rows is not None:
+        expected[:, graph.input_spin] = wrap(graph.encode(rows))
+    drive = graph.drive[working]
+    field = (drive @ np.exp(1j * phase.T)).T
+    strength = np.abs(field) + 1e-150
+    expected[:, working], margin[:, working] = np.angle(field), strength / (abs(drive).sum(axis=1) + 1e-150)
+    gain[:, working] = np.sqrt(drive.power(2).sum(axis=1)) / strength  # Of independent errors in the sources.
+    noise = np.sqrt(
+        hardware.phase_noise**2 + hardware.drive_noise**2 / margin + (hardware.coupling_disorder * gain) ** 2
+    )
+    return expected, sigmas * noise + reading_error * np.hypot(1, gain)
+
+
+def _default_tolerance(graph: SpinGraph) -> float:
+    spread = np.ptp(simulate(graph, probe_samples(graph, 64)))
+    return float(np.clip(0.01 * spread / (np.abs(graph.output_scale).max() or 1), 1e-9, 0.01))

@@ -1,0 +1,329 @@
+"""The equations of motion of driven spins, and their adaptive integration, for one block of samples.
+
+A state is shaped (parts, spins, lanes). Its parts are Re ψ and Im ψ, in units of the free-running amplitude, and for
+condensates the relative excess of the reservoir. Lanes are samples: they share every time step, so that each inner
+loop is a vector operation, and none needs a sine or a cosine.
+
+The method is the fourth-order exponential Runge-Kutta scheme of Cox and Matthews. It takes the reservoir's own fast
+decay exactly, which allows steps several times longer, and is the classical scheme for all else. The slope at the end
+of a step, which starts the next one, also gives an error estimate of third order.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from spinloom.core.threads import kernel
+
+LOCKED_LAG = 1e-3  # A spin's lag is its angular speed over its locking rate: how far it has left to go, in rad.
+TRACE_POINTS = 4096
+_RESTING_LAG = 1e-11
+STABLE_STEP = 2.6  # Over the stiffness. The method is stable up to 2.78, but stops damping errors there.
+
+
+class Wiring(NamedTuple):
+    """The rates K among working spins, as compressed rows, and what each spin has of its own. All are in 1/ps."""
+
+    starts: np.ndarray
+    sources: np.ndarray
+    rates: np.ndarray
+    detuning: np.ndarray
+    turn: np.ndarray  # A phase factor on all couplings into a condensate.
+
+
+class Medium(NamedTuple):
+    """The constants of the equations, in 1/ps. The Kuramoto model uses the first two."""
+
+    stiffness: float  # The fastest rate that the steps must resolve.
+    diffusion: float  # Of the phase of a free spin, in rad²/ps.
+    decay: float = 0.0
+    reservoir_decay: float = 0.0
+    pump: float = 0.0
+    self_blueshift: float = 0.0
+    reservoir_blueshift: float = 0.0
+
+
+class Clock(NamedTuple):
+    """When things happen, in ps, and how precisely."""
+
+    duration: float
+    tolerance: float
+    kick_interval: float  # Between doses of noise.
+    exposure: float  # The phases are averaged over this last part of a noisy run.
+    follower_rate: float  # At time t, no Kuramoto spin moves faster than follower_rate / t.
+
+
+class Record(NamedTuple):
+    """What a run leaves behind, besides its final state."""
+
+    settled: np.ndarray  # (spins, lanes): when each spin locked for good; infinite if it did not.
+    exposed: np.ndarray  # (2, spins, lanes): the mean of ψ / |ψ| over the exposure.
+    traced: np.ndarray  # The spins of the first lane whose history is kept.
+    trace: np.ndarray  # (TRACE_POINTS, 1 + traced): the time, then their phases. Unused rows are left as they are.
+
+
+@kernel
+def integrate(
+    state: np.ndarray,
+    pinned_drive: np.ndarray,
+    wiring: Wiring,
+    medium: Medium,
+    clock: Clock,
+    record: Record,
+    random: np.random.Generator,
+) -> None:
+    """Advance `state` to the end of the run, or until all of it is at rest."""
+    parts, spins, lanes = state.shape
+    slopes = np.zeros((5, parts, spins, lanes))
+    trial, drive = np.empty_like(state), np.empty_like(pinned_drive)
+    lag = np.zeros((spins, lanes))
+    noisy = medium.diffusion > 0
+    time, step, exposures = 0.0, 0.1 / medium.stiffness, 0
+    next_kick = clock.kick_interval / 2 if noisy else math.inf
+    points = _trace(state, time, record, 0)
+    _slope(state, pinned_drive, wiring, medium, math.inf, drive, slopes[0])
+    while time < clock.duration:
+        stop = min(clock.duration, next_kick)
+        stiffness = min(medium.stiffness, 2 * clock.follower_rate / time) if time else medium.stiffness
+        taken = min(step, STABLE_STEP / stiffness, stop - time)
+        plain, decaying = _weights(0.0, taken), _weights(medium.reservoir_decay * medium.pump, taken)
+        for stage in range(4):
+            _combine(state, slopes, stage, plain[stage], 0, 2, trial)
+            _combine(state, slopes, stage, decaying[stage], 2, parts, trial)
+            fastest = clock.follower_rate / (time + (taken / 2 if stage < 2 else taken))
+            _slope(trial, pinned_drive, wiring, medium, fastest, drive, slopes[stage + 1])
+        error = taken / 6 * _largest_gap(slopes[3, :2], slopes[4, :2]) / clock.tolerance
+        step = taken * min(5.0, max(0.2, 0.9 * error**-0.25))
+        if error > 1:
+            continue
+        time = stop if taken == stop - time else time + taken
+        _copy(trial, state)
+        _copy(slopes[4], slopes[0])
+        if time == next_kick:
+            exposed = time > clock.duration - clock.exposure
+            exposures += exposed
+            _kick(state, medium.diffusion * clock.kick_interval, random, exposed, record.exposed)
+            _slope(state, pinned_drive, wiring, medium, math.inf, drive, slopes[0])
+            next_kick += clock.kick_interval
+        points = _trace(state, time, record, points)
+        if not noisy and _watch(state, slopes[0], drive, time, taken, lag, record.settled):
+            break
+    if not exposures:
+        _expose(state, 1.0, record.exposed)
+    record.exposed[:] /= max(1, exposures)
+
+
+@kernel
+def _slope(
+    state: np.ndarray,
+    pinned_drive: np.ndarray,
+    wiring: Wiring,
+    medium: Medium,
+    fastest: float,
+    drive: np.ndarray,
+    slope: np.ndarray,
+) -> None:
+    """Fill `drive` with Σ K ψ and `slope` with the time derivative of `state`."""
+    if len(state) == 2:
+        _kuramoto(state, pinned_drive, wiring, fastest, drive, slope)
+    else:
+        _polariton(state, pinned_drive, wiring, medium, drive, slope)
+
+
+@kernel
+def _add_up(state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, drive: np.ndarray) -> None:
+    starts, sources, rates = wiring.starts, wiring.sources, wiring.rates
+    _copy(pinned_drive, drive)
+    for spin in range(len(starts) - 1):
+        stop = int(starts[spin + 1])
+        for edge in range(int(starts[spin]), stop, 2):  # Two at a time, which halves the stores.
+            pair = min(edge + 1, stop - 1)
+            one, other, a, b = sources[edge], sources[pair], rates[edge], rates[pair] * (pair - edge)
+            for lane in range(state.shape[2]):
+                drive[0, spin, lane] += a * state[0, one, lane] + b * state[0, other, lane]
+                drive[1, spin, lane] += a * state[1, one, lane] + b * state[1, other, lane]
+
+
+@kernel
+def _kuramoto(
+    state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, fastest: float, drive: np.ndarray, slope: np.ndarray
+) -> None:
+    """dθ/dt = detuning + Σ K sin(θ_source - θ) = detuning + Im(S ū), and du/dt = i u dθ/dt."""
+    _, spins, lanes = state.shape
+    for spin in range(spins):
+        for lane in range(lanes):  # Gadgets with tiny margins need |u| = 1 to rounding, so `state` is rescaled.
+            inverse = 1 / math.sqrt(state[0, spin, lane] ** 2 + state[1, spin, lane] ** 2)
+            slope[0, spin, lane], slope[1, spin, lane] = inverse * state[0, spin, lane], inverse * state[1, spin, lane]
+    _add_up(slope, pinned_drive, wiring, drive)
+    if fastest < math.inf:
+        for spin in range(spins):
+            for lane in range(lanes):
+                slowed = min(1.0, fastest / math.sqrt(drive[0, spin, lane] ** 2 + drive[1, spin, lane] ** 2))
+                drive[0, spin, lane] *= slowed
+                drive[1, spin, lane] *= slowed
+    for spin in range(spins):
+        detuning = wiring.detuning[spin]
+        for lane in range(lanes):
+            speed = detuning + drive[1, spin, lane] * slope[0, spin, lane] - drive[0, spin, lane] * slope[1, spin, lane]
+            slope[0, spin, lane], slope[1, spin, lane] = -speed * state[1, spin, lane], speed * state[0, spin, lane]
+
+
+@kernel
+def _polariton(
+    state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, medium: Medium, drive: np.ndarray, slope: np.ndarray
+) -> None:
+    """dψ/dt = (gain + i frequency) ψ + turn S, and dn/dt = -γ_r (p - 1) (|ψ|² - 1) (1 + n), less its decay γ_r p n."""
+    _add_up(state, pinned_drive, wiring, drive)
+    _, spins, lanes = state.shape
+    depletion = medium.reservoir_decay * (medium.pump - 1)
+    for spin in range(spins):
+        detuning, cos, sin = wiring.detuning[spin], wiring.turn[spin].real, wiring.turn[spin].imag
+        for lane in range(lanes):
+            x, y, reservoir = state[0, spin, lane], state[1, spin, lane], state[2, spin, lane]
+            drive_x, drive_y = drive[0, spin, lane], drive[1, spin, lane]
+            excess = x * x + y * y - 1
+            gain = medium.decay / 2 * reservoir
+            frequency = detuning - medium.self_blueshift * excess - medium.reservoir_blueshift * reservoir
+            slope[0, spin, lane] = gain * x - frequency * y + cos * drive_x - sin * drive_y
+            slope[1, spin, lane] = gain * y + frequency * x + cos * drive_y + sin * drive_x
+            slope[2, spin, lane] = -depletion * excess * (1 + reservoir)
+
+
+@kernel
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    """Several times faster than Numba's slice assignment."""
+    old, new = source.ravel(), target.ravel()
+    for index in range(old.size):
+        new[index] = old[index]
+
+
+@kernel
+def _weights(decay: float, step: float) -> tuple[tuple[float, float, float, float], ...]:
+    """For each stage, the weights of the state, the first slope, the two middle slopes and the latest slope."""
+    z = -decay * step
+    if z > -1e-2:  # φ_k = Σ z^j / (j + k)!
+        phi3 = 1 / 6 + z * (1 / 24 + z * (1 / 120 + z * (1 / 720 + z / 5040)))
+    else:
+        phi3 = (math.expm1(z) - z - z * z / 2) / z**3
+    phi2 = 1 / 2 + z * phi3
+    phi1 = 1 + z * phi2
+    half, whole = math.exp(z / 2), math.exp(z)
+    middle = step * phi1 / (1 + half)
+    return (
+        (half, 0.0, 0.0, middle),
+        (half, 0.0, 0.0, middle),
+        (whole, middle * (half - 1), 0.0, 2 * middle),
+        (whole, step * (phi1 - 3 * phi2 + 4 * phi3), step * (2 * phi2 - 4 * phi3), step * (4 * phi3 - phi2)),
+    )
+
+
+@kernel
+def _combine(
+    state: np.ndarray,
+    slopes: np.ndarray,
+    stage: int,
+    weights: tuple[float, float, float, float],
+    first_part: int,
+    last_part: int,
+    trial: np.ndarray,
+) -> None:
+    """Form some parts of the next trial state."""
+    size = state.shape[1] * state.shape[2]
+    old, new, k = state.reshape(-1), trial.reshape(-1), slopes.reshape(5, -1)
+    span = range(np.uint64(first_part * size), np.uint64(last_part * size))  # Unsigned indices vectorise.
+    kept, first, middle, latest = weights
+    if stage < 3:
+        for i in span:
+            new[i] = kept * old[i] + first * k[0, i] + latest * k[stage, i]
+    else:
+        for i in span:
+            new[i] = kept * old[i] + first * k[0, i] + middle * (k[1, i] + k[2, i]) + latest * k[3, i]
+
+
+@kernel
+def _largest_gap(one: np.ndarray, other: np.ndarray) -> float:
+    """The root mean square of a difference, in the lane where it is largest."""
+    parts, spins, lanes = one.shape
+    squares = np.zeros(lanes)
+    for part in range(parts):
+        for spin in range(spins):
+            for lane in range(lanes):
+                squares[lane] += (one[part, spin, lane] - other[part, spin, lane]) ** 2
+    return math.sqrt(squares.max() / spins)
+
+
+@kernel
+def _watch(
+    state: np.ndarray,
+    slope: np.ndarray,
+    drive: np.ndarray,
+    time: float,
+    step: float,
+    lag: np.ndarray,
+    settled: np.ndarray,
+) -> bool:
+    """Note when each spin locks, keeping its squared lag for the next call. Return whether all are at rest."""
+    _, spins, lanes = state.shape
+    moving, now = 0, np.empty(lanes)
+    for spin in range(spins):
+        for lane in range(lanes):
+            x, y = state[0, spin, lane], state[1, spin, lane]
+            strength = (x * x + y * y) * (drive[0, spin, lane] ** 2 + drive[1, spin, lane] ** 2)
+            now[lane] = (x * slope[1, spin, lane] - y * slope[0, spin, lane]) ** 2 / strength  # NaN without a drive.
+        changes = 0
+        for lane in range(lanes):
+            moving += not now[lane] < _RESTING_LAG**2
+            changes += (now[lane] < LOCKED_LAG**2) == (settled[spin, lane] == math.inf)
+        for lane in range(lanes if changes else 0):
+            if not now[lane] < LOCKED_LAG**2:
+                settled[spin, lane] = math.inf
+            elif settled[spin, lane] == math.inf:  # The lag decays exponentially, which places the moment in the step.
+                before, after = lag[spin, lane], now[lane]
+                part = math.log(LOCKED_LAG**2 / after) / math.log(before / after) if before > after > 0 else 0.0
+                settled[spin, lane] = time - part * step
+        for lane in range(lanes):
+            lag[spin, lane] = now[lane]
+    return moving == 0
+
+
+@kernel
+def _kick(state: np.ndarray, variance: float, random: np.random.Generator, exposed: bool, total: np.ndarray) -> None:
+    """Add the noise of one interval. The mean of the phases before and after it is free of first-order bias."""
+    parts, spins, lanes = state.shape
+    if exposed:
+        _expose(state, 0.5, total)
+    for spin in range(spins):
+        for lane in range(lanes):
+            x, y = state[0, spin, lane], state[1, spin, lane]
+            if parts == 2:
+                angle = math.sqrt(variance) * random.standard_normal()
+                cos, sin = math.cos(angle), math.sin(angle)
+                state[0, spin, lane], state[1, spin, lane] = x * cos - y * sin, x * sin + y * cos
+            else:  # The strength goes as R n + γ.
+                spread = math.sqrt(variance * (1 + state[2, spin, lane] / 2))
+                state[0, spin, lane] = x + spread * random.standard_normal()
+                state[1, spin, lane] = y + spread * random.standard_normal()
+    if exposed:
+        _expose(state, 0.5, total)
+
+
+@kernel
+def _expose(state: np.ndarray, weight: float, total: np.ndarray) -> None:
+    for spin in range(state.shape[1]):
+        for lane in range(state.shape[2]):
+            x, y = state[0, spin, lane], state[1, spin, lane]
+            scale = weight / math.sqrt(x * x + y * y)
+            total[0, spin, lane] += scale * x
+            total[1, spin, lane] += scale * y
+
+
+@kernel
+def _trace(state: np.ndarray, time: float, record: Record, points: int) -> int:
+    """Keep the traced phases whenever the time has grown by 1%. Return the number of points kept."""
+    if points == len(record.trace) or (points and time < 1.01 * record.trace[points - 1, 0]):
+        return points
+    record.trace[points, 0] = time
+    for column, spin in enumerate(record.traced):
+        record.trace[points, 1 + column] = math.atan2(state[1, spin, 0], state[0, spin, 0])
+    return points + 1

@@ -1,0 +1,8 @@
+"""Long lists of rows and spins, cut short for a message."""
+
+import numpy as np
+
+
+def first_few(numbers: np.ndarray, shown: int = 10) -> str:
+    """Write `1, 2, 3 and 40 more`."""
+    return ", ".join(map(str, numbers[:shown])) + (f" and {len(numbers) - shown:,} more" * (len(numbers) > shown))

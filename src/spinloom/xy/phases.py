@@ -1,0 +1,103 @@
+"""Files of phases: those that each spin is expected to take, and those that a laboratory measured."""
+
+import csv
+import os
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from spinloom.core.errors import InputError, choose
+from spinloom.core.files import PathLike, atomic_path, check_writable, save_arrays
+from spinloom.core.tables import Table, read_table
+from spinloom.xy.graph import SpinGraph
+from spinloom.xy.samples import Samples, flat_samples, read_samples
+from spinloom.xy.simulate import Machine
+
+KIND, VERSION = "table of phases", 1
+MAX_PHASES = 250_000_000
+
+
+def check_phases_path(path: PathLike, graph: SpinGraph, rows: int) -> Path:
+    """Refuse what `write_phases` would refuse. Call it before the work."""
+    choose(f"the suffix of {path}", Path(path).suffix, (".npz", ".csv"))
+    if rows * graph.n_spins > MAX_PHASES:
+        raise InputError(
+            f"A file holds at most {MAX_PHASES:,} phases, which is {MAX_PHASES // graph.n_spins:,} rows of this graph; "
+            f"got {rows:,} rows."
+        )
+    return check_writable(path)
+
+
+def write_phases(path: PathLike, graph: SpinGraph, samples: Samples) -> None:
+    """Write every spin's noise-free phase and margin in each sample.
+
+    An `.npz` file holds `phase` and `margin`, shaped (samples, spins). A `.csv` file has the columns row, spin, phase
+    and margin.
+    """
+    rows = flat_samples(samples, graph.input_shape)
+    stream = Machine(graph).stream(rows)
+    if check_phases_path(path, graph, len(rows)).suffix.lower() == ".npz":
+        phase, margin = np.empty((2, len(rows), graph.n_spins))
+        for piece, states in stream:
+            phase[piece], margin[piece] = states.phase, states.margin
+        save_arrays(path, KIND, VERSION, {"phase": phase, "margin": margin})
+        return
+    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(("row", "spin", "phase", "margin"))
+        for piece, states in stream:
+            row, spin = np.indices(states.field.shape)
+            columns = (piece.start + row, spin, states.phase, states.margin)
+            writer.writerows(zip(*(column.ravel().tolist() for column in columns), strict=True))
+
+
+def read_phases(measured: Samples, graph: SpinGraph) -> tuple[np.ndarray, np.ndarray]:
+    """Return the spins that were measured, and their phases shaped (samples, spins), NaN where one is missing.
+
+    A table has either a column for every spin, or one for every output, or the columns spin and phase (and row).
+    """
+    if not isinstance(measured, str | os.PathLike):
+        return _by_width(read_samples(measured), graph, "")
+    table = read_table(f"{measured}:phase" if _holds_phase(Path(measured)) else measured)
+    spin, phase = table.column("spin", "spin number", "spin id"), table.column("phase", "measured phase", "theta")
+    if spin is None or phase is None:
+        return _by_width(table.values, graph, f" in {measured}")
+    return _by_line(table, spin, phase, graph)
+
+
+def _holds_phase(path: Path) -> bool:
+    if path.suffix.lower() != ".npz" or not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return "phase.npy" in archive.namelist()
+
+
+def _by_width(values: np.ndarray, graph: SpinGraph, where: str) -> tuple[np.ndarray, np.ndarray]:
+    if not np.isfinite(values).all():
+        raise InputError(f"Expected finite phases; row {np.argwhere(~np.isfinite(values))[0, 0]} has one that is not.")
+    table = values.reshape(len(values), -1)
+    for phase in (table, table.T) if table.shape[1] == 1 else (table,):  # One sample may stand in one column.
+        for spins in (np.arange(graph.n_spins), graph.output_spin):
+            if phase.shape[1] == len(spins):
+                return spins, phase.astype(float, copy=False)
+    raise InputError(
+        f"Expected a row for each sample, with the phases of all {graph.n_spins:,} spins or of the "
+        f"{len(graph.output_spin):,} output spins; got an array shaped {values.shape}{where}."
+    )
+
+
+def _by_line(table: Table, spin: np.ndarray, phase: np.ndarray, graph: SpinGraph) -> tuple[np.ndarray, np.ndarray]:
+    for line in np.flatnonzero((spin % 1 != 0) | (spin < 0) | (spin >= graph.n_spins))[:1]:
+        raise InputError(f"Expected a spin from 0 to {graph.n_spins - 1}; got {spin[line]:g} in {table.place(line)}.")
+    row = table.column("row", "sample")
+    samples, row = np.unique(np.zeros(len(spin)) if row is None else row, return_inverse=True)
+    spins, column = np.unique(spin.astype(int), return_inverse=True)
+    if len(samples) * len(spins) > MAX_PHASES:
+        raise InputError(f"Expected at most {MAX_PHASES:,} phases; {table.source} spans {len(samples) * len(spins):,}.")
+    _, first = np.unique(row * len(spins) + column, return_index=True)
+    for line in np.setdiff1d(np.arange(len(spin)), first)[:1]:
+        raise InputError(f"Expected each spin once in each row; spin {spin[line]:.0f} returns in {table.place(line)}.")
+    values = np.full((len(samples), len(spins)), np.nan)
+    values[row, column] = phase
+    return spins, values
