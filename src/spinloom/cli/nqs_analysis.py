@@ -1,3 +1,205 @@
+"""`spinloom nqs weights`, `thermal` and `scan`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from spinloom.cli import nqs_options as options
+from spinloom.cli.common import Backend, Json, Seed, finish, progress_bars, table
+from spinloom.cli.nqs_states import StateFile
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from spinloom.nqs import Scan
+
 app = typer.Typer()
+
+Out = Annotated[Path | None, typer.Option(help="Write all values to this netCDF file.")]
+FigureFile = Annotated[Path | None, typer.Option(help="Draw the result in this image file.")]
+Precision = Annotated[float, typer.Option(help="Sample until the specific heat has this relative error.")]
+Values = Annotated[str | None, typer.Option(metavar="VALUES", help="As for nqs train.")]
+
+_MOST_ROWS_SHOWN = 200
+
+
+@app.command()
+def weights(state: StateFile, out: Out = None, figure: FigureFile = None, as_json: Json = False) -> None:
+    """Show the weights against distance, W(d), and their long-range tail.
+
+    Example: spinloom nqs weights state.nc --figure weights.png
+    """
+    from spinloom import nqs
+
+    _check_outputs(out, figure, state)
+    saved = nqs.State.load(state)
+    result = nqs.weights(saved)
+    if out:
+        result.save(out)
+    if figure:
+        _draw("weights_figure", result, figure)
+    fields = {
+        "w_tail": result.tail.mean,
+        "w_tail_error": result.tail.error,
+        "sites": result.sites,
+        **{name: result.dataset[name].values for name in ("distance", "profile", "profile_error")},
+    }
+    finish(result, fields, as_json)
+
+
+@app.command()
+def thermal(
+    state: StateFile,
+    temperatures: Annotated[
+        str, typer.Option(metavar="VALUES", help="A list a,b,c or a range a:b:step.")
+    ] = "0.3:1.5:0.05",
+    out: Out = None,
+    figure: FigureFile = None,
+    method: Annotated[str, typer.Option(help="auto, gibbs, cluster, tempering, metropolis or exact.")] = "auto",
+    precision: Precision = 0.01,
+    sweeps: Annotated[int | None, typer.Option(help="Run each chain this long instead.")] = None,
+    backend: Backend = "cpu",
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Treat the RBM as a classical Ising system. Exits with 3 if a temperature has not equilibrated.
+
+    Example: spinloom nqs thermal state.nc --temperatures 0.3:1.5:0.05 --out heat.nc
+    """
+    from spinloom import nqs
+
+    _check_outputs(out, figure, state)
+    saved = nqs.State.load(state)
+    with progress_bars() as progress:
+        result = nqs.thermal(
+            saved, temperatures, method=method, precision=precision, sweeps=sweeps, seed=seed, progress=progress
+        )
+    if out:
+        result.save(out)
+    if figure:
+        _draw("thermal_figure", result, figure)
+    data = result.dataset
+    shown = ("specific_heat", "energy", "magnetisation", "susceptibility", "binder_cumulant")
+    columns = {"T": [f"{value:g}" for value in data["temperature"].values]}
+    columns |= {name.replace("_", " "): _with_errors(data, name) for name in shown}
+    fields = {str(name): variable.values for name, variable in data.variables.items()}
+    finish(f"{table(columns)}\n\n{result}", fields, as_json, result.doubts)
+
+
+@app.command()
+def scan(
+    lattice: Annotated[str, typer.Option(help="Such as chain:32,64 or square:4x4,6x6, or an edge list.")],
+    out: Annotated[Path, typer.Option(help="The folder for scan.nc and the states.")],
+    model: options.Model = "tfi",
+    open_boundaries: options.Open = False,
+    field: Values = None,
+    longitudinal: Values = None,
+    coupling: Values = None,
+    delta: Values = None,
+    j2: Values = None,
+    alpha: Values = None,
+    symmetry: options.Symmetry = None,
+    complex_weights: options.Complex = None,
+    biases: options.Biases = None,
+    magnetisation: Values = None,
+    steps: Values = None,
+    samples: Values = None,
+    temperatures: Annotated[str | None, typer.Option(metavar="VALUES", help="Also run nqs thermal at these.")] = None,
+    precision: Precision = 0.01,
+    refine: Annotated[bool, typer.Option(help="Narrow the critical field of the largest lattice by bisection.")] = True,
+    scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address.  [default: local cores]")] = None,
+    figure: FigureFile = None,
+    backend: Backend = "cpu",
+    seed: Values = None,
+    as_json: Json = False,
+) -> None:
+    """Train and analyse RBMs over a grid. VALUES is a number, a list a,b,c or a range a:b:step with both ends.
+
+    Each point is saved as it ends, and the same command does only what is missing.
+    Exits with 3 if a point failed, or had not converged or equilibrated.
+
+    Example: spinloom nqs scan --model tfi --lattice chain:32,64 --field 0.5:1.5:0.1 --out scan
+    """
+    from spinloom import nqs
+
+    _check_outputs(None, figure)
+    numeric = {"field": field, "longitudinal": longitudinal, "coupling": coupling, "delta": delta, "j2": j2}
+    numeric |= {"alpha": alpha, "magnetisation": magnetisation, "steps": steps, "samples": samples, "seed": seed}
+    given: dict[str, Any] = {name: values for name, values in numeric.items() if values is not None}
+    with progress_bars() as progress:
+        result = nqs.scan(
+            model,
+            lattice,
+            out=out,
+            periodic=not open_boundaries,
+            symmetry=symmetry,
+            complex_weights=complex_weights,
+            biases=biases,
+            temperatures=temperatures,
+            precision=precision,
+            refine=refine,
+            scheduler=scheduler,
+            progress=progress,
+            **given,
+        )
+    if figure:
+        _draw("scan_figure", result, figure)
+    data = result.dataset
+    fields = {
+        "dimensions": result.axes,
+        **{name: data[name].values for name in (*result.axes, "energy", "energy_error", "w_tail", "w_tail_error")},
+        "critical_field": result.critical_field.mean,
+        "critical_field_error": result.critical_field.error,
+        "competing_branches": [
+            {"point": point, "start": start, "energy": energy.mean, "energy_error": energy.error}
+            | {"w_tail": tail.mean, "w_tail_error": tail.error}
+            for point, branches in result.rivals.items()
+            for start, (energy, tail) in branches.items()
+        ],
+        "failures": result.failures,
+        "out": out / "scan.nc",
+    }
+    finish("\n\n".join([*_scan_tables(result), str(result)]), fields, as_json, result.doubts)
+
+
+def _scan_tables(result: "Scan") -> list[str]:
+    data = result.dataset[["energy", "energy_error", "w_tail", "w_tail_error"]].stack(point=result.axes)
+    tables = []
+    if data.sizes["point"] <= _MOST_ROWS_SHOWN:
+        columns = {axis: data[axis].values.tolist() for axis in result.axes} | {"energy": _with_errors(data, "energy")}
+        tables.append(table(columns | {"N·W_tail": _with_errors(data * data["sites"], "w_tail")}))
+    rows = [(point, start, *found) for point, branches in result.rivals.items() for start, found in branches.items()]
+    if rows:
+        headings = ("Competing branches", "start", "energy", "W_tail")
+        tables.append(table(dict(zip(headings, zip(*rows, strict=True), strict=True))))
+    return tables
+
+
+def _with_errors(data: "xr.Dataset", name: str) -> list[str]:
+    from spinloom.core.estimates import with_error
+
+    pairs = zip(data[name].values, data[f"{name}_error"].values, strict=True)
+    return [with_error(value, error) if error else f"{value:.6f}" for value, error in pairs]
+
+
+def _check_outputs(out: Path | None, figure: Path | None, state: Path | None = None) -> None:
+    from spinloom.core.errors import InputError
+    from spinloom.core.files import check_writable
+
+    if out and state and out.resolve() == state.resolve():
+        raise InputError(f"Expected --out to differ from the state, which it would replace; both are {out}.")
+    if out:
+        check_writable(out)
+    if figure:
+        from spinloom.plots.style import check_figure_path
+
+        check_figure_path(figure)
+
+
+def _draw(kind: str, result: object, path: Path) -> None:
+    """Matplotlib is imported only when a figure is wanted."""
+    from spinloom.plots import analysis
+    from spinloom.plots.style import save_figure
+
+    save_figure(getattr(analysis, kind)(result), path)

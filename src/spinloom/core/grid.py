@@ -21,6 +21,7 @@ from spinloom.core.workers import Failure, run_locally, run_on_cluster
 
 Point = Mapping[str, Any]
 
+_RECORD = "settings.json"
 _POINT_FORMAT = "spinloom grid point", 1
 
 
@@ -83,6 +84,8 @@ def run_grid(
                         save_dataset(files[index], *_POINT_FORMAT, done[index])
                 progress(task, len(done) + len(failures), len(points))
     if not done:
+        if folder is not None:
+            Path(folder, _RECORD).unlink()  # Nothing was saved, so the corrected command may use the folder.
         name, reason = min(failures.items())
         raise InputError(f"Every point failed. At {name}: {reason}")
     return Grid(_gather(done, axes), dict(sorted(failures.items())), reused)
@@ -92,7 +95,7 @@ def _claim(
     folder: Path, axes: Mapping[str, Sequence[Any]], settings: Mapping[str, Any], points: list[Point]
 ) -> dict[int, Path]:
     """Record the settings in the folder, unless it holds results of others. Return the file of each point."""
-    record = check_writable(folder / "settings.json")
+    record = check_writable(folder / _RECORD)
     wanted = {**settings, **{name: list(values) for name, values in axes.items()}, "spinloom_version": __version__}
     text = json.dumps(wanted, indent=1, default=lambda number: number.tolist())
     files = {index: folder / "points" / f"{point_name(point)}.nc" for index, point in enumerate(points)}

@@ -1,0 +1,132 @@
+"""Figures of weight profiles, thermodynamics and scans."""
+
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.colors import SymLogNorm
+from matplotlib.figure import Figure
+
+from spinloom.nqs import Scan, Thermodynamics, Weights
+from spinloom.nqs.transition import competing
+from spinloom.plots.style import panels
+
+LABELS = {
+    "field": "Transverse field Γ",
+    "temperature": "Temperature T",
+    "distance": "Distance d",
+    "energy": "Energy per spin",
+    "energy_variance": "Energy variance per spin",
+    "specific_heat": "Specific heat per spin",
+    "magnetisation": "Visible magnetisation ⟨|m|⟩",
+    "susceptibility": "Susceptibility",
+    "binder_cumulant": "Binder cumulant",
+}
+
+
+def draw_series(panel: Any, data: xr.Dataset, name: str, along: str, *, scale: Any = 1, **style: Any) -> Any:
+    """Draw a variable with its error bars along one dimension, and return the colour used."""
+    value, error = (scale * data[key].values for key in (name, f"{name}_error"))
+    style = {"marker": "o", "markersize": 3.5, "linewidth": 1.2} | style
+    drawn = panel.errorbar(data[along].values, value, error, **style)
+    panel.set(xlabel=LABELS.get(along, along), ylabel=LABELS.get(name, name))
+    return drawn[0].get_color()
+
+
+def draw_tail(panel: Any, result: Weights, **style: Any) -> None:
+    """Draw N·W(d), cutting off the central peak so that the tail shows."""
+    data = result.dataset
+    scaled, error = (result.sites * data[name].values for name in ("profile", "profile_error"))
+    (line,) = panel.plot(data["distance"], scaled, marker=".", markersize=4, linewidth=1, **style)
+    panel.fill_between(data["distance"], scaled - error, scaled + error, color=line.get_color(), alpha=0.25, lw=0)
+    far = scaled[data["distance"] >= data["distance"][-1] / 4]
+    size = max(abs(far).max(), 0.05)
+    panel.set(xlabel=LABELS["distance"], ylabel="N·W(d)", ylim=(min(far.min(), 0) - 0.2 * size, 2 * size))
+
+
+def draw_map(panel: Any, result: Weights) -> None:
+    """Draw W over the displacements of a periodic two-dimensional lattice, with the origin in the middle."""
+    values = np.fft.fftshift(result.dataset["map"].values)
+    corners = np.stack(np.meshgrid(*(np.arange(n + 1) - n // 2 - 0.5 for n in values.shape), indexing="ij"), axis=2)
+    x, y = np.moveaxis(corners @ np.reshape(result.dataset.attrs["basis"], (2, 2)), 2, 0)
+    largest = abs(values).max() or 1
+    norm = SymLogNorm(10.0 ** math.floor(math.log10(0.1 / result.sites)), vmin=-largest, vmax=largest)
+    panel.figure.colorbar(panel.pcolormesh(x, y, values, norm=norm, cmap="RdBu_r"), ax=panel, label="W")
+    panel.set(xlabel="Displacement x", ylabel="Displacement y", aspect="equal")
+
+
+def draw_tails(panel: Any, scan: Scan, along: str = "field") -> None:
+    """Draw N·W_tail for each lattice. Hollow points are the higher branch, where two compete."""
+    for label, part in _curves(scan, along):
+        sites = int(part["sites"])
+        colour = draw_series(panel, part, "w_tail", along, scale=sites, label=label)
+        higher = part["branch_w_tail"].where(competing(part) & (part["branch_energy"] > part["energy"]))
+        for tails in higher.transpose("branch", along).values:
+            panel.plot(part[along], sites * tails, "o", color=colour, markerfacecolor="none", markersize=4.5)
+    panel.axhline(0, color="0.8", linewidth=0.8, zorder=0)
+    panel.set(ylabel="N·$W_\\mathrm{tail}$")
+    panel.legend(frameon=False)
+
+
+def weights_figure(result: Weights) -> Figure:
+    """The whole profile, or the map in two dimensions, beside the tail."""
+    figure, (whole, tail) = panels(2)
+    data = result.dataset
+    if "dy" in data.dims:
+        draw_map(whole, result)
+    else:
+        draw_series(whole, data, "profile", "distance")
+        whole.set(xscale="symlog", xlim=(-0.1, None), ylabel="W(d)")
+    draw_tail(tail, result)
+    tail.axvspan(data.attrs["tail_begins"], data["distance"][-1], color="0.9", zorder=0, label="Tail region")
+    tail.axhline(result.scaled_tail.mean, color="0.3", linestyle="--", linewidth=1, label=f"Tail {result.scaled_tail}")
+    tail.legend(frameon=False, loc="upper right")
+    figure.suptitle(data.attrs["model"], parse_math=False)
+    return figure
+
+
+def thermal_figure(result: Thermodynamics) -> Figure:
+    """Each quantity against temperature. Crosses mark the points that had not equilibrated."""
+    figure, axes = panels(3, 2, width=3.8, height=2.9)
+    data = result.dataset
+    doubtful = data.isel(temperature=~data["equilibrated"].values)
+    names = ("specific_heat", "energy", "energy_variance", "magnetisation", "susceptibility", "binder_cumulant")
+    for panel, name in zip(axes, names, strict=True):
+        draw_series(panel, data, name, "temperature")
+        panel.plot(doubtful["temperature"], doubtful[name], "x", markersize=9)
+    figure.suptitle(data.attrs.get("model", data.attrs["rbm"]), parse_math=False)
+    return figure
+
+
+def scan_figure(scan: Scan) -> Figure:
+    """Energy per site and tail, along the longest axis that is neither the size nor the seed."""
+    figure, (energy, tail) = panels(2)
+    size, *options = scan.axes
+    varied = [axis for axis in options if axis != "seed" and scan.dataset.sizes[axis] > 1]
+    if varied:
+        along = max(varied, key=lambda axis: scan.dataset.sizes[axis])
+        for label, part in _curves(scan, along):
+            draw_series(energy, part, "energy", along, scale=1 / int(part["sites"]), label=label)
+        draw_tails(tail, scan, along)
+    else:
+        for index in np.ndindex(scan.dataset["energy"].shape[1:]):
+            part = scan.dataset.isel(dict(zip(options, index, strict=True)))
+            draw_series(energy, part, "energy", size, scale=1 / part["sites"].values)
+            draw_series(tail, part, "w_tail", size, scale=part["sites"].values)
+        tail.set(ylabel="N·$W_\\mathrm{tail}$")
+    energy.set(ylabel="Energy per site")
+    return figure
+
+
+def _curves(scan: Scan, along: str) -> list[tuple[str, xr.Dataset]]:
+    """One labelled dataset for each lattice and each value of the other axes."""
+    size = scan.axes[0]
+    others = [axis for axis in scan.axes if axis != along]
+    curves = []
+    for index in np.ndindex(*(scan.dataset.sizes[axis] for axis in others)):
+        point = {axis: scan.dataset[axis].values[n] for axis, n in zip(others, index, strict=True)}
+        shown = {axis: value for axis, value in point.items() if axis == size or scan.dataset.sizes[axis] > 1}
+        label = ", ".join(f"{'L' if axis == 'length' else axis} = {value}" for axis, value in shown.items())
+        curves.append((label, scan.at(**{size: point.pop(size)}).sel(point)))
+    return curves
