@@ -25,7 +25,10 @@ class Accuracy(Summarised):
     output_range: float
 
     @classmethod
-    def of(cls, outputs: np.ndarray, wanted: np.ndarray, beyond: np.ndarray, output_range: float) -> "Accuracy":
+    def of(cls, outputs: np.ndarray, wanted: np.ndarray, beyond: np.ndarray) -> "Accuracy":
+        """`wanted` may have further rows, which count only towards the range."""
+        within = wanted if beyond.all() else np.delete(wanted, np.flatnonzero(beyond), axis=0)
+        output_range, wanted = float(np.ptp(within) or np.abs(within).max() or 1), wanted[: len(outputs)]
         errors = np.abs(outputs - wanted)[~beyond] / output_range if not beyond.all() else np.array([math.nan])
         agreement = float(np.mean(agrees(outputs, wanted) & ~beyond)) if wanted.shape[1] > 1 else None
         rms = float(np.sqrt(np.mean(errors**2)))
@@ -45,7 +48,7 @@ def agrees(outputs: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def noise_limit(graph: SpinGraph, rows: np.ndarray, output_range: float, seed: int) -> float:
-    """The phase noise in radians that moves the outputs by BEARABLE_ERROR, found in a few secant steps on log scales."""
+    """The phase noise in radians that moves the outputs by BEARABLE_ERROR, by secant steps on log scales."""
     clean = Machine(graph).outputs(rows)[0]
     noise, passed, failed = (1e-12 if graph.hardware.is_exact else 1e-3), 1e-18, 3.0
     for _ in range(12):

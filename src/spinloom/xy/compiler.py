@@ -1,5 +1,6 @@
 """Compile a model to a graph of spins, and check the graph on samples that played no part in making it."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -78,7 +79,6 @@ def compile(
     checked = affordable(network, rows[: max(1, len(rows) // 5)], MOST_CHECKED, work=3e9)
     seen = rows[len(checked) :]
     wanted = source.outputs(np.concatenate([checked, seen[:8]]))  # A few more, so that even one output has a range.
-    output_range = float(np.ptp(wanted) or np.abs(wanted).max() or 1)
     progress("Compiling", 1, 4)
     calibration = calibrate(network, seen, rough=not hardware.is_exact)
     progress("Compiling", 2, 4)
@@ -91,10 +91,18 @@ def compile(
     graph = replace(graph, classes=classes, notes={**graph.notes, "logits": np.array(logits)})
     progress("Compiling", 3, 4)
     outputs, beyond = outputs_and_range(graph, checked, hardware, seed + 1)
-    accuracy = Accuracy.of(outputs, wanted[: len(checked)], beyond, output_range)
-    borne = noise_limit(graph, affordable(network, seen, 256, work=1e7), output_range, seed)
+    accuracy = Accuracy.of(outputs, wanted, beyond)
+    borne = noise_limit(graph, affordable(network, seen, 256, work=1e7), accuracy.output_range, seed)
     progress("Compiling", 4, 4)
     return Compiled(graph, accuracy, borne, doubts(accuracy, hardware, source))
+
+
+def source_of(graph: SpinGraph, model: Any, rows: np.ndarray) -> Source:
+    """The model, cut and fed as it was when the graph was compiled."""
+    source = Source.of(model, rows[:1].reshape(1, *graph.input_shape), bool(graph.notes.get("logits")))
+    if math.prod(source.input_shape) != graph.n_features:
+        raise InputError(f"Expected a model with the graph's input {graph.input_shape}; it takes {source.input_shape}.")
+    return source
 
 
 def network_for(source: Source, hardware: Hardware) -> Network:

@@ -119,7 +119,13 @@ class SpinGraph(Summarised):
     @cached_property
     def drive(self) -> sparse.csr_array:
         """-J as a (target, source) matrix: a working spin settles at arg(drive @ e^{iθ}). Do not change it."""
-        return sparse.csr_array((-self.coupling, (self.target, self.source)), shape=(self.n_spins, self.n_spins))
+        shape = (self.n_spins, self.n_spins)
+        if (self.target[1:] >= self.target[:-1]).all():  # Already in rows, as in every graph that spinloom makes.
+            starts = np.searchsorted(self.target, np.arange(self.n_spins + 1, dtype=np.int32)).astype(np.int32)
+            drive = sparse.csr_array((-self.coupling, self.source, starts), shape)
+            if drive.has_canonical_format:
+                return drive
+        return sparse.csr_array((-self.coupling, (self.target, self.source)), shape)
 
     @cached_property
     def level(self) -> np.ndarray:

@@ -1,15 +1,18 @@
 """Run a graph on samples, never silently wrong: a row that leaves the graph's range becomes NaN."""
 
+import csv
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from spinloom.core.files import PathLike
+from spinloom.core.files import PathLike, atomic_path
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
+from spinloom.core.tables import as_text
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware, HardwareLike
+from spinloom.xy.listing import first_few
 from spinloom.xy.samples import Samples, flat_samples
 from spinloom.xy.simulate import Machine
 
@@ -39,13 +42,18 @@ class Run(Summarised):
 
     @property
     def doubts(self) -> tuple[str, ...]:
-        count, listed = len(self.out_of_range), ", ".join(map(str, self.out_of_range[:20]))
         text = (
-            f"{count:,} of {len(self.outputs):,} rows left the range where the graph holds, and are NaN: "
-            f"{listed}{', ...' if count > 20 else ''} (counted from 0). "
+            f"{len(self.out_of_range):,} of {len(self.outputs):,} rows left the range where the graph holds, and are "
+            f"NaN. Counted from 0, they are {first_few(self.out_of_range, 20)}. "
             "Scale them as the calibration samples were, or compile with samples like them."
         )
-        return (text,) if count else ()
+        return (text,) if len(self.out_of_range) else ()
+
+    def write_labels(self, path: PathLike) -> None:
+        """Write a CSV file with one column, empty in the rows that are out of range."""
+        with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+            cells = [as_text(label) if isinstance(label, str) else label for label in self.labels.tolist()]
+            csv.writer(file, lineterminator="\n").writerows([cell] for cell in ["label", *cells])
 
     def __array__(self, dtype: type | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.outputs, dtype, copy=copy)

@@ -1,0 +1,157 @@
+"""Where accuracy went: a saved graph against its source model, layer by layer."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spinloom.core.errors import InputError
+from spinloom.core.progress import Progress, silent
+from spinloom.core.summary import Summarised
+from spinloom.xy.accuracy import Accuracy
+from spinloom.xy.bound import error_bound
+from spinloom.xy.calibration import affordable
+from spinloom.xy.compiler import doubts, network_for, source_of
+from spinloom.xy.graph import SpinGraph, wrap
+from spinloom.xy.hardware import Hardware, HardwareLike
+from spinloom.xy.lowering import Encoding, fingerprint
+from spinloom.xy.network import Network
+from spinloom.xy.running import GraphLike, as_graph, outputs_and_range
+from spinloom.xy.samples import Samples, flat_samples
+from spinloom.xy.simulate import Machine
+
+
+@dataclass(frozen=True)
+class LayerCheck:
+    """The spins made for one nonlinear node of the model, with the linear nodes folded into it.
+
+    Errors include those of earlier layers, and are relative to the range of this layer's values.
+    """
+
+    name: str
+    spins: int
+    couplings: int
+    swing: float  # Radians, peak to peak, of the unit that swings most.
+    margin: float  # The smallest, of any spin in any sample.
+    max_error: float
+    rms_error: float
+
+
+@dataclass(frozen=True, repr=False)
+class Check(Summarised):
+    """`bound` holds for every input in the box, as a share of the output range. It is None on noisy hardware."""
+
+    graph: SpinGraph
+    hardware: Hardware
+    accuracy: Accuracy
+    layers: tuple[LayerCheck, ...]
+    bound: float | None
+    outputs: np.ndarray  # NaN in rows that are out of range.
+    source_outputs: np.ndarray
+    doubts: tuple[str, ...]
+
+    def summary(self) -> dict[str, str]:
+        if self.bound is None:
+            bound = "none, since the hardware is not ideal"
+        else:
+            bound = f"{self.bound:.2g} of the output range" if self.bound < math.inf else "none found for this box"
+        sizes = {**self.graph.summary(), "hardware": str(self.hardware)}
+        return {**sizes, **self.accuracy.summary(), "guaranteed bound": bound}
+
+    def table(self) -> dict[str, list[str]]:
+        """The layers as columns of text."""
+        columns = {
+            "layer": "{0.name}",
+            "spins": "{0.spins:,}",
+            "couplings": "{0.couplings:,}",
+            "swing (rad)": "{0.swing:.2g}",
+            "smallest margin": "{0.margin:.2g}",
+            "largest error": "{0.max_error:.1e}",
+            "RMS error": "{0.rms_error:.1e}",
+        }
+        return {heading: [form.format(layer) for layer in self.layers] for heading, form in columns.items()}
+
+
+def check(
+    graph: GraphLike,
+    model: Any,
+    samples: Samples,
+    *,
+    hardware: HardwareLike | None = None,
+    box: tuple[ArrayLike, ArrayLike] | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Check:
+    """Compare a compiled graph with the model that it came from, on its own hardware or on another.
+
+    `box` is the lowest and the highest input for the guaranteed bound: two numbers, or two samples. By default it is
+    the smallest box that holds the samples. Layers are measured on the first thousand samples at most.
+    """
+    graph = as_graph(graph)
+    hardware = graph.hardware if hardware is None else Hardware.of(hardware)
+    if "fingerprint" not in graph.notes:
+        raise InputError("Expected a graph that `xy compile` made; this one does not record the layers of a model.")
+    rows = flat_samples(samples, graph.input_shape)
+    corners = _corners(box, graph) if box is not None else (rows.min(axis=0), rows.max(axis=0))
+    source = source_of(graph, model, rows)
+    network = network_for(source, graph.hardware)
+    marks, saved = fingerprint(network), graph.notes["fingerprint"]
+    if marks.shape != saved.shape or not np.allclose(marks, saved, 1e-7, 1e-9 * np.abs(saved).max()):
+        raise InputError("Expected the model that this graph was compiled from; its layers or weights differ.")
+    wanted = source.outputs(rows)
+    outputs, beyond = outputs_and_range(graph, rows, hardware, seed, progress)
+    accuracy = Accuracy.of(outputs, wanted, beyond)
+    sound = affordable(network, rows if beyond.all() else rows[np.flatnonzero(~beyond)[:1000]], 1000)
+    layers = _layers(Machine(graph, hardware, seed), network, sound)
+    is_exact = hardware.is_exact and graph.hardware.is_exact
+    bound = error_bound(graph, network, *corners) / accuracy.output_range if is_exact else None
+    outputs[beyond] = np.nan
+    return Check(graph, hardware, accuracy, layers, bound, outputs, wanted, doubts(accuracy, hardware, source))
+
+
+def _corners(box: tuple[ArrayLike, ArrayLike], graph: SpinGraph) -> tuple[np.ndarray, np.ndarray]:
+    low, high = (
+        flat_samples(corner if np.ndim(corner) else np.full(graph.input_shape, corner), graph.input_shape)[0]
+        for corner in box
+    )
+    if (low > high).any():
+        raise InputError(
+            f"Expected the box's low corner first; feature {np.argmax(low > high)} is the other way round."
+        )
+    return low, high
+
+
+def _layers(machine: Machine, network: Network, rows: np.ndarray) -> tuple[LayerCheck, ...]:
+    graph = machine.graph
+    encoding, outputs = Encoding.from_notes(graph.notes), len(graph.output_spin)
+    margin, squares = np.ones(graph.n_spins), np.zeros(network.n_units)
+    peaks = np.full((5, network.n_units), -np.inf)  # Of the error, ± the value and ± the phase.
+    for piece, states in machine.stream(rows):
+        exact, phase = network.evaluate(rows[piece])[0].T, np.angle(states.field[:, encoding.spin])
+        values, turned = encoding.values(phase), wrap(phase - encoding.carrier)
+        values[:, -outputs:] = graph.decode(phase[:, -outputs:])
+        error = np.abs(values - exact)
+        peaks = np.maximum(peaks, [each.max(axis=0) for each in (error, exact, -exact, turned, -turned)])
+        margin, squares = np.minimum(margin, states.margin.min(axis=0)), squares + (error**2).sum(axis=0)
+    places = {"inputs": [np.arange(network.n_features)]}
+    for layer, units in network.placed():
+        places.setdefault(layer.name, []).append(np.arange(units.start, units.stop))
+    fan_in, checks = np.diff(graph.drive.indptr), []
+    for name, parts in places.items():
+        unit = np.concatenate(parts)
+        spins = np.flatnonzero(graph.layer == (*graph.layer_names, name).index(name))
+        spread = peaks[1, unit].max() + peaks[2, unit].max() or 1.0
+        checks.append(
+            LayerCheck(
+                name,
+                spins=len(spins),
+                couplings=int(fan_in[spins].sum()),
+                swing=float((peaks[3, unit] + peaks[4, unit]).max()),
+                margin=float(margin[spins].min(initial=1)),
+                max_error=float(peaks[0, unit].max() / spread),
+                rms_error=float(np.sqrt(squares[unit].mean() / len(rows)) / spread),
+            )
+        )
+    return tuple(checks)

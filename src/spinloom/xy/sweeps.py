@@ -1,0 +1,173 @@
+"""Tolerance curves: how one graph fares as its hardware's noise, coupling bits or disorder change."""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spinloom import __version__
+from spinloom.core.errors import InputError, whole_number
+from spinloom.core.files import PathLike, save_dataset
+from spinloom.core.progress import Progress, silent
+from spinloom.core.ranges import Values, parse_values
+from spinloom.core.summary import Summarised
+from spinloom.xy.accuracy import agrees
+from spinloom.xy.compiler import source_of
+from spinloom.xy.graph import SpinGraph
+from spinloom.xy.hardware import Hardware, HardwareLike
+from spinloom.xy.running import GraphLike, as_graph
+from spinloom.xy.samples import Samples, flat_samples, read_samples
+from spinloom.xy.simulate import Machine
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+KIND, VERSION = "tolerance sweep", 1
+
+
+@dataclass(frozen=True, repr=False)
+class Tolerance(Summarised):
+    """`rms`, the error as a share of the output range, and for classifiers `agreement` and, with labels, `accuracy`.
+
+    Each has a standard error, named with `_error`. The dimensions are the swept keys of the hardware.
+    """
+
+    dataset: "xr.Dataset"
+    doubts: tuple[str, ...]
+
+    def save(self, path: PathLike) -> None:
+        save_dataset(path, KIND, VERSION, self.dataset)
+
+    def table(self) -> dict[str, list[str]]:
+        """The points as columns of text."""
+        points = self.dataset.stack(point=[...])
+        columns = {str(key): [f"{value:g}" for value in points[key].values] for key in self.dataset.dims}
+        for name, heading, form in (
+            ("agreement", "agreement", ".2%"),
+            ("accuracy", "accuracy", ".2%"),
+            ("rms", "RMS error", ".1e"),
+        ):
+            if name in points:
+                pairs = zip(points[name].values, points[f"{name}_error"].values, strict=True)
+                columns[heading] = [f"{value:{form}} ± {error:{form}}" for value, error in pairs]
+        return columns
+
+    def summary(self) -> dict[str, str]:
+        columns, keys = self.table(), len(self.dataset.dims)
+        cells = [
+            [f"{heading} {cell}" for heading, cell in zip(columns, row, strict=True)]
+            for row in zip(*columns.values(), strict=True)
+        ]
+        return {", ".join(row[:keys]): ", ".join(row[keys:]) for row in cells}
+
+
+def tolerance(
+    graph: GraphLike,
+    samples: Samples,
+    *,
+    noise: Values | None = None,
+    bits: Values | None = None,
+    disorder: Values | None = None,
+    labels: Samples | None = None,
+    model: Any = None,
+    hardware: HardwareLike | None = None,
+    repeats: int = 3,
+    folder: PathLike | None = None,
+    scheduler: Any = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Tolerance:
+    """Run one graph at every combination of the values given; the other keys stay as `hardware` (its own) has them.
+
+    Outputs are compared with those of the source `model`, or without one with the graph's own on ideal hardware.
+    Each point builds `repeats` machines. A `folder` makes the sweep resumable, and a `scheduler` runs it on Dask.
+    """
+    from spinloom.core.grid import run_grid
+
+    graph, repeats = as_graph(graph), whole_number("the number of repeats", repeats, 2)
+    base = graph.hardware if hardware is None else Hardware.of(hardware)
+    swept = {"phase_noise": noise, "coupling_bits": bits, "coupling_disorder": disorder}
+    axes = {
+        key: [getattr(Hardware.from_settings({key: value}), key) for value in parse_values(key, values)]
+        for key, values in swept.items()
+        if values is not None
+    }
+    if not axes:
+        raise InputError("Expected values of the noise, the bits or the disorder to sweep; got none.")
+    rows = flat_samples(samples, graph.input_shape)
+    truth = None if labels is None else _class_numbers(labels, graph, len(rows))
+    clean, beyond = Machine(graph).outputs(rows)
+    if beyond.all():
+        raise InputError("Expected samples within the range where the graph holds; every row is outside it.")
+    wanted = clean if model is None else source_of(graph, model, rows).outputs(rows)
+    if wanted.shape != clean.shape:
+        raise InputError(f"Expected a model with the graph's {clean.shape[1]} outputs; it has {wanted.shape[1]}.")
+    digest = hashlib.sha256()
+    for array in (graph.coupling, graph.source, rows, wanted, np.zeros(0) if truth is None else truth):
+        digest.update(np.ascontiguousarray(array))
+    settings = {"hardware": str(base), "repeats": repeats, "seed": seed, "inputs": digest.hexdigest()}
+    point = partial(_score, graph, rows, wanted, beyond, truth, base, repeats, seed)
+    grid = run_grid(
+        point, axes, folder=folder, settings=settings, scheduler=scheduler, processes=False, progress=progress
+    )
+    doubts = [f"The point {name} failed: {reason}" for name, reason in grid.failures.items()]
+    if beyond.mean() > 0.01:
+        doubts.append(f"{beyond.sum():,} of {len(rows):,} rows are outside the graph's range, and count as wrong.")
+    reference = "the graph on ideal hardware" if model is None else "the source model"
+    attributes = {**settings, "rows": len(rows), "reference": reference, "spinloom_version": __version__}
+    return Tolerance(grid.dataset.assign_attrs(attributes), tuple(doubts))
+
+
+def _class_numbers(labels: Any, graph: SpinGraph, count: int) -> np.ndarray:
+    """Labels are the graph's class names, or the numbers of its outputs, or one-hot rows."""
+    outputs = len(graph.output_spin)
+    given = np.asarray(labels) if np.ndim(labels) else read_samples(labels)
+    if outputs < 2 or given.size not in (count, count * outputs):
+        raise InputError(
+            f"Expected a graph with two or more outputs, and a label for each of {count:,} rows; "
+            f"got {outputs} outputs and labels shaped {given.shape}."
+        )
+    if given.size > count:
+        return np.asarray(given.reshape(count, -1).argmax(axis=1))
+    numbers: dict[Any, int] = {label: number for number, label in enumerate(graph.classes or range(outputs))}
+    if not numbers.keys() & set(given.ravel().tolist()):
+        numbers = {number: number for number in range(outputs)}
+    for row, label in enumerate(given.ravel().tolist()):
+        if label not in numbers:
+            raise InputError(f"Expected each label to be one of {list(numbers)[:20]}; row {row} has {label!r}.")
+    return np.array([numbers[label] for label in given.ravel().tolist()])
+
+
+def _score(
+    graph: SpinGraph,
+    rows: np.ndarray,
+    wanted: np.ndarray,
+    beyond: np.ndarray,
+    truth: np.ndarray | None,
+    base: Hardware,
+    repeats: int,
+    seed: int,
+    **point: Any,
+) -> dict[str, float]:
+    hardware, spread = replace(base, **point), np.ptp(wanted[~beyond]) or 1.0
+    scores: dict[str, list[np.ndarray]] = {"rms": [], "agreement": [], "accuracy": []}
+    for repeat in range(repeats):
+        outputs = Machine(graph, hardware, seed * repeats + repeat).outputs(rows)[0]
+        scores["rms"].append(np.mean(((outputs - wanted)[~beyond] / spread) ** 2, axis=1))
+        if wanted.shape[1] > 1:
+            scores["agreement"].append(agrees(outputs, wanted) & ~beyond)
+        if truth is not None:
+            scores["accuracy"].append((outputs.argmax(axis=1) == truth) & ~beyond)
+    result = {}
+    for name, table in ((name, np.array(table, float)) for name, table in scores.items() if table):
+        # Both the rows and the machines are drawn at random, and each draw adds its variance to that of the mean.
+        mean, count = float(table.mean()), table.shape[1]
+        error = math.sqrt(table.mean(axis=0).var() / count + table.mean(axis=1).var(ddof=1) / repeats)
+        if name == "rms":
+            result |= {name: math.sqrt(mean), "rms_error": error / (2 * math.sqrt(mean) or 1)}
+        else:
+            result |= {name: mean, f"{name}_error": max(error, 1 / (count + 2))}  # No miss yet is not certainty.
+    return result
