@@ -88,7 +88,7 @@ def _observe(visible: Layer, hidden: Layer, row: int, beta: float) -> tuple[floa
     for i in range(spins.size):
         energy -= a[i] * spins[i]
         total += spins[i]
-    return float(energy), 4.0 * variance, total / spins.size
+    return float(energy), 4 * float(variance), total / spins.size
 
 
 @kernel

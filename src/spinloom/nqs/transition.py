@@ -61,4 +61,5 @@ def collapse_field(field: np.ndarray, tail: np.ndarray, error: np.ndarray) -> Es
 def competing(scan: "xr.Dataset") -> "xr.DataArray":
     """True at each point of a scan where two branches have converged to different tails."""
     tail, error = (scan[name].where(scan["branch_converged"] == 1) for name in ("branch_w_tail", "branch_w_tail_error"))
+    error = error.fillna(0)
     return (tail - 2 * error).max("branch") - (tail + 2 * error).min("branch") > _SMALLEST_TAIL / scan["sites"]

@@ -9,7 +9,7 @@ from scipy.sparse import csgraph
 
 from spinloom import __version__
 from spinloom.core.estimates import Estimate
-from spinloom.core.files import PathLike, save_dataset
+from spinloom.core.files import PathLike, load_dataset, save_dataset
 from spinloom.core.summary import Summarised
 from spinloom.nqs import signs
 from spinloom.nqs.hamiltonian import Hamiltonian
@@ -18,6 +18,7 @@ from spinloom.nqs.state import Branch, State
 if TYPE_CHECKING:
     import xarray as xr
 
+_FORMAT = "spinloom weights", 1
 _TAIL_BEGINS = 7 / 8  # Of the largest distance: on a ring, the paper's L/2 - L/16 ≤ d ≤ L/2 + L/16.
 
 
@@ -30,8 +31,15 @@ class Weights(Summarised):
     """
 
     dataset: "xr.Dataset"
-    tail: Estimate
-    sites: int
+
+    @property
+    def sites(self) -> int:
+        return int(self.dataset.attrs["sites"])
+
+    @property
+    def tail(self) -> Estimate:
+        """The mean of W over the farthest eighth of the distances."""
+        return Estimate(float(self.dataset["w_tail"]), float(self.dataset["w_tail_error"]))
 
     @property
     def scaled_tail(self) -> Estimate:
@@ -53,7 +61,11 @@ class Weights(Summarised):
 
     def save(self, path: PathLike) -> None:
         """Write the dataset as netCDF."""
-        save_dataset(path, "spinloom weights", 1, self.dataset)
+        save_dataset(path, *_FORMAT, self.dataset)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Weights":
+        return cls(load_dataset(path, *_FORMAT))
 
 
 def weights(state: State, branch: Branch | None = None) -> Weights:
@@ -104,6 +116,7 @@ def weights(state: State, branch: Branch | None = None) -> Weights:
         {
             "model": repr(hamiltonian),
             "rbm": repr(rbm),
+            "sites": rbm.visible,
             "errors_from": source,
             "staggered": int((pattern < 0).any()),
             "tail_begins": _TAIL_BEGINS * radii[-1],
@@ -121,7 +134,7 @@ def weights(state: State, branch: Branch | None = None) -> Weights:
         dataset["map"] = axes, np.tensordot(shares, moved, 1)
         if rbm.translation:
             dataset["filters"] = ("filter", *axes), (np.transpose(moved) * np.where(peaks < 0, -1, 1)).T
-    return Weights(dataset, Estimate(float(values[-1]), float(errors[-1])), rbm.visible)
+    return Weights(dataset)
 
 
 def _ising_pattern(hamiltonian: Hamiltonian) -> np.ndarray:
