@@ -76,9 +76,11 @@ def compile(
     if len(rows) < FEWEST_SAMPLES:
         raise InputError(f"Expected at least {FEWEST_SAMPLES} samples, to calibrate and to check; got {len(rows)}.")
     rows = rows[np.random.default_rng(seed).permutation(len(rows))]
-    checked = affordable(network, rows[: max(1, len(rows) // 5)], MOST_CHECKED, work=3e9)
+    extra = source.outputs(rows[-8:])  # So that even one checked output has a range.
+    work = 1e7 if source.runner.is_slow else 3e9
+    checked = affordable(network, rows[: max(1, len(rows) // 5)], MOST_CHECKED, work)
     seen = rows[len(checked) :]
-    wanted = source.outputs(np.concatenate([checked, seen[:8]]))  # A few more, so that even one output has a range.
+    wanted = np.vstack([source.outputs(checked), extra])
     progress("Compiling", 1, 4)
     calibration = calibrate(network, seen, rough=not hardware.is_exact)
     progress("Compiling", 2, 4)

@@ -17,10 +17,10 @@ from spinloom.xy.graph import SpinGraph
 from spinloom.xy.lowering import Encoding, weighted_sums
 from spinloom.xy.network import Layer, Network
 
-SWING = 5e-4  # Radians, of the sums that enter kinks and products. Their errors are of order SWING².
+SWING = 1e-3  # Radians, of the sums that enter kinks and products. Their errors are of order SWING².
 GATE_WIDTH = 1.5e-8  # Radians over which a kink is rounded. Rounding errors of 1e-16 grow by its inverse.
 PRODUCT_GAIN = 2e-3
-HEADROOM = 20  # A value may reach this many times its calibrated radius.
+HEADROOM = 16  # A value may reach this many times its calibrated radius.
 EIGHTH = np.pi / 4
 
 

@@ -39,6 +39,14 @@ class Signal:
         check_size(index.size, int(self.sums.fan_in[index].sum()))
         return Signal(index.shape, self.sums[index.ravel()])
 
+    def grouped(self, axes: Sequence[int], keep: bool) -> np.ndarray:
+        """The index, with the given axes joined into a new last one. With `keep`, they stay behind with length 1."""
+        if not len(self.sums):
+            raise InputError("it reduces an empty tensor")
+        axes = sorted(range(len(self.shape))[axis] for axis in axes)
+        shape = [1 if axis in axes else length for axis, length in enumerate(self.shape) if keep or axis not in axes]
+        return np.moveaxis(self.index, axes, range(-len(axes), 0)).reshape(*shape, -1)
+
     def broadcast(self, shape: tuple[int, ...]) -> "Signal":
         check_size(math.prod(shape))
         return self.take(np.broadcast_to(self.index, shape))

@@ -1,6 +1,7 @@
 """One ONNX node, as an operator's handler sees it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +10,10 @@ import onnx
 from onnx import helper, numpy_helper
 
 from spinloom.core.errors import InputError
-from spinloom.xy.importers.runtime import runner
-from spinloom.xy.tensors import Signal, Tracer
+from spinloom.xy.importers.runtime import Runner
+from spinloom.xy.tensors import Signal, Tracer, check_size
+
+SMALL = 64  # Inputs up to this size may be shapes. As weights, they tell the size of the result before it is made.
 
 
 @dataclass(frozen=True)
@@ -21,15 +24,29 @@ class Node:
     inputs: Sequence[Any]
     model: onnx.ModelProto
     tracer: Tracer
+    makers: Mapping[str, "Node"]  # The earlier nodes, by the name of their first output.
+    results: Sequence[Any] = ()
 
     @property
     def opset(self) -> int:
         return next((entry.version for entry in self.model.opset_import if entry.domain in ("", "ai.onnx")), 1)
 
     @property
+    def precision(self) -> type:
+        """The type in which the source computes its signals."""
+        inputs = self.model.graph.input
+        return (
+            np.float64 if any(x.type.tensor_type.elem_type == onnx.TensorProto.DOUBLE for x in inputs) else np.float32
+        )
+
+    @property
     def x(self) -> Signal:
         """The first input."""
         return Signal.of(self.inputs[0])
+
+    def maker(self, position: int) -> "Node | None":
+        """The node that made an input."""
+        return self.makers.get(self.proto.input[position])
 
     def attribute(self, name: str, default: Any = None) -> Any:
         value = next((helper.get_attribute_value(one) for one in self.proto.attribute if one.name == name), default)
@@ -53,14 +70,19 @@ class Node:
         node.CopyFrom(proto or self.proto)
         node.input[:] = ["" if value is None else f"in{position}" for position, value in enumerate(inputs)]
         node.output[:] = [f"out{position}" for position in range(len(node.output))]
-        feeds = {name: np.asarray(value) for name, value in zip(node.input, inputs, strict=True) if name}
+        arrays = {name: np.asarray(value) for name, value in zip(node.input, inputs, strict=True) if name}
+        feeds = {name: array for name, array in arrays.items() if array.size > SMALL}
         described = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
             for name, value in feeds.items()
         ]
-        graph = helper.make_graph([node], "node", described, [onnx.ValueInfoProto(name=name) for name in node.output])
+        small = [numpy_helper.from_array(array, name) for name, array in arrays.items() if name not in feeds]
+        outputs = [onnx.ValueInfoProto(name=name) for name in node.output]
+        graph = helper.make_graph([node], "node", described, outputs, small)
         model = helper.make_model(graph, opset_imports=self.model.opset_import, ir_version=self.model.ir_version)
         try:
-            return runner(model)(feeds)
+            for output in onnx.shape_inference.infer_shapes(model).graph.output:
+                check_size(1, math.prod(axis.dim_value for axis in output.type.tensor_type.shape.dim))
+            return Runner(model)(feeds)
         except Exception as error:  # Either runtime raises many kinds.
-            raise InputError(f"it does not run: {error}") from error
+            raise InputError(f"it cannot be run: {error}") from error

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from spinloom.core.errors import InputError
-from spinloom.xy.importers import windows
+from spinloom.xy.importers import spellings, windows
 from spinloom.xy.importers.nodes import Node
 from spinloom.xy.network import Affine
 from spinloom.xy.tensors import Signal, Tracer, Value, check_size
@@ -49,7 +49,7 @@ def _reshape(node: Node) -> Signal:
 def _cast(node: Node) -> Any:
     if node.proto.op_type == "CastLike":
         if isinstance(node.inputs[1], Signal):
-            return node.inputs[0] if isinstance(node.inputs[0], Signal) else node.numbers(0)
+            return node.inputs[0] if isinstance(node.inputs[0], Signal) else node.numbers(0).astype(node.precision)
         dtype = node.inputs[1].dtype
     else:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(node.attribute("to"))
@@ -67,7 +67,7 @@ def _dropout(node: Node) -> Signal:
 def _matmul(tracer: Tracer, a: Value, b: Value, transpose: Sequence[bool] = (False, False)) -> Signal:
     # A signal stands in as the numbers of its elements, so that NumPy's rules for shapes apply to both kinds.
     left, right = (
-        array.T if flip else array
+        array.swapaxes(-1, -2) if flip and array.ndim > 1 else array
         for value, flip in zip((a, b), transpose, strict=True)
         for array in [value.index if isinstance(value, Signal) else np.asarray(value, float)]
     )
@@ -107,34 +107,18 @@ def _power(node: Node) -> Signal:
     return reduce(node.tracer.multiply, [node.x * np.ones(node.numbers(1).shape)] * int(exponents[0]))
 
 
-def _grouped(x: Signal, axes: Sequence[int], keep: bool) -> np.ndarray:
-    """The index of x with the given axes joined into a new last one. With `keep`, they stay behind with length 1."""
-    axes = sorted(range(len(x.shape))[axis] for axis in axes)
-    shape = [1 if axis in axes else length for axis, length in enumerate(x.shape) if keep or axis not in axes]
-    if not len(x.sums):
-        raise InputError("it reduces an empty tensor")
-    return np.moveaxis(x.index, axes, range(-len(axes), 0)).reshape(*shape, -1)
-
-
 def _reduce(how: str, node: Node) -> Signal:
     x, tracer, every = node.x, node.tracer, range(len(node.x.shape))
     if node.proto.op_type.startswith("Global"):
-        index = _grouped(x, every[2:], keep=True)
+        index = x.grouped(every[2:], keep=True)
     else:
         axes = list(np.ravel(node.constant(1, "axes", [])))
-        index = _grouped(
-            x, axes or ([] if node.attribute("noop_with_empty_axes") else every), node.attribute("keepdims", 1)
+        index = x.grouped(
+            axes or ([] if node.attribute("noop_with_empty_axes") else every), node.attribute("keepdims", 1)
         )
     if how in ("sum", "mean"):
         return tracer.weighted(x, index, 1 / index.shape[-1] if how == "mean" else 1.0)
     return tracer.reduce(x, index, getattr(tracer, how))
-
-
-def _log_softmax(node: Node) -> Signal:
-    """z - log Σ e^z, with the sum as a tree of softplus units: no exponential grows and nothing is divided."""
-    x, rank = node.tracer.held(node.x), len(node.x.shape)
-    axes = [node.attribute("axis", -1)] if node.opset >= 13 else range(rank)[node.attribute("axis", 1) :]
-    return x - node.tracer.reduce(x, _grouped(x, axes, keep=True), node.tracer.log_add_exp)
 
 
 def _gated(node: Node, gate: Signal) -> Signal:
@@ -156,6 +140,10 @@ def _celu(node: Node) -> Signal:
     return node.tracer.elu(node.x, alpha, alpha)
 
 
+def _where(node: Node) -> Any:
+    return spellings.choose(node) if isinstance(node.inputs[0], spellings.Comparison) else _move(node, slice(1, None))
+
+
 def _sum(node: Node) -> Signal:
     return reduce(Signal.__add__, node.inputs[1:], node.x)
 
@@ -175,7 +163,6 @@ OPERATORS: dict[str, Handler] = {
     **dict.fromkeys(("Shape", "Size"), lambda node: node.evaluate([np.zeros(node.x.shape, np.float32)])),
     **dict.fromkeys(("Cast", "CastLike"), _cast),
     "Concat": partial(_move, data=slice(None)),
-    "Where": partial(_move, data=slice(1, None)),
     "Identity": lambda node: node.x,
     "Dropout": _dropout,
     # Linear.
@@ -206,6 +193,8 @@ OPERATORS: dict[str, Handler] = {
     "HardSigmoid": _hard_sigmoid,
     "Max": partial(_extreme, "maximum"),
     "Min": partial(_extreme, "minimum"),
+    **dict.fromkeys(("Greater", "GreaterOrEqual", "Less", "LessOrEqual"), spellings.compare),
+    "Where": _where,
     "MaxPool": windows.max_pool,
     **dict.fromkeys(("ReduceMax", "GlobalMaxPool"), partial(_reduce, "maximum")),
     "ReduceMin": partial(_reduce, "minimum"),
@@ -225,12 +214,7 @@ OPERATORS: dict[str, Handler] = {
     "Mish": lambda node: _gated(node, node.tracer.apply("mish gate", node.x)),
     "HardSwish": lambda node: _gated(node, _hard_sigmoid(node, 1 / 6)),
     "ReduceLogSumExp": partial(_reduce, "log_add_exp"),
-    "LogSoftmax": _log_softmax,
-    "Softmax": lambda node: node.tracer.apply("decay", _log_softmax(node) * -1.0),
+    "Log": spellings.log,
+    "LogSoftmax": spellings.log_softmax,
+    "Softmax": lambda node: node.tracer.apply("decay", spellings.log_softmax(node) * -1.0),
 }
-
-
-def never_decreases(node: Node) -> bool:
-    """Whether the node applies one such function to every element, so that it commutes with a maximum."""
-    monotonic = ("Relu", "LeakyRelu", "Clip", "HardSigmoid", "Tanh", "Sigmoid", "Softplus", "Elu", "Selu")
-    return node.proto.op_type in monotonic and min(node.attribute("alpha", 0), node.attribute("gamma", 0)) >= 0

@@ -1,23 +1,32 @@
 """Run ONNX with code that is not ours: the reference that graphs are judged against, and the meaning of most nodes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import onnx
 import onnxruntime
 
-Runner = Callable[[Mapping[str, Any]], list[Any]]
 
+class Runner:
+    """Uses onnxruntime, or the far slower `onnx.reference` for what it cannot run, such as a float64 Conv."""
 
-def runner(model: onnx.ModelProto) -> Runner:
-    """Use onnxruntime, or `onnx.reference` for what it cannot load, such as a float64 Conv or the newest opset."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    except Exception:  # onnxruntime's errors share no base class.
-        from onnx.reference import ReferenceEvaluator
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._model, self.is_slow = model, False
+        self._session: Any = None
 
-        session = ReferenceEvaluator(model)
-    return lambda feeds: list(session.run(None, dict(feeds)))
+    def __call__(self, feeds: Mapping[str, Any]) -> list[Any]:
+        if not self.is_slow:
+            try:
+                self._session = self._session or self._fast_session()
+                return list(self._session.run(None, dict(feeds)))
+            except Exception:  # onnxruntime's errors share no base class.
+                from onnx.reference import ReferenceEvaluator
+
+                self._session, self.is_slow = ReferenceEvaluator(self._model), True
+        return list(self._session.run(None, dict(feeds)))
+
+    def _fast_session(self) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 4, 1
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        return onnxruntime.InferenceSession(self._model.SerializeToString(), options, ["CPUExecutionProvider"])

@@ -11,7 +11,7 @@ from onnx import helper, inliner
 
 from spinloom.core.errors import InputError
 from spinloom.xy.importers.frontends import as_onnx
-from spinloom.xy.importers.runtime import Runner, runner
+from spinloom.xy.importers.runtime import Runner
 
 _SOFTMAXES = ("Softmax", "LogSoftmax")
 _KEEPS_VALUES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Dropout")
@@ -82,14 +82,14 @@ class Source:
             parts = np.split(rows[np.arange(start, start + self.batch) % len(rows)], ends[:-1], axis=1)
             feeds = {f.name: part.reshape(f.shape).astype(f.dtype) for f, part in zip(self.feeds, parts, strict=True)}
             try:
-                results.append(np.hstack([np.reshape(output, (self.batch, -1)) for output in self._run(feeds)]))
+                results.append(np.hstack([np.reshape(output, (self.batch, -1)) for output in self.runner(feeds)]))
             except Exception as error:  # Either runtime raises many kinds.
                 raise InputError(f"The source model itself does not run: {error}") from error
         return np.vstack(results)[: len(rows)].astype(float)
 
     @cached_property
-    def _run(self) -> Runner:
-        return runner(self.model)
+    def runner(self) -> Runner:
+        return Runner(self.model)
 
 
 def _feed(value: onnx.ValueInfoProto, given: tuple[int, ...] | None) -> Feed:

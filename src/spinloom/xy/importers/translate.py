@@ -10,8 +10,9 @@ from onnx import numpy_helper
 
 from spinloom.core.errors import InputError
 from spinloom.xy.importers.nodes import Node
-from spinloom.xy.importers.operators import OPERATORS, never_decreases
+from spinloom.xy.importers.operators import OPERATORS
 from spinloom.xy.importers.source import Source
+from spinloom.xy.importers.spellings import Comparison, activation_to_delay
 from spinloom.xy.network import Affine, Layer, Network
 from spinloom.xy.passes import without_unread_units
 from spinloom.xy.tensors import Signal, Tracer, check_size
@@ -29,21 +30,24 @@ def translate(source: Source, rough: bool = False) -> Network:
         values |= {"": None, **_inputs(source)}
     except (ValueError, TypeError) as error:
         raise InputError(f"Cannot read the model's weights and inputs: {error}.") from error
-    rising: dict[str, Node] = {}
+    makers: dict[str, Node] = {}
     for position, proto in enumerate(graph.node):
         tracer.name = proto.name or f"{proto.op_type}_{position}"
         try:
-            node = Node(proto, [_value(values, name) for name in proto.input], source.model, tracer)
+            node = Node(proto, [_value(values, name) for name in proto.input], source.model, tracer, makers)
             with np.errstate(all="ignore"):  # What is not finite is refused below, with its place.
-                results = _pooled_first(node, rising) or _results(node)
+                results = _results(node)
         except (ValueError, IndexError, TypeError) as error:
             raise InputError(f"Cannot compile node {tracer.name!r} ({proto.op_type}): {error}.") from error
         for result in results:
             if isinstance(result, Signal):
                 _check_finite(result.sums, tracer.name)
         values |= {name: result for name, result in zip(proto.output, results, strict=False) if name}
-        if never_decreases(node) and isinstance(results[0], Signal):
-            rising[proto.output[0]] = node
+        if isinstance(results[0], Signal):
+            makers[proto.output[0]] = replace(node, results=results)
+    makers.clear()  # Nodes refer back to it, and that cycle would keep every tensor in memory.
+    if any(isinstance(values.get(output.name), Comparison) for output in graph.output):
+        raise InputError("Expected the model's outputs to be scores; one is a comparison, and spins cannot jump.")
     outputs = [Signal.of(_value(values, output.name)).sums for output in graph.output]
     output = Affine.stack([sums[np.arange(len(sums) // source.batch)] for sums in outputs])
     if not output.matrix.nnz:
@@ -74,23 +78,19 @@ def _results(node: Node) -> list[Any]:
     if proto.op_type == "Constant" and proto.attribute[0].name == "value":
         return [node.attribute("value")]
     has_subgraph = any(attribute.type == onnx.AttributeProto.GRAPH for attribute in proto.attribute)
-    on_constants = not any(isinstance(value, Signal) for value in node.inputs)
+    on_constants = not any(isinstance(value, Signal | Comparison) for value in node.inputs)
     if on_constants and not has_subgraph and not proto.op_type.startswith("Random"):
         return node.evaluate(node.inputs)
     if proto.op_type not in OPERATORS or proto.domain not in _DOMAINS:
         raise InputError(f"this operator is not supported. These are: {', '.join(sorted(OPERATORS))}")
+    if any(isinstance(value, Comparison) for value in node.inputs[proto.op_type == "Where" :]):
+        raise InputError("a comparison can only be the condition of a Where, since spins cannot jump")
+    if activation := activation_to_delay(node):
+        pooled = OPERATORS[proto.op_type](replace(node, inputs=activation.inputs[:1]))
+        node.tracer.name = activation.proto.name or node.tracer.name
+        return _results(replace(activation, inputs=[pooled, *activation.inputs[1:]]))
     results = OPERATORS[proto.op_type](node)
     return results if isinstance(results, list) else [results]
-
-
-def _pooled_first(node: Node, rising: dict[str, Node]) -> list[Any]:
-    """max(f(a), f(b)) = f(max(a, b)) if f never decreases: one activation for each window, not for each element."""
-    if node.proto.op_type not in ("MaxPool", "GlobalMaxPool") or node.proto.input[0] not in rising:
-        return []
-    activation = rising[node.proto.input[0]]
-    pooled = _results(replace(node, inputs=activation.inputs[:1]))[0]
-    node.tracer.name = activation.proto.name or node.tracer.name
-    return _results(replace(activation, inputs=[pooled, *activation.inputs[1:]]))
 
 
 def _check_finite(sums: Affine, name: str) -> None:
