@@ -15,7 +15,7 @@ _SITES_DRAWN = 9
 
 def network(study: Study) -> Figure:
     figure, (panel,) = panels(width=7, height=2.6)
-    profile = nqs.weights(study.scan.state(length=study.lengths[-1], field=ORDERED)).dataset["profile"].values
+    profile = nqs.weights(study.scan.state(length=study.lengths[-1], field=ORDERED)).dataset["map"].values
     sites, middle = np.arange(_SITES_DRAWN), _SITES_DRAWN // 2
     for visible, hidden in np.ndindex(_SITES_DRAWN, _SITES_DRAWN):
         style = {"color": COLOURS[1], "zorder": 2} if hidden == middle else {"color": "0.82", "zorder": 1}
