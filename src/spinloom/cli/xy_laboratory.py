@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 
 from spinloom.cli.common import Json, Seed, finish
+from spinloom.cli.xy_compiler import Graph
+from spinloom.cli.xy_compiler import _check_distinct as check_distinct
 
 app = typer.Typer()
 
-Graph = Annotated[Path, typer.Argument(metavar="GRAPH.npz", help="A spin graph.")]
 SCHEDULE_ERROR = 1e-6  # Of the output range. Only the order of rounding differs, but ideal graphs amplify it.
 
 
@@ -100,7 +101,7 @@ def decode(
     from spinloom import xy
     from spinloom.core.tables import check_array_path, write_array
 
-    check_array_path(out)
+    check_distinct(check_array_path(out), graph, phases, *filter(None, [data]))
     result = xy.decode(graph, phases, samples=data, tolerance=tolerance)
     write_array(out, result.outputs)
     fields = {

@@ -224,7 +224,7 @@ def _classification(
         ),
         _comparison(graphs, f"Against the network of {source}. The paper's program gives a class, and no logits."),
         Picture(draw_graph(program), f"Figure {figure}, bottom. The corrected program."),
-        Picture(draw_graph(compiled), "The compiled network."),
+        Picture(draw_graph(compiled), "The compiled network, without the values of its couplings."),
     ]
     return Section(title, parts), {"accuracy": accuracy, **graphs}
 

@@ -15,8 +15,8 @@ from spinloom.xy.schedule import Schedule
 
 MOST_DRAWN_SPINS = 100
 MOST_DRAWN_COUPLINGS = 600
-_MOST_LABELLED_COUPLINGS = 130
 _MOST_BANDS = 60
+_SPACING = 1.5
 _BLUE, _RED, _GREEN, _, _ORANGE, _, _GREY = COLOURS
 _Point = tuple[float, float]
 
@@ -49,11 +49,13 @@ def draw_schedule(schedule: Schedule) -> Figure:
 
 
 def _draw_spins(graph: SpinGraph) -> Figure:
-    """Inputs at the top, and a copy of each reference beside each spin that it pulls on. Unlabelled edges are -1."""
+    """Inputs at the top, and a copy of each reference beside each spin that it pulls on. Where there is room, each
+    coupling other than -1 is labelled.
+    """
     place = _layout(graph)
     span = np.nanmax(place[:, 0]) - np.nanmin(place[:, 0])
     figure, (axes,) = panels(width=max(3.6, 0.95 * (span + 2)), height=max(2.4, 0.8 * (graph.depth + 1.4)))
-    labelled = graph.couplings <= _MOST_LABELLED_COUPLINGS
+    labelled = np.count_nonzero(graph.coupling != -1) <= max(12, 2 * graph.spins)
     reference_phase = dict(zip(graph.reference_spin, graph.reference_phase, strict=True))
     for spin in graph.working_spin:
         mine = graph.target == spin
@@ -65,13 +67,15 @@ def _draw_spins(graph: SpinGraph) -> Figure:
                 bend = 0.0 if _is_clear(place, source, spin) else 0.3 + 0.02 * turn
                 _edge(axes, tuple(place[source]), tuple(place[spin]), coupling, labelled, bend)
         for turn, (phase, coupling) in enumerate(pulls.items()):
-            beside = place[spin, 0] + 0.55, place[spin, 1] + 0.4 - 0.75 * turn / max(1, len(pulls) - 1)
-            _edge(axes, beside, tuple(place[spin]), coupling, labelled, 0.0, at=0.45)
+            beside = place[spin, 0] + 0.8, place[spin, 1] + 0.5 * (0.5 - (turn + 0.5) / len(pulls)) * len(pulls) ** 0.7
+            _edge(axes, beside, tuple(place[spin]), coupling, labelled, 0.0, at=0.42)
             _node(axes, beside, _angle(phase), _GREEN, "#dff2ec", 15)
     for spin, index in zip(graph.input_spin, graph.input_index, strict=True):
         _node(axes, tuple(place[spin]), f"x{index}", _BLUE, "#d5e8f4", 20)
     for spin in graph.working_spin:
         _node(axes, tuple(place[spin]), str(spin), _BLUE, "#f8dfa6" if spin in graph.output_spin else "white", 18)
+    if not labelled:
+        axes.set_title("Black: J < 0. Red: J > 0.", size=8)
     axes.set(xlim=(np.nanmin(place[:, 0]) - 0.8, np.nanmax(place[:, 0]) + 1.2), ylim=(-graph.depth - 0.6, 0.5))
     axes.set_axis_off()
     return figure
@@ -80,12 +84,12 @@ def _draw_spins(graph: SpinGraph) -> Figure:
 def _layout(graph: SpinGraph) -> np.ndarray:
     """(x, y) for each spin: a row for each level, each spin as near to the mean of its sources as there is room."""
     across = np.full(graph.n_spins, np.nan)
-    across[graph.input_spin] = 1.3 * np.arange(len(graph.input_spin))
+    across[graph.input_spin] = _SPACING * np.arange(len(graph.input_spin))
     for level in range(1, graph.depth + 1):
         spins = np.flatnonzero(graph.level == level)
         sources = [across[graph.source[graph.target == spin]] for spin in spins]
         wanted = np.array([np.nansum(x) / max(1, np.isfinite(x).sum()) for x in sources])
-        order, gaps = np.argsort(wanted, kind="stable"), 1.3 * np.arange(len(spins))
+        order, gaps = np.argsort(wanted, kind="stable"), _SPACING * np.arange(len(spins))
         across[spins[order]] = isotonic_regression(wanted[order] - gaps).x + gaps
     return np.column_stack([across, -graph.level])
 
@@ -101,7 +105,7 @@ def _edge(axes: Any, start: _Point, end: _Point, coupling: float, labelled: bool
     colour = _RED if coupling > 0 else "black"
     style: dict[str, Any] = {
         "color": colour,
-        "linewidth": 0.9 if labelled else 0.4,
+        "linewidth": 0.9 if labelled else 0.6,
         "shrinkA": 0,
         "shrinkB": 9,
         "mutation_scale": 7,

@@ -14,7 +14,7 @@ from spinloom.core.summary import Summarised
 from spinloom.core.threads import parallel_map, pieces, thread_count
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware, HardwareLike
-from spinloom.xy.integrator import TRACE_POINTS, Clock, Record, Wiring, integrate
+from spinloom.xy.integrator import TRACE_POINTS, Clock, Medium, Record, Wiring, integrate
 from spinloom.xy.listing import first_few
 from spinloom.xy.oscillators import Kuramoto, Oscillator, Polariton, oscillator
 from spinloom.xy.probes import probe_samples
@@ -149,7 +149,7 @@ def evolve(
     if start is not None and (np.shape(start) != (len(rows), graph.spins) or not np.isfinite(start).all()):
         raise InputError(f"Expected finite starting phases shaped {(len(rows), graph.spins)}; got {np.shape(start)}.")
     system = _System(graph, model, machine, seed)
-    clock = _clock(model, system.medium.stiffness, system.medium.diffusion > 0, duration, exposure, tolerance)
+    clock = _clock(model, system.medium, duration, exposure, tolerance)
 
     def follow(piece: slice) -> _Block:
         random = np.random.default_rng([seed, 2, piece.start])
@@ -203,7 +203,7 @@ class _System:
         if isinstance(model, Polariton) and model.compensate:
             response = model.response(model.rate * _typical_margin(graph))
             among, turn = among @ sparse.diags_array(1 / np.abs(response)), np.abs(response) / response
-        among = sparse.csr_array(among + hardware.back_coupling * among.T)
+        among = sparse.csr_array(among + hardware.back_coupling * among.T).sorted_indices()
         detuning = np.random.default_rng([seed, 3]).normal(model.detuning, model.detuning_spread, graph.spins)
         starts, sources = among.indptr.astype(np.int64), among.indices.astype(np.uint32)
         self.wiring = Wiring(starts, sources, among.data, detuning, turn)
@@ -256,8 +256,9 @@ def _typical_margin(graph: SpinGraph) -> np.ndarray:
 
 
 def _clock(
-    model: Oscillator, stiffness: float, noisy: bool, duration: float | None, exposure: float | None, tolerance: float
+    model: Oscillator, medium: Medium, duration: float | None, exposure: float | None, tolerance: float
 ) -> Clock:
+    noisy = medium.diffusion > 0
     if not 1e-13 <= tolerance <= 1e-2:
         raise InputError(f"Expected a tolerance from 1e-13 to 0.01; got {tolerance}.")
     if exposure is not None and not noisy:
@@ -267,7 +268,7 @@ def _clock(
         # it moves no fixed point, and lets the step grow in proportion to the time.
         return Clock(HORIZON / model.rate, tolerance, math.inf, 0.0, FOLLOWER_RATE)
     duration = DURATION / model.rate if duration is None else finite_number("the duration", duration)
-    longest = MAX_STEPS / stiffness
+    longest = MAX_STEPS / medium.stiffness
     if not 0 < duration <= longest:
         raise InputError(f"Expected a duration above 0 and at most {longest:.3g} ps for this model; got {duration:g}.")
     exposure = duration / 4 if exposure is None else exposure

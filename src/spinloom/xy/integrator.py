@@ -81,6 +81,8 @@ def integrate(
     noisy = medium.diffusion > 0
     time, step, exposures = 0.0, 0.1 / medium.stiffness, 0
     next_kick = clock.kick_interval / 2 if noisy else math.inf
+    # Precision far below the size of a kick would be wasted.
+    tolerance = max(clock.tolerance, 0.02 * math.sqrt(medium.diffusion * clock.kick_interval) if noisy else 0.0)
     points = _trace(state, time, record, 0)
     _slope(state, pinned_drive, wiring, medium, math.inf, drive, slopes[0])
     while time < clock.duration:
@@ -93,8 +95,8 @@ def integrate(
             _combine(state, slopes, stage, decaying[stage], 2, parts, trial)
             fastest = clock.follower_rate / (time + (taken / 2 if stage < 2 else taken))
             _slope(trial, pinned_drive, wiring, medium, fastest, drive, slopes[stage + 1])
-        error = taken / 6 * _largest_gap(slopes[3, :2], slopes[4, :2]) / clock.tolerance
-        step = taken * min(5.0, max(0.2, 0.9 * error**-0.25))
+        error = taken / 6 * _largest_gap(slopes[3, :2], slopes[4, :2]) / tolerance
+        step = min(5 * min(step, clock.duration), taken * max(0.2, 0.9 * error**-0.25))
         if error > 1:
             continue
         time = stop if taken == stop - time else time + taken

@@ -27,7 +27,7 @@ else:
 
 __all__ = ["Activation", "Conv", "Dense", "Layer", "Network", "Pool"]
 
-_SOFTENING = 0.3  # Added to |S|² in the gradient of arg S, in units of a spin's initial constant.
+_SOFTENING = 0.1  # Added to |S|² in the gradient of arg S, in units of a spin's initial constant.
 _SAFE_OUTPUT = 2.2  # rad. An output beyond this is pushed back, before noise can carry it across the cut at ±π.
 
 
@@ -271,15 +271,18 @@ class Network(torch.nn.Module):
         samples: Samples,
         labels: ArrayLike,
         *,
-        epochs: int = 10,
+        epochs: int | None = None,
         rate: float = 0.01,
         noise: float = 0.1,
+        jitter: float = 0.0,
         seed: int = 0,
         progress: Progress = silent,
     ) -> "Network":
-        """Train as a classifier of the labels 0, 1, 2, ..., with AdamW on one cycle that peaks at `rate`.
+        """Train as a classifier of the labels 0, 1, 2, ..., with Adam on one cycle that peaks at `rate`.
 
         The phase noise is the larger of `noise` and the hardware's: more than the machine has regularises the network.
+        So does `jitter`, which is noise on the samples as a share of the input range; about 0.12 suits small images.
+        By default there are enough `epochs` for 2,000 steps, and at least 3.
         """
         rows, classes = flat_samples(samples, self.input_shape), read_samples(labels).ravel()
         if len(classes) != len(rows) or not np.isin(classes, np.arange(self.n_outputs)).all():
@@ -292,11 +295,9 @@ class Network(torch.nn.Module):
             raise InputError(f"Expected a learning rate above 0; got {rate}.")
         x, y = torch.tensor(rows, dtype=self.log_gain.dtype), torch.tensor(classes, dtype=torch.long)
         per_epoch = math.ceil(len(y) / 64)
-        steps = whole_number("epochs", epochs) * per_epoch
-        decays = [
-            {"params": [value], "weight_decay": 0.05 * ("weight" in name)} for name, value in self.named_parameters()
-        ]
-        optimiser = torch.optim.AdamW(decays, fused=True)
+        epochs = max(3, math.ceil(2000 / per_epoch)) if epochs is None else whole_number("epochs", epochs)
+        steps, blur = epochs * per_epoch, finite_number("the jitter", jitter) * self.swing / self.input_scale
+        optimiser = torch.optim.Adam(self.parameters(), fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=steps + 10, pct_start=0.15)
         machine = self.hardware
         try:
@@ -305,7 +306,7 @@ class Network(torch.nn.Module):
                 torch.manual_seed(seed)
                 batches = (batch for _ in range(epochs) for batch in torch.randperm(len(y)).tensor_split(per_epoch))
                 for step, batch in enumerate(batches):
-                    scores = self(x[batch])
+                    scores = self(x[batch] + blur * torch.randn_like(x[batch]) if blur else x[batch])
                     optimiser.zero_grad()
                     (torch.nn.functional.cross_entropy(scores, y[batch]) + self.penalty(scores)).backward()
                     torch.nn.utils.clip_grad_norm_(self.parameters(), 1.0)
