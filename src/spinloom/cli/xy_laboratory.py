@@ -1,5 +1,6 @@
 """The commands that take a graph to a laboratory and its measurements back: export, draw, schedule and decode."""
 
+import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -7,11 +8,11 @@ from typing import Annotated
 import typer
 
 from spinloom.cli.common import Json, Seed, finish
-from spinloom.cli.xy_compiler import Graph
-from spinloom.cli.xy_compiler import _check_distinct as check_distinct
+from spinloom.core.errors import InputError
 
 app = typer.Typer()
 
+Graph = Annotated[Path, typer.Argument(metavar="GRAPH.npz", help="A spin graph.")]
 SCHEDULE_ERROR = 1e-6  # Of the output range. Only the order of rounding differs, but ideal graphs amplify it.
 
 
@@ -114,3 +115,10 @@ def decode(
         "out": out,
     }
     finish(result, fields, as_json, result.doubts)
+
+
+def check_distinct(output: Path, *others: Path | str) -> None:
+    """Refuse an output that would overwrite another file of the same command."""
+    files = (re.sub(r"(?i)(?<=\.npz):[^/\\]+$", "", str(other)) for other in others)  # Without the name of an array.
+    if output.resolve() in (Path(file).resolve() for file in files):
+        raise InputError(f"Expected a new name for the output; {output} is also another file of this command.")

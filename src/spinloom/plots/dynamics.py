@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -15,7 +15,8 @@ def phases_against_time(trace: xr.Dataset) -> Figure:
     """Draw the `trace` of an `Evolution`, with each spin coloured by its level in the graph."""
     figure, (axes,) = panels(width=6.4, height=3.6)
     time, levels = trace["time"].values, trace["level"].values
-    colours = ScalarMappable(Normalize(0.5, levels.max() + 0.5), colormaps["viridis"].resampled(levels.max()))
+    shades = colormaps["plasma"](np.linspace(0.05, 0.75, levels.max()))
+    colours = ScalarMappable(Normalize(0.5, levels.max() + 0.5), ListedColormap(shades))
     for phase, colour in zip(trace["phase"].values.T, colours.to_rgba(levels), strict=True):
         cuts = np.flatnonzero(np.abs(np.diff(phase)) > np.pi) + 1  # Lift the pen where a phase wraps.
         axes.plot(np.insert(time, cuts, np.nan), np.insert(phase, cuts, np.nan), color=colour, linewidth=1)

@@ -55,7 +55,7 @@ def _draw_spins(graph: SpinGraph) -> Figure:
     place = _layout(graph)
     span = np.nanmax(place[:, 0]) - np.nanmin(place[:, 0])
     figure, (axes,) = panels(width=max(3.6, 0.95 * (span + 2)), height=max(2.4, 0.8 * (graph.depth + 1.4)))
-    labelled = np.count_nonzero(graph.coupling != -1) <= max(12, 2 * graph.spins)
+    labelled = int(np.count_nonzero(graph.coupling != -1)) <= max(12, 2 * graph.spins)
     reference_phase = dict(zip(graph.reference_spin, graph.reference_phase, strict=True))
     for spin in graph.working_spin:
         mine = graph.target == spin
