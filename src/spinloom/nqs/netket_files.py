@@ -65,12 +65,13 @@ def marshall_sites(lattice: Lattice) -> np.ndarray:
     """One sublattice, or no site if the lattice has no two sublattices."""
     plain = Hamiltonian.from_terms(lattice, zz=np.column_stack([lattice.edges, np.ones(len(lattice.edges))]))
     couplings = signs.with_fields(plain.bond_matrix(plain.zz), plain.z)
-    return np.asarray((signs.tree_signs(couplings)[:-1] < 0) & (not signs.is_frustrated(couplings)))
+    return np.zeros(lattice.sites, bool) if signs.is_frustrated(couplings) else signs.tree_signs(couplings)[:-1] < 0
 
 
 def default_sign_sites(hamiltonian: Hamiltonian) -> np.ndarray:
     """The sign that NetKet hides in its operator unless told otherwise: Marshall's, for the plain Heisenberg model."""
-    return marshall_sites(hamiltonian.lattice) & (hamiltonian.name == "heisenberg" and not hamiltonian.x.any())
+    is_plain = hamiltonian.name == "heisenberg" and not hamiltonian.x.any()
+    return marshall_sites(hamiltonian.lattice) if is_plain else np.zeros(hamiltonian.sites, bool)
 
 
 def point_group_images(filters: np.ndarray, lattice: Lattice) -> np.ndarray:
@@ -82,7 +83,7 @@ def point_group_images(filters: np.ndarray, lattice: Lattice) -> np.ndarray:
         for matrix in matrices
         if np.allclose(matrix @ metric @ matrix.T, metric) and not (shape[:, None] * matrix % shape).any()
     ]
-    return np.stack([filters[:, *cells.T].reshape(filters.shape) for cells in np.unique(moved, axis=0)], axis=1)
+    return np.array([[each[*cells.T].reshape(each.shape) for cells in np.unique(moved, axis=0)] for each in filters])
 
 
 def _unpack_array(code: int, data: bytes) -> Any:

@@ -1,0 +1,191 @@
+"""Training, against NetKet and Quantax."""
+
+import bisect
+import json
+import tempfile
+import time
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from harness import CORES, Row, agreement, ask, command, timed
+
+from spinloom import nqs
+from spinloom.core.estimates import estimate
+from spinloom.core.progress import silent
+from spinloom.core.threads import serial_blas
+from spinloom.nqs.descent import Descent
+from spinloom.nqs.energy import Terms
+from spinloom.nqs.equilibrium import equilibrate
+from spinloom.nqs.race import race
+from spinloom.nqs.starts import Ansatz, Start, starts
+
+SAMPLES = 1024
+FIELD = 0.9
+# The target ratio, and NetKet's fastest settings, for each length.
+RINGS = {
+    16: (10, {"chains": 1024, "devices": 1, "chunk": 0}),
+    64: (50, {"chains": 1024, "devices": CORES, "chunk": 0}),
+    256: (250, {"chains": 1024, "devices": CORES, "chunk": 32}),
+}
+DENSE_RING = {"chains": 1024, "devices": CORES, "chunk": 256}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A periodic square lattice, VarBench's energy for the dense RBM at alpha 1, and the peers' best settings."""
+
+    title: str
+    side: int
+    parameters: dict
+    energy: float
+    error: float
+    settings: dict
+
+
+def _spring(samples, rate, halving, shift, momentum, dtype="float32"):
+    """SR with momentum, at the rate `rate / (1 + step / halving)`."""
+    return {"samples": samples, "rate": rate, "halving": halving, "shift": shift, "momentum": momentum, "dtype": dtype}
+
+
+# Energies from github.com/varbench/varbench (Apache-2.0).
+PROBLEMS = {
+    "heisenberg": Problem("Heisenberg 6×6", 6, {}, -96.2702, 0.0037, _spring(512, 0.006, 100, 0.02, 0.95)),
+    "tfi": Problem("TFI 6×6, Γ = 3", 6, {"field": 3.0}, -115.23165, 0.00028, _spring(512, 0.008, 1000, 0.01, 0.99)),
+    "j1j2": Problem("J1-J2 4×4", 4, {"j2": 0.5}, -33.0219, 0.0036, _spring(256, 0.005, 300, 0.01, 0.98, "complex64")),
+}
+PEER_DEVICES = {"netket": CORES, "quantax": 1}
+
+
+def ring_steps():
+    for length, (target, settings) in RINGS.items():
+        row = _against_netket(f"SR step, ring of {length}", _trained_ring(length), target, settings)
+        yield row
+    with tempfile.TemporaryDirectory() as folder:
+        runs = [command(f"nqs train --lattice chain:{length} --field {FIELD} --json", folder) for _ in range(3)]
+    result = json.loads(runs[0][2])
+    seconds, evidence = np.median([run[0] for run in runs]), f"relative error {result['relative_error']:.1e}"
+    yield Row(
+        f"Whole `nqs train`, ring of {length}",
+        seconds,
+        "10 NetKet steps",
+        10 * row.theirs,
+        1,
+        result["converged"],
+        evidence,
+    )
+
+
+def dense_step():
+    yield _against_netket("SR step, dense RBM, ring of 64", _trained_ring(64, "none"), 5, DENSE_RING)
+
+
+def scaling():
+    short, long = (_step_seconds(_trained_ring(length)) for length in (256, 4096))
+    error = _trained_ring(4096).relative_error
+    evidence = f"{long / short:.1f} times the time; relative error {error:.1e}"
+    yield Row("SR step, ring of 4096", long, "25 of ours at 256", 25 * short, 1, error < 2e-3, evidence)
+
+
+def time_to_energy(name, cap):
+    """The training time until the weights reach the published energy, within twice its error. One judge serves all."""
+    problem = PROBLEMS[name]
+    hamiltonian = nqs.model(name, f"square:{problem.side}", **problem.parameters)
+    goal = problem.energy + 2 * problem.error
+    ours, energy = _our_descent(hamiltonian, goal)
+    task = {"model": name, "side": problem.side, "parameter": next(iter(problem.parameters.values()), 0.0)}
+    for peer, devices in PEER_DEVICES.items():
+        path = ask(peer, "square_descent", **task, target=goal, cap=cap, devices=devices, **problem.settings)
+        seconds, found, agrees = _first_arrival(hamiltonian, path, goal)
+        evidence = f"{energy:.7g} and {found:.7g}, for {problem.energy}"
+        yield Row(
+            f"Time to VarBench, {problem.title}",
+            ours,
+            peer,
+            seconds,
+            5,
+            agrees and energy <= goal,
+            evidence,
+            found > goal,
+        )
+
+
+@cache
+def _trained_ring(length, symmetry="translation"):
+    return nqs.train(nqs.tfi(f"chain:{length}", FIELD), symmetry=symmetry, steps=200, samples=256)
+
+
+def _step_seconds(state):
+    hamiltonian, rng = state.hamiltonian, np.random.default_rng(0)
+    ansatz = Ansatz.of(state.rbm, hamiltonian, 1, None, None, None)
+    with serial_blas():
+        descent = Descent(Terms(hamiltonian), Start.saved(state.rbm, hamiltonian, ansatz, None, rng), SAMPLES, (0, 0))
+        return timed(descent.step)[0]
+
+
+def _against_netket(work, state, target, settings):
+    """Both sides step from the same trained weights, and must find the same energy for them."""
+    rbm = state.rbm
+    spins = nqs.sample(state, settings["chains"])
+    weights = {"a": rbm.a, "b": rbm.b, "weights": rbm.W, "symmetric": rbm.translation, "spins": spins}
+    netket = ask("netket", "ring_step", field=FIELD, samples=SAMPLES, seconds=1, **weights, **settings)
+    energies = netket["energies"]
+    error = np.sqrt(4 * state.energy.variance / (SAMPLES * len(energies)))  # Its autocorrelation time is under 4.
+    same = agreement(state.energy.mean, state.energy.error, energies.mean(), error)
+    return Row(work, _step_seconds(state), "netket", float(netket["seconds"]), target, *same)
+
+
+def _our_descent(hamiltonian, goal):
+    """Race the starts as `train(symmetry="none")` does, and pause to judge the leader's averaged weights."""
+    ansatz, sector = Ansatz.suited_to(hamiltonian, 1, "none", None, None), _sector(hamiltonian)
+
+    def begin():
+        found = starts(hamiltonian, ansatz, sector, np.random.default_rng(0))
+        samples, terms = ansatz.usual_samples(hamiltonian), Terms(hamiltonian)
+        return [Descent(terms, start, samples, (0, index)) for index, start in enumerate(found)]
+
+    with serial_blas():
+        begin()[0].step()  # Loads the kernels.
+        seconds, descents = 0, None
+        for steps in np.geomspace(40, 20_000, 40).astype(int):
+            began = time.perf_counter()
+            descents = descents or begin()
+            race(descents, steps, None, silent)
+            seconds += time.perf_counter() - began
+            leader = min(descents, key=lambda descent: descent.trace.late_energy())
+            energy = _judge(hamiltonian, leader.coordinates.rbm(leader.late_positions().mean(axis=0)), goal)
+            if energy <= goal:
+                break
+    return seconds, energy
+
+
+def _sector(hamiltonian):
+    return 0 if hamiltonian.conserves_magnetisation else None
+
+
+def _first_arrival(hamiltonian, path, goal):
+    """The time and energy of the first weights to reach the goal, or the last, and whether the peer saw the same."""
+    sector = _sector(hamiltonian)
+    marshall = hamiltonian.lattice.cells.sum(axis=1) % 2 * (sector is not None)
+
+    @cache
+    def energy(index):
+        parts = (path[name][index] for name in ("weights", "a", "b"))
+        return _judge(hamiltonian, nqs.RBM.of(*parts, sign_sites=marshall, magnetisation=sector), goal)
+
+    last = len(path["seconds"]) - 1
+    first = bisect.bisect_left(range(last), True, key=lambda index: energy(index) <= goal)
+    return path["seconds"][first], energy(first), abs(energy(last) / path["energies"][-10:].mean() - 1) < 0.005
+
+
+def _judge(hamiltonian, rbm, goal):
+    """The energy by a full sum, or else from a million samples, unless fewer show it to be far from the goal."""
+    if hamiltonian.sites <= 20:
+        return nqs.exact(hamiltonian, rbm).rbm_energy
+    with serial_blas():
+        sampler, chains = equilibrate(hamiltonian, rbm, 0)
+        for sweeps in (64, 512, 4096):
+            found = estimate(np.hstack(sampler.collect(chains, sweeps, sampler.local_energy)).real.T)
+            if abs(found.mean - goal) > 4 * found.error:
+                break
+    return found.mean
