@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from harness import command, duration, table_head, table_line
 
-USUAL = {"ring": 256, "square": "4x4", "exact": 20, "fields": "0.5,1.5", "width": 100, "rows": 1000, "few": 10}
+USUAL = {"ring": 100, "square": "4x4", "exact": 20, "fields": "0.5,1.5", "width": 100, "rows": 1000, "few": 10}
 TENFOLD = {
-    "ring": 2560,
+    "ring": 1000,
     "square": "10x16",
     "exact": 24,
     "fields": "0.5:1.45:0.05",

@@ -1,5 +1,6 @@
 """What all benchmarks share: the peers' environments, timing, and the rows of the table."""
 
+import json
 import os
 import subprocess
 import sys
@@ -83,13 +84,12 @@ def timed(work, seconds=1.0):
 
 def command(line, folder):
     """Run a spinloom command in a fresh process. Return its seconds, its peak memory in bytes, and what it printed."""
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-m", "spinloom", *line.split()], cwd=folder, stdout=subprocess.PIPE) as job:
-        printed = job.stdout.read()
-        _, status, usage = os.wait4(job.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 3):
+    arguments = [sys.executable, "-S", HERE / "stopwatch.py", sys.executable, "-m", "spinloom", *line.split()]
+    job = subprocess.run(arguments, cwd=folder, stdout=subprocess.PIPE, text=True, check=True)
+    status, seconds, memory, printed = json.loads(job.stdout)
+    if status not in (0, 3):
         raise RuntimeError(f"spinloom {line} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024, printed
+    return seconds, memory, printed
 
 
 @contextmanager

@@ -66,7 +66,7 @@ def _pinned_phases(graph, rows):
 def dynamics():
     """Each side takes its loosest tolerance at which every output phase is within `ACCURACY` of a tight solution."""
     rows, model = xy_circuits.circles(1000)[0], xy.Polariton(compensate=False)
-    graph = xy.compile(xy_circuits.TABLE_1.to_onnx(), rows, hardware="precise").graph
+    graph = xy.compile(xy_circuits.TABLE_1.to_onnx(), rows).graph
     start = np.random.default_rng(0).uniform(-np.pi, np.pi, (len(rows), graph.spins))
     reference = _solve_ivp(graph, rows, model, start, "DOP853", 1e-9)
 
@@ -79,9 +79,7 @@ def dynamics():
         return time.perf_counter() - began, error, tolerance
 
     def evolve(tolerance):
-        return xy.evolve(
-            graph, rows, model, hardware="ideal", duration=DURATION, start=start, tolerance=tolerance
-        ).outputs
+        return xy.evolve(graph, rows, model, duration=DURATION, start=start, tolerance=tolerance).outputs
 
     _, our_error, tolerance = fastest(evolve)
     ours = timed(lambda: evolve(tolerance))[0]

@@ -71,9 +71,9 @@ class Measurement(Summarised):
         rows[_LABELS["renyi2"]] += f" for {data.sizes['region']} of {data.sizes['site']} sites"
         if "structure_factor" in data:
             peak = data.isel(q=int(data.structure_factor.data.argmax()))
-            where = ", ".join(f"{component / np.pi:.3g}π" for component in peak.wave_vector.data)
+            where = ", ".join(f"{component / np.pi:.3g}" for component in peak.wave_vector.data)
             height = with_error(float(peak.structure_factor), float(peak.structure_factor_error))
-            rows["Peak of S(q)"] = f"{height} at q = ({where})"
+            rows["Peak of S(q)"] = f"{height} at q/π = ({where})"
         return rows | {"Sampling": f"{data.samples:,} samples, R-hat {data.r_hat:.3f}"}
 
     def save(self, path: PathLike) -> None:
