@@ -11,8 +11,11 @@ from spinloom.nqs.rbm import RBM
 from spinloom.nqs.thermal_clusters import ClusterMove, energy
 from spinloom.nqs.thermal_moments import MOMENTS, moments
 
-OVERLAP = MOMENTS  # The row for the overlap with the ordered pattern, which shows slow modes that the energy hides.
+# The rows that follow the moments. The overlap q with the ordered pattern shows slow modes that the energy hides.
+# The controls are a sweep's surprise times q, q³, q⁵ and q⁷: their means are 0, and they follow the slow noise in q.
+OVERLAP, CONTROLS = MOMENTS, slice(MOMENTS + 1, None)
 
+_CONTROLS = 4
 _POWER_ITERATIONS = 40
 _MOST_CACHED_WEIGHTS = 2**17
 _LONGEST_BURST = 64  # Fields are computed afresh after so many sweeps, before rounding builds up in them.
@@ -33,7 +36,7 @@ class ClassicalSystem:
         for _ in range(_POWER_ITERATIONS):
             mode = self.on_visible(self.on_hidden(mode / (np.linalg.norm(mode) or 1)))
         self.melting_temperature = float(np.sqrt(np.linalg.norm(mode)))
-        self.ordered = np.where(mode < 0, np.float32(-1), np.float32(1))
+        self.visible_order, self.hidden_order = _signs(mode[0]), _signs(self.on_hidden(mode)[0])
 
     def on_hidden(self, visible: np.ndarray) -> np.ndarray:
         return self.couplings.to_hidden(Field(visible)).astype(np.float32, copy=False)
@@ -51,6 +54,10 @@ class ClassicalSystem:
         weights = self.rbm.W.astype(np.float32)
         ring = self.rbm.translation and self.rbm.weights.shape == (1, self.rbm.visible)
         return _rows(weights, ring), _rows(weights.T, ring)
+
+
+def _signs(values: np.ndarray) -> np.ndarray:
+    return np.where(values < 0, np.float32(-1), np.float32(1))
 
 
 def _rows(matrix: np.ndarray, circulant: bool) -> kernels.Rows:
@@ -83,37 +90,40 @@ class Chains:
         self._tempering, self._parity = len(temperatures) > 1, 0
         shape = len(self._beta), system.rbm.visible
         scrambled = self._rng.choice(np.array([-1, 1], np.float32), shape)
-        self._visible = np.tile(system.ordered, (shape[0], 1)) if ordered else scrambled
-        self._hidden = np.where(system.on_hidden(self._visible) + system.b < 0, np.float32(-1), np.float32(1))
+        self._visible = np.tile(system.visible_order, (shape[0], 1)) if ordered else scrambled
+        self._hidden = _signs(system.on_hidden(self._visible) + system.b)
 
     def advance(self, sweeps: int) -> np.ndarray:
-        """Sweep, and return the mean moments and the last `OVERLAP`, shaped (moments + 1, temperatures, replicas)."""
-        system, clusters = self._system, self._method in ("cluster", "tempering")
-        sums = np.zeros((MOMENTS, len(self._beta)))
+        """Sweep, and return the means of the moments, the overlap and the controls: (rows, temperatures, replicas)."""
+        system, clusters = self._system, self._method == "cluster"
+        sums = np.zeros((MOMENTS + 1 + _CONTROLS, len(self._beta)))
         for burst in pieces(sweeps, _SWEEPS_BETWEEN_MOVES if clusters or self._tempering else _LONGEST_BURST):
-            sums += moments(*self._sweep(burst.stop - burst.start).T).sum(axis=2)
+            *observed, overlap, surprise = np.ascontiguousarray(
+                self._sweep(burst.stop - burst.start).transpose(2, 0, 1)
+            )
+            controls = np.cumprod([surprise * overlap, *[overlap**2] * (_CONTROLS - 1)], axis=0)
+            overlap = overlap if system.rbm.has_biases else abs(overlap)  # Without biases, s and -s are alike.
+            sums += np.vstack([moments(*observed).sum(axis=1), overlap.sum(axis=0), controls.sum(axis=1)])
             if clusters:
                 system.cluster_move.apply(self._visible, self._hidden, self._beta, self._rng)
             if self._tempering:
                 self._exchange()
-        overlap = self._visible @ system.ordered[0] / system.rbm.visible
-        overlap = overlap if system.rbm.has_biases else abs(overlap)  # Without biases, s and -s are alike.
-        return np.vstack([sums / sweeps, overlap]).reshape(MOMENTS + 1, -1, self._replicas)
+        return (sums / sweeps).reshape(len(sums), -1, self._replicas)
 
     def _sweep(self, sweeps: int) -> np.ndarray:
         system, beta, metropolis = self._system, self._beta, self._method == "metropolis"
-        observed = np.empty((sweeps, len(beta), 3))
-        hidden = kernels.Layer(self._hidden, system.on_hidden(self._visible), system.b)
+        observed = np.zeros((sweeps, len(beta), kernels.OBSERVED))
+        hidden = kernels.Layer(self._hidden, system.on_hidden(self._visible), system.b, system.hidden_order)
+        visible = kernels.Layer(self._visible, system.on_visible(self._hidden), system.a, system.visible_order)
         if system.rbm.visible * system.rbm.hidden <= _MOST_CACHED_WEIGHTS:
-            visible = kernels.Layer(self._visible, system.on_visible(self._hidden), system.a)
             kernels.sweep_by_changes(visible, hidden, system.matrices, beta, metropolis, self._streams, observed)
             return observed
-        for record in observed:
-            kernels.draw_layer(hidden, beta, metropolis, self._streams)
-            visible = kernels.Layer(self._visible, system.on_visible(self._hidden), system.a)
-            kernels.draw_layer(visible, beta, metropolis, self._streams)
-            hidden = hidden._replace(field=system.on_hidden(self._visible))
+        for sweep, record in enumerate(observed):
+            hidden = hidden._replace(field=system.on_hidden(self._visible)) if sweep else hidden
             kernels.observe(visible, hidden, beta, record)
+            kernels.draw_layer(hidden, beta, metropolis, self._streams, record)
+            visible = visible._replace(field=system.on_visible(self._hidden))
+            kernels.draw_layer(visible, beta, metropolis, self._streams, record)
         return observed
 
     def _exchange(self) -> None:

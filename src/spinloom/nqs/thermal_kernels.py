@@ -8,16 +8,18 @@ from spinloom.core.threads import kernel
 
 _ZERO, _HALF, _ONE, _TWO, _TO_UNIT = map(np.float32, (0, 0.5, 1, 2, 2.0**-31))
 _TAYLOR = tuple(np.float32(1 / (16.0**power * np.prod(np.arange(1, power + 1)))) for power in range(7, -1, -1))
+OBSERVED = 5  # The numbers that a sweep records: the four of `_observe`, then the surprise of the draws that follow.
 _LARGEST_EXPONENT = np.float32(80)
 _OFFERED = np.float32(15 / 16)  # Were every spin offered its flip, free spins would flip in step for ever.
 
 
 class Layer(NamedTuple):
-    """The spins of one layer and the field of the other layer on them, both (chains, spins), and their biases."""
+    """The spins of one layer and the other layer's field on them, both (chains, spins); their biases and order."""
 
     spins: np.ndarray
     field: np.ndarray
     bias: np.ndarray
+    pattern: np.ndarray
 
 
 class Rows(NamedTuple):
@@ -51,35 +53,38 @@ def _fill_uniform(uniform: np.ndarray, streams: np.ndarray) -> None:
 
 
 @kernel
-def _draw(change: np.ndarray, layer: Layer, row: int, beta: float, metropolis: bool, streams: np.ndarray) -> None:
+def _draw(change: np.ndarray, layer: Layer, row: int, beta: float, metropolis: bool, streams: np.ndarray) -> float:
     """Update all spins of a layer, which do not feel each other, and write how each changed.
 
-    By heat bath a spin opposes its field θ with probability 1/(1 + e^(2β|θ|)). By Metropolis it flips with
-    probability min(1, e^(-2β s θ)).
+    A flip that costs ΔE has probability 1/(1 + e^(βΔE)) by heat bath, and min(1, e^(-βΔE)) by Metropolis.
+    Return the surprise: the change of the overlap with the pattern, less its expected value.
     """
-    spins, field, bias, scale = layer.spins[row], layer.field[row], layer.bias, np.float32(2 * beta)
+    spins, field, bias, pattern = layer.spins[row], layer.field[row], layer.bias, layer.pattern
+    scale, surprise = np.float32(2 * beta), _ZERO
     _fill_uniform(change, streams)
-    if metropolis:
-        for j in range(spins.size):
-            cost = max(scale * spins[j] * (field[j] + bias[j]), _ZERO)
-            change[j] = -_TWO * spins[j] if change[j] * _exp(cost) < _OFFERED else _ZERO
-    else:
-        for j in range(spins.size):
-            theta = field[j] + bias[j]
-            opposed = change[j] * (_ONE + _exp(scale * abs(theta))) < _ONE
-            change[j] = (_ONE if opposed == (theta < 0) else -_ONE) - spins[j]
+    for j in range(spins.size):
+        cost = scale * spins[j] * (field[j] + bias[j])
+        odds = _exp(abs(cost))
+        if metropolis:
+            chance = _OFFERED / odds if cost > 0 else _OFFERED
+        else:
+            chance = (_ONE if cost > 0 else odds) / (_ONE + odds)
+        flipped = _ONE if change[j] < chance else _ZERO
+        change[j] = -_TWO * spins[j] * flipped
+        surprise -= _TWO * spins[j] * pattern[j] * (flipped - chance)
     for j in range(spins.size):
         spins[j] += change[j]
+    return float(surprise)
 
 
 @kernel
-def _observe(visible: Layer, hidden: Layer, row: int, beta: float) -> tuple[float, float, float]:
-    """Given the visible spins, the hidden ones sum exactly.
-
-    Return the mean energy -a·s - Σ θ tanh βθ, its variance Σ θ² sech² βθ, and the visible magnetisation per spin.
+def _observe(visible: Layer, hidden: Layer, row: int, beta: float, record: np.ndarray) -> None:
+    """Given the visible spins, the hidden ones sum exactly. Record the mean energy -a·s - Σ θ tanh βθ, its variance
+    Σ θ² sech² βθ, and, per visible spin, the magnetisation and the overlap with the pattern.
     """
-    spins, a, field, b, scale = visible.spins[row], visible.bias, hidden.field[row], hidden.bias, np.float32(2 * beta)
-    energy, variance, total = _ZERO, _ZERO, _ZERO
+    spins, field, scale = visible.spins[row], hidden.field[row], np.float32(2 * beta)
+    a, b, pattern = visible.bias, hidden.bias, visible.pattern
+    energy, variance, total, overlap = _ZERO, _ZERO, _ZERO, _ZERO
     for j in range(field.size):
         size = abs(field[j] + b[j])
         opposed = _ONE / (_ONE + _exp(scale * size))
@@ -88,7 +93,8 @@ def _observe(visible: Layer, hidden: Layer, row: int, beta: float) -> tuple[floa
     for i in range(spins.size):
         energy -= a[i] * spins[i]
         total += spins[i]
-    return float(energy), 4 * float(variance), total / spins.size
+        overlap += pattern[i] * spins[i]
+    record[0], record[1], record[2], record[3] = energy, 4 * variance, total / spins.size, overlap / spins.size
 
 
 @kernel
@@ -112,18 +118,18 @@ def _spread_change(field: np.ndarray, change: np.ndarray, rows: Rows, flipped: n
 
 
 @kernel
-def draw_layer(layer: Layer, beta: np.ndarray, metropolis: bool, streams: np.ndarray) -> None:
-    """Update one layer of every chain, in its present field."""
+def draw_layer(layer: Layer, beta: np.ndarray, metropolis: bool, streams: np.ndarray, observed: np.ndarray) -> None:
+    """Update one layer of every chain, in its present field, and add the surprise to `observed`."""
     change = np.empty(layer.bias.size, np.float32)
     for row in range(beta.size):
-        _draw(change, layer, row, beta[row], metropolis, streams)
+        observed[row, -1] += _draw(change, layer, row, beta[row], metropolis, streams)
 
 
 @kernel
 def observe(visible: Layer, hidden: Layer, beta: np.ndarray, observed: np.ndarray) -> None:
-    """Fill `observed`, shaped (chains, 3)."""
+    """Record every chain in `observed`, shaped (chains, OBSERVED)."""
     for row in range(beta.size):
-        observed[row, 0], observed[row, 1], observed[row, 2] = _observe(visible, hidden, row, beta[row])
+        _observe(visible, hidden, row, beta[row], observed[row])
 
 
 @kernel
@@ -136,18 +142,18 @@ def sweep_by_changes(
     streams: np.ndarray,
     observed: np.ndarray,
 ) -> None:
-    """Fill `observed`, shaped (sweeps, chains, 3), keeping both fields up to date. `matrices` is W and its transpose.
+    """Fill `observed`, shaped (sweeps, chains, OBSERVED), keeping the fields up to date.
 
-    Few spins flip in a sweep, so this beats a matrix product or an FFT while W fits in the cache.
+    `matrices` is W and its transpose. Few spins flip in a sweep, so this beats a matrix product or an FFT
+    while W fits in the cache.
     """
     visible_change, hidden_change = np.empty_like(visible.bias), np.empty_like(hidden.bias)
     flipped = np.empty(streams.shape[1], np.uint32)
     for row in range(beta.size):
         for sweep in range(len(observed)):
-            _draw(hidden_change, hidden, row, beta[row], metropolis, streams)
+            record = observed[sweep, row]
+            _observe(visible, hidden, row, beta[row], record)
+            record[-1] += _draw(hidden_change, hidden, row, beta[row], metropolis, streams)
             _spread_change(visible.field[row], hidden_change, matrices[1], flipped)
-            _draw(visible_change, visible, row, beta[row], metropolis, streams)
+            record[-1] += _draw(visible_change, visible, row, beta[row], metropolis, streams)
             _spread_change(hidden.field[row], visible_change, matrices[0], flipped)
-            observed[sweep, row, 0], observed[sweep, row, 1], observed[sweep, row, 2] = _observe(
-                visible, hidden, row, beta[row]
-            )

@@ -1,14 +1,14 @@
 """Sample the classical RBM until its specific heat is precise, with stronger moves wherever the chains are slow."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
 from spinloom.core.estimates import RunningMoments
 from spinloom.core.threads import parallel_map
-from spinloom.nqs.thermal_chains import OVERLAP, Chains, ClassicalSystem
+from spinloom.nqs.thermal_chains import CONTROLS, OVERLAP, Chains, ClassicalSystem
 from spinloom.nqs.thermal_moments import (
     ENERGY,
     ENERGY_SQUARED,
@@ -28,7 +28,6 @@ _MOST_SIGMAS = 4.5
 _MOST_RUNGS = 128
 _MOST_UPDATES = 2**32  # Of single spins in one run, unless that is too few for the shortest useful run.
 _LONGEST_WAIT = 32_768  # Sweeps in which a chain must equilibrate.
-_SLOWEST = {"gibbs": 28, "cluster": 1000}  # Autocorrelation times beyond which the next method does better.
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,10 @@ class Effort:
 
 def sample_alone(system: ClassicalSystem, temperature: float, method: str, effort: Effort) -> Measurement:
     """Sample one temperature. The `auto` method tries block Gibbs first, and then adds cluster moves."""
-    replicas = min(256, max(16, 16_384 // system.spins))
-    for moves, slowest in _SLOWEST.items() if method == "auto" else [(method, math.inf)]:
+    # The autocorrelation times beyond which the next method does better. A ladder has about √n rungs.
+    stages = [("gibbs", 100), ("cluster", max(100, 12 * math.sqrt(system.spins)))]
+    for moves, slowest in stages if method == "auto" else [(method, math.inf)]:
+        replicas = min(64 if moves == "cluster" else 256, max(16, 16_384 // system.spins))
         (result,) = _sample(system, np.array([temperature]), [0], replicas, moves, slowest, effort)
         if result.equilibrated:
             break
@@ -81,20 +82,25 @@ def _sample(
         halves = parallel_map(lambda chains: [chains.advance(length)[:, wanted] for _ in range(count)], starts)
         return np.concatenate(halves, axis=-1)
 
-    blocks = more_blocks(FEWEST_BLOCKS)
+    blocks, lifetime = more_blocks(FEWEST_BLOCKS), 0
     while True:
-        results = [_measure(system, rungs[rung], blocks[:, :, n], length, method) for n, rung in enumerate(wanted)]
+        results = [
+            _measure(system, rungs[rung], blocks[:, :, n], length, lifetime, method) for n, rung in enumerate(wanted)
+        ]
         shortfall = max(_shortfall(result, effort.precision) for result in results)
         equilibrated = all(result.equilibrated for result in results)
         affordable = max(1024, _MOST_UPDATES // (2 * replicas * len(rungs) * system.spins))
         limit = (
             affordable * max(1, (0.01 / effort.precision) ** 2)
             if equilibrated
-            else min(affordable, _LONGEST_WAIT, 64 * slowest)
+            else min(affordable, _LONGEST_WAIT, 32 * slowest)
         )
-        finished = shortfall <= 1 if equilibrated else results[0].autocorrelation_time > slowest
-        if finished or effort.sweeps is not None or len(blocks) * length >= limit:
+        if results[0].autocorrelation_time > slowest and shortfall > 4:
+            return [replace(results[0], equilibrated=False)]
+        if (equilibrated and shortfall <= 1) or effort.sweeps is not None or len(blocks) * length >= limit:
             return results
+        if not equilibrated:  # The defects of a random start last about as long as the thermal ones.
+            lifetime = len(blocks) * length // 8
         if len(blocks) == 2 * FEWEST_BLOCKS:
             blocks, length = (blocks[::2] + blocks[1::2]) / 2, 2 * length
         count = 2 * FEWEST_BLOCKS - len(blocks) if shortfall > 2 else 4
@@ -106,7 +112,9 @@ def _shortfall(result: Measurement, precision: float) -> float:
     return (result.errors["specific_heat"] / (precision * max(result.values["specific_heat"], _SMALL_HEAT))) ** 2
 
 
-def _measure(system: ClassicalSystem, temperature: float, blocks: np.ndarray, length: int, method: str) -> Measurement:
+def _measure(
+    system: ClassicalSystem, temperature: float, blocks: np.ndarray, length: int, lifetime: int, method: str
+) -> Measurement:
     """Average blocks shaped (blocks, moments, chains). Errors come from leaving out each chain in turn."""
     kept = blocks[_DISCARDED_BLOCKS:]
     halves = kept.reshape(2, -1, *kept.shape[1:]).mean(axis=1).swapaxes(0, 1)
@@ -127,15 +135,33 @@ def _measure(system: ClassicalSystem, temperature: float, blocks: np.ndarray, le
         return quantities(mean_moments, temperature, system.rbm.visible, system.spins)
 
     values, left_out = derive(mean), derive((chains * mean[:, None] - by_chain) / (chains - 1))
+    controlled = _controlled_means(by_chain, halves[CONTROLS].mean(axis=1))
+    if 1.5 * derive(controlled[:, 1:])["specific_heat"].var() < left_out["specific_heat"].var():
+        mean, values, left_out = controlled[:, 0], derive(controlled[:, 0]), derive(controlled[:, 1:])
     # Scatter says nothing of an excitation too rare to have been seen. So count one: of weight 1/n and energy T ln n.
-    independent = chains * draws / time
-    rare = moments(mean[ENERGY] + temperature * math.log(independent), 0.0, mean[ORDER] - 2 / system.rbm.visible)
+    independent = chains * draws / max(time, lifetime)
+    rare = moments(mean[ENERGY] + temperature * math.log(independent), 0.0, mean[ORDER] / 2)
     with_rare = derive(mean + (rare - mean) / independent)
     errors = {
         name: math.hypot(left_out[name].std() * math.sqrt(chains - 1), with_rare[name] - value)
         for name, value in values.items()
     }
     return Measurement(values, errors, method, bool(equilibrated), time, chains * len(blocks) * length)
+
+
+def _controlled_means(series: np.ndarray, controls: np.ndarray) -> np.ndarray:
+    """Means over chains, less the part that controls of zero mean predict: for all chains, then without each in turn.
+
+    Near a transition this removes most of the variance (Dellaportas and Kontoyiannis, J. R. Stat. Soc. B 74, 133).
+    """
+    chains = series.shape[1]
+    share = np.vstack([np.full(chains, 1 / chains), (1 - np.eye(chains)) / (chains - 1)])
+    controls = controls / (abs(controls).max(axis=1, keepdims=True) + 1e-100)
+    mean, control_mean = share @ series.T, share @ controls.T
+    weighted = share[:, None] * controls
+    slopes = np.linalg.pinv(weighted @ controls.T, 1e-8, hermitian=True) @ weighted @ (series.T - mean[:, None])
+    result: np.ndarray = (mean - np.einsum("nc,ncm->nm", control_mean, slopes)).T
+    return result
 
 
 def _has_forgotten(series: np.ndarray, rounding: float) -> bool:
@@ -150,7 +176,7 @@ def _has_forgotten(series: np.ndarray, rounding: float) -> bool:
     explained = series.var(axis=0, ddof=1).mean() / blocks + rounding**2
     return bool(
         abs(random.mean() - ordered.mean()) <= _MOST_SIGMAS * error + rounding
-        and means.var(ddof=1) <= explained * (1.3 + _MOST_SIGMAS * math.sqrt(2 / chains))
+        and means.var(ddof=1) <= explained * (1.6 + _MOST_SIGMAS * math.sqrt(2 / chains))
     )
 
 

@@ -40,8 +40,8 @@ def draw_tail(panel: Any, result: Weights, **style: Any) -> None:
     scaled, error = (result.sites * data[name].values for name in ("profile", "profile_error"))
     (line,) = panel.plot(data["distance"], scaled, marker=".", markersize=4, linewidth=1, **style)
     panel.fill_between(data["distance"], scaled - error, scaled + error, color=line.get_color(), alpha=0.25, lw=0)
-    far = scaled[data["distance"] >= data["distance"][-1] / 4]
-    size = max(abs(far).max(), 0.05)
+    far = scaled[data["distance"] >= data["distance"][-1] / 2]
+    size = max(abs(far).max(), 0.1)
     panel.set(xlabel=LABELS["distance"], ylabel="N·W(d)", ylim=(min(far.min(), 0) - 0.2 * size, 2 * size))
 
 
