@@ -9,7 +9,7 @@ import typer
 from spinloom import InputError
 from spinloom.cli.common import Backend, Json, Seed, finish, progress_bars, table
 from spinloom.cli.xy_dynamics import Dynamics, Plot, Settings, run_dynamics
-from spinloom.cli.xy_laboratory import Graph
+from spinloom.cli.xy_laboratory import Graph, check_distinct
 
 if TYPE_CHECKING:
     from spinloom.xy import SpinGraph
@@ -41,7 +41,7 @@ def compile_model(
     from spinloom import xy
     from spinloom.core.files import check_writable
 
-    _check_distinct(check_writable(out), model, data)
+    check_distinct(check_writable(out), model, data)
     with progress_bars() as progress:
         compiled = xy.compile(model, data, hardware=hardware, logits=logits, seed=seed, progress=progress)
     compiled.save(out)
@@ -76,13 +76,13 @@ def run(
 
     if (settings or plot) and not dynamics:
         raise InputError("Expected --dynamics kuramoto or polariton, since --set and --plot belong to it.")
-    _check_distinct(check_array_path(out), graph, samples)
+    check_distinct(check_array_path(out), graph, samples)
     spins = xy.SpinGraph.load(graph)
     rows = flat_samples(samples, spins.input_shape)
     if phases:
-        _check_distinct(check_phases_path(phases, spins, len(rows)), graph, samples, out)
+        check_distinct(check_phases_path(phases, spins, len(rows)), graph, samples, out)
     if labels:
-        _check_distinct(check_writable(labels), graph, samples, out)
+        check_distinct(check_writable(labels), graph, samples, out)
         if len(spins.output_spin) < 2:
             raise InputError("Expected a graph with an output for each class, to read --labels off; it has one output.")
     evolution, fields = None, dict[str, Any]()
@@ -119,7 +119,7 @@ def check(
     from spinloom.core.files import check_writable
 
     if report:
-        _check_distinct(check_writable(report), graph, model, samples)
+        check_distinct(check_writable(report), graph, model, samples)
     with progress_bars() as progress:
         result = xy.check(graph, model, samples, hardware=hardware, box=box, seed=seed, progress=progress)
     if report:
@@ -185,8 +185,3 @@ def _sizes(graph: "SpinGraph") -> dict[str, Any]:
         "depth": graph.depth,
         "hardware": asdict(graph.hardware),
     }
-
-
-def _check_distinct(output: Path, *others: Path | str) -> None:
-    if output.resolve() in (Path(other).resolve() for other in others):
-        raise InputError(f"Expected a new name for the output; {output} is also another file of this command.")

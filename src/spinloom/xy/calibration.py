@@ -25,8 +25,8 @@ class Span:
     def centre(self) -> np.ndarray:
         return np.asarray(self.low + self.high) / 2
 
-    def radius(self, centre: np.ndarray | float, caution: float = 1.0) -> np.ndarray:
-        return np.asarray(np.maximum(np.maximum(self.high - centre, centre - self.low), caution * self.least))
+    def radius(self, centre: np.ndarray | float) -> np.ndarray:
+        return np.asarray(np.maximum(np.maximum(self.high - centre, centre - self.low), self.least))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Fitted gadgets that ship with the package. A search finds only local optima, so the good ones are kept.
 
-`python -m spinloom.xy.catalogue` fits whatever is missing, such as a curve just added to `CURVES`.
+`complete()` fits whatever is missing, such as a curve just added to `CURVES`.
 """
 
 import json
@@ -28,7 +28,11 @@ def exact_gadget(function: str, tolerance: float) -> Gadget:
 @lru_cache(256)
 def robust_gadget(goal: Goal, largest: int, bits: int | None) -> Gadget:
     """A gadget of at most `largest` spins, adapted to the goal and rounded. A spin more must lower the misfit by 3%."""
-    seeds = [gadget for gadget in _stored()[f"robust {goal.function}"] if largest - 1 <= gadget.size <= largest]
+    seeds = [
+        gadget
+        for gadget in _stored()[f"{'paired' if goal.paired else 'single'} {goal.function}"]
+        if largest - 1 <= gadget.size <= largest
+    ]
     if abs(goal.slope) > 0.35 or goal.min_margin:  # Far from what the seeds were fitted for.
         seeds += search(goal, largest, starts=8)
     gadgets = sorted((refine(seed, goal, steps=15) for seed in seeds), key=lambda gadget: _cost(gadget, goal))[:2]
@@ -59,19 +63,20 @@ def _fit(name: str) -> list[Gadget]:
     if kind == "exact":
         goal = Goal(function, TINY_SWING)
         return [refine(gadget, goal, 200, flatten=True) for gadget in search(goal, LARGEST_EXACT, starts=120)][2:]
-    goals = [Goal(function, swing, amplitude, noise=(noise, 0, noise / 10)) for noise, swing, amplitude in _REGIMES]
-    return [gadget for goal in goals for gadget in search(goal, LARGEST_ROBUST, starts=60)]
+    goals = [
+        Goal(function, swing, amplitude, noise=(noise, 0, noise / 10), paired=kind == "paired")
+        for noise, swing, amplitude in _REGIMES
+    ]
+    return [gadget for goal in goals for gadget in search(goal, LARGEST_ROBUST, starts=45) if gadget.size > 1]
 
 
 def complete() -> None:
     """Fit the entries that the file lacks, and write it again."""
-    names = [f"exact {name}" for name in CURVES] + [f"robust {name}" for name in ("kink", "product", *CURVES)]
+    names = [f"exact {name}" for name in CURVES] + [
+        f"{kind} {name}" for kind in ("single", "paired") for name in ("kink", "product", *CURVES)
+    ]
     lines = [
         f'"{name}": [\n' + ",\n".join(json.dumps(gadget.fields()) for gadget in _stored().get(name) or _fit(name)) + "]"
         for name in names
     ]
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
-
-
-if __name__ == "__main__":
-    complete()

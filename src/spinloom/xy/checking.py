@@ -130,7 +130,7 @@ def _layers(machine: Machine, network: Network, rows: np.ndarray) -> tuple[Layer
     peaks = np.full((5, network.n_units), -np.inf)  # Of the error, ± the value and ± the phase.
     for piece, states in machine.stream(rows):
         exact, phase = network.evaluate(rows[piece])[0].T, np.angle(states.field[:, encoding.spin])
-        values, turned = encoding.values(phase), wrap(phase - encoding.carrier)
+        values, turned = encoding.values(states.field), wrap(phase - encoding.carrier)
         values[:, -outputs:] = graph.decode(phase[:, -outputs:])
         error = np.abs(values - exact)
         peaks = np.maximum(peaks, [each.max(axis=0) for each in (error, exact, -exact, turned, -turned)])

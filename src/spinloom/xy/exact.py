@@ -118,7 +118,9 @@ class _Lowering:
     def _curve(self, layer: Layer, units: slice, spans: list[Span]) -> None:
         gadget = self.gadgets[layer.function]
         (u,), turn = self._sums(layer, [gadget.amplitude], gadget.centre, None)
-        self._place(units, gadget.wire(self.builder, u[:, None], turn * EIGHTH), turn, gadget.gain, gadget.offset)
+        self._place(
+            units, gadget.wire(self.builder, u[:, None], turn * EIGHTH)[:, -1], turn, gadget.gain, gadget.offset
+        )
 
     def _sums(
         self, layer: Layer, gains: list[np.ndarray] | list[float], centre: np.ndarray | float, limit: float | None

@@ -12,6 +12,7 @@ from spinloom.xy.activations import CURVES, respond
 from spinloom.xy.gadgets import Gadget, trace
 
 POINTS = 120
+CROSS_TALK = 0.3  # A cosine that strays misleads the next sum by its tan θ, typically this much.
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Goal:
     slope: float = 0.0
     noise: tuple[float, float, float] = (0.0, 0.0, 0.0)  # As `trace` takes it.
     min_margin: float = 0.0
+    paired: bool = False  # Whether two spins may share the value.
 
     def grid(self, fineness: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Operands shaped (operands, points), dense where they are common, and how much each point counts."""
@@ -71,11 +73,14 @@ class _Misfit:
         self.weight = weight / np.linalg.norm(weight) / goal.swing
         self.wanted = goal.wanted_sine(self.operands)
 
-    def __call__(self, drive: np.ndarray, amplitude: float, centre: float) -> np.ndarray:
-        cos, sin, noise, margin = trace(drive, amplitude * (self.operands - centre), self.noise)
+    def __call__(self, gadget: Gadget) -> np.ndarray:
+        tangents = gadget.amplitude * (self.operands - gadget.centre)
+        cos, sin, noise, margin = trace(gadget.drive, gadget.share, tangents, self.noise)
         parts = [(sin - self.wanted) * self.weight]
         if self.noise.any():
-            parts.append(noise * np.abs(cos) * self.weight)
+            parts.append(noise * self.weight)
+        if self.goal.paired:
+            parts.append(CROSS_TALK * (cos - cos @ self.weight**2 * self.goal.swing**2) * self.weight)
         if self.goal.min_margin:
             parts.append(0.3 * np.maximum(0, np.log(1.1 * self.goal.min_margin / margin)))
         return np.concatenate(parts)
@@ -83,7 +88,7 @@ class _Misfit:
 
 def misfit(gadget: Gadget, goal: Goal) -> float:
     """The RMS of error and noise, on a grid fine enough to show a singular point that the fit stepped over."""
-    return float(np.linalg.norm(_Misfit(goal, 20)(gadget.drive, gadget.amplitude, gadget.centre)))
+    return float(np.linalg.norm(_Misfit(goal, 20)(gadget)))
 
 
 def refine(gadget: Gadget, goal: Goal, steps: int = 40, frozen: int = 0, flatten: bool = False) -> Gadget:
@@ -99,17 +104,16 @@ def refine(gadget: Gadget, goal: Goal, steps: int = 40, frozen: int = 0, flatten
     unit[-1, 1:] = gadget.gain * gadget.drive[-1, 0]
     start = gadget.drive / unit
     start[-1, 0], unit[-1, 1:] = 1, blank.gain
-    encoding = [gadget.amplitude, gadget.centre] if goal.amplitude is None else []
+    named = ["amplitude", "centre"] * (goal.amplitude is None) + ["share"] * goal.paired
 
-    def unpacked(values: np.ndarray) -> tuple[np.ndarray, float, float]:
-        start[free] = values[len(encoding) :]
-        amplitude, centre = values[:2] if encoding else (blank.amplitude, blank.centre)
-        return start * unit, float(amplitude), float(centre)
+    def unpacked(values: np.ndarray) -> Gadget:
+        start[free] = values[len(named) :]
+        return replace(blank, drive=start * unit, **dict(zip(named, values.tolist(), strict=False)))
 
     def objective(values: np.ndarray) -> np.ndarray:
-        return residuals(*unpacked(values)) ** (3 if flatten else 1)
+        return residuals(unpacked(values)) ** (3 if flatten else 1)
 
-    values = np.concatenate([encoding, start[free]])
+    values = np.concatenate([[getattr(gadget, name) for name in named], start[free]])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Running out of steps is expected.
         values = leastsq(
             objective,
@@ -119,7 +123,7 @@ def refine(gadget: Gadget, goal: Goal, steps: int = 40, frozen: int = 0, flatten
             diag=np.ones(len(values)),
             factor=0.1,
         )[0]
-    return Gadget(*unpacked(values), blank.gain, blank.offset)
+    return unpacked(values)
 
 
 def rounded(gadget: Gadget, goal: Goal, bits: int) -> Gadget:
@@ -143,12 +147,15 @@ def search(goal: Goal, largest: int, starts: int, seed: int = 0) -> Iterator[Gad
         trials = []
         for start in range(starts if size > 1 else 1):
             parent = best[start % len(best)]
-            kept = max(0, size - 2 - (start % 4 == 3))
+            kept = max(0, size - 2 - (start % 4 == 3) - (goal.paired and start % 2))
             drive = np.zeros((size, 1 + operands + size))
             drive[:kept, :-1] = parent.drive[:kept]
             for spin in range(kept, size - 1):
                 _guess_spin(drive, spin, parent, residuals.operands, random)
-            trials.append(refine(_with_readout(replace(parent, drive=drive), residuals), goal, steps=25))
+            gadget = replace(parent, drive=drive, share=0.0)
+            if goal.paired and size > 2 and start % 3:
+                gadget = _with_readout(replace(gadget, share=0.5), residuals, size - 2, -1)
+            trials.append(refine(_with_readout(gadget, residuals, size - 1, 1), goal, steps=25))
         trials.sort(key=lambda gadget: misfit(gadget, goal))
         best = sorted((refine(gadget, goal, steps=300) for gadget in trials[:4]), key=lambda one: misfit(one, goal))
         yield best[0]
@@ -175,10 +182,11 @@ def _guess_spin(
     drive[spin, : 2 + len(sources)] = [constant.real, constant.imag, *weights]
 
 
-def _with_readout(gadget: Gadget, residuals: _Misfit) -> Gadget:
-    """Solve for the output spin: Im(S e^{-iθ}) = 0 is linear in its drives."""
-    turn = np.exp(-1j * np.arcsin(residuals.wanted))
-    columns = np.vstack([1j * turn, _spins(gadget, residuals.operands, gadget.size - 1) * turn]).imag
+def _with_readout(gadget: Gadget, residuals: _Misfit, spin: int, sign: int) -> Gadget:
+    """Solve for a spin that shows the wanted sine, times a sign: Im(S e^{-iθ}) = 0 is linear in its drives."""
+    turn = np.exp(-1j * sign * np.arcsin(residuals.wanted))
+    columns = np.vstack([1j * turn, _spins(gadget, residuals.operands, spin) * turn]).imag
     drive = gadget.drive.copy()
-    drive[-1] = [1, *np.linalg.lstsq((columns * residuals.weight).T, -turn.imag * residuals.weight, rcond=1e-6)[0]]
+    solution = np.linalg.lstsq((columns * residuals.weight).T, -turn.imag * residuals.weight, rcond=1e-6)[0]
+    drive[spin, : 1 + len(solution)] = [1, *solution]
     return replace(gadget, drive=drive)

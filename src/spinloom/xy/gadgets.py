@@ -15,6 +15,9 @@ class Gadget:
 
     Row k of `drive` is spin k of the cascade. Its columns are the real and imaginary parts of its constant, then its
     drives from the operands and from the spins before it. The last spin is the output, on the operands' carrier.
+
+    The spin before it may take a `share` h of the value, as a rough mirror image: sin θ_out then stands for
+    (1 - h) sin θ_last - h sin θ_before. Two spins have less noise than one, and their cosines can cancel.
     """
 
     drive: np.ndarray
@@ -22,6 +25,7 @@ class Gadget:
     centre: float
     gain: float
     offset: float
+    share: float = 0.0
 
     @property
     def size(self) -> int:
@@ -29,16 +33,16 @@ class Gadget:
 
     def output(self, operands: np.ndarray) -> np.ndarray:
         """e^{iθ_out} for operand values shaped (operands, points)."""
-        traced = trace(self.drive, self.amplitude * (operands - self.centre), np.zeros(3))
+        traced = trace(self.drive, self.share, self.amplitude * (operands - self.centre), np.zeros(3))
         return np.asarray(traced[0] + 1j * traced[1])
 
     def wire(self, builder: GraphBuilder, operands: np.ndarray, carrier: float, polarity: Any = 1.0) -> np.ndarray:
-        """Add a copy for each row of operand spins, and return the outputs. Polarity -1 makes a mirror image."""
+        """Add a copy for each row of operand spins, and return its spins. Polarity -1 makes a mirror image."""
         spins = operands
         for row in self.drive:
             added = builder.combine(spins, row[2 : 2 + spins.shape[1]], row[0] + 1j * polarity * row[1], carrier)
             spins = np.column_stack([spins, added])
-        return spins[:, -1]
+        return spins
 
     def fields(self) -> dict[str, Any]:
         """The gadget in JSON's types."""
@@ -50,8 +54,8 @@ class Gadget:
 
 
 @kernel
-def trace(drive: np.ndarray, tangents: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Return cos θ_out, sin θ_out, the noise in θ_out and the smallest margin, for tangents shaped (operands, points).
+def trace(drive: np.ndarray, share: float, tangents: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Return cos θ_out, sin θ_out, the noise in the latter and the smallest margin, for tangents (operands, points).
 
     A spin at margin m has the phase variance noise[0]² + noise[1]² / m + noise[2]² / m². It reaches the output through
     dθ_k/dθ_j = a_kj Re(u_j / S_k), summed backwards over the cascade.
@@ -78,7 +82,11 @@ def trace(drive: np.ndarray, tangents: np.ndarray, noise: np.ndarray) -> np.ndar
             imaginary[point] *= inverse[spin, point]
             margin[spin, point] = field / strength if strength else 1.0
     result, influence = np.zeros((4, points)), np.zeros((total, points))
-    result[0], result[1], result[3], influence[-1] = cos[-1], sin[-1], 1.0, 1.0
+    for spin, weight in ((total - 1, 1 - share), (total - 2, -share)):
+        for point in range(points):
+            result[0, point] += weight * cos[spin, point]
+            result[1, point] += weight * sin[spin, point]
+            influence[spin, point], result[3, point] = weight * cos[spin, point], 1.0
     for spin in range(total - 1, -1, -1):
         for point in range(points):
             m = margin[spin, point]

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from spinloom.core.errors import InputError
+from spinloom.core.threads import kernel
 from spinloom.xy.graph import MAX_SPINS, SpinGraph
 from spinloom.xy.hardware import Hardware, HardwareLike
 from spinloom.xy.samples import Samples, flat_samples
@@ -95,8 +96,8 @@ def _on_axis_references(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) 
     constant = constant / full
     if hardware.coupling_bits:
         levels = 2.0 ** (hardware.coupling_bits - 1) - 1
-        exact, signal.data = signal.copy(), np.round(signal.data * levels) / levels
-        constant = np.round((constant + (exact - signal) @ _mean_spins(graph, rows)[kept]) * levels) / levels
+        rounded, lost = round_together(signal.indptr, signal.indices, signal.data * levels, *_swings(graph, kept, rows))
+        signal.data, constant = rounded / levels, np.round(constant * levels + lost) / levels
     else:
         constant = np.round(constant, 15)  # Drop what rounding leaves of cos(π/2).
     axes = [
@@ -123,11 +124,48 @@ def _on_axis_references(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) 
     return replace(graph, coupling=-settled.data, source=settled.indices)
 
 
-def _mean_spins(graph: SpinGraph, rows: np.ndarray) -> np.ndarray:
-    total = sum(
-        (states.field / np.maximum(states.margin, 1e-300)).sum(axis=0) for _, states in Machine(graph).stream(rows)
-    )
-    return np.asarray(total / len(rows))
+def _swings(graph: SpinGraph, spins: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The spins' means, and their cosines and sines in a few samples, shaped (spins, samples)."""
+    rows = rows[: np.clip(2**23 // graph.n_spins, 8, 256)]
+    cos, sin = np.empty((2, len(spins), len(rows)), np.float32)
+    for piece, states in Machine(graph).stream(rows, spins):
+        unit = states.field.T.astype(np.complex64)
+        unit /= np.abs(unit) + 1e-30
+        cos[:, piece], sin[:, piece] = unit.real, unit.imag
+    return cos.mean(axis=1, dtype=float) + 1j * sin.mean(axis=1, dtype=float), cos, sin
+
+
+@kernel
+def round_together(
+    starts: np.ndarray, sources: np.ndarray, drives: np.ndarray, mean: np.ndarray, cos: np.ndarray, sin: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Round each drive up or down, whichever better cancels the error that its spin has gathered in the samples.
+
+    Sources vary together, so this beats rounding to the nearest. Half the weight still goes to the drive's own error,
+    since the samples are few. Also return what each spin's sum loses on average, which its constant can make up.
+    """
+    rounded, lost = np.rint(drives), np.zeros(len(mean), np.complex128)
+    gathered, effect = np.empty(cos.shape[1], np.float32), np.empty(cos.shape[1], np.float32)
+    for spin in range(len(mean)):
+        gathered[:] = 0
+        for edge in range(starts[spin], starts[spin + 1]):
+            source, drive = sources[edge], drives[edge]
+            if abs(drive - rounded[edge]) < 1e-6:
+                continue
+            centre_cos, centre_sin = np.float32(mean[source].real), np.float32(mean[source].imag)
+            overlap, size = np.float32(0), np.float32(1e-30)
+            for sample in range(len(effect)):  # Only the part at right angles to the spin turns it.
+                effect[sample] = (sin[source, sample] - centre_sin) * cos[spin, sample] - (
+                    cos[source, sample] - centre_cos
+                ) * sin[spin, sample]
+                overlap += effect[sample] * gathered[sample]
+                size += effect[sample] * effect[sample]
+            rounded[edge] = min(max(np.rint(drive - 0.5 * overlap / size), np.floor(drive)), np.ceil(drive))
+            error = np.float32(rounded[edge] - drive)
+            for sample in range(len(effect)):
+                gathered[sample] += error * effect[sample]
+            lost[spin] -= error * mean[source]
+    return rounded, lost
 
 
 def _shared(wanted: np.ndarray, room: np.ndarray | int) -> np.ndarray:

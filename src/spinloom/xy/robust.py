@@ -16,7 +16,6 @@ from spinloom.xy.network import Layer, Network
 
 HEADROOM = 3.0  # A weighted sum may reach this many times its calibrated radius; its gadget levels off on the way.
 INPUT_HEADROOM = 1.5
-CAUTION = 0.4  # The share of its sources' radius that a quiet sum is given.
 
 
 @dataclass(frozen=True)
@@ -43,13 +42,13 @@ class RobustLowering:
     def graph(self, design: Design) -> SpinGraph:
         """The graph with exact couplings."""
         builder, encoding = GraphBuilder(), Encoding.blank(self.network)
-        mirrors = self._inputs(builder, encoding, design)
+        self._inputs(builder, encoding, design)
         for index, (layer, units) in enumerate(self.network.placed()):
             builder.layer, spans = layer.name, self.calibration.sums[index]
             is_last = index == len(self.network.layers) - 1
             if layer.function == "identity":
                 centre, radius = _shared_range(spans[0]) if is_last else (spans[0].centre, None)
-                radii = [spans[0].radius(centre, CAUTION) if radius is None else radius]
+                radii = [spans[0].radius(centre) if radius is None else radius]
                 amplitude = design.output_amplitude if is_last else design.held_amplitude
                 gadget, shift = None, 0.0
             else:
@@ -61,7 +60,7 @@ class RobustLowering:
             operands = []
             for sums, span, radius in zip(layer.operands, spans, radii, strict=True):
                 gain = polarity * amplitude / radius
-                operands.append(weighted_sums(builder, encoding, sums, gain, centre + shift * radius, 0.0, mirrors))
+                operands.append(weighted_sums(builder, encoding, sums, gain, centre + shift * radius))
                 _watch(builder, layer, operands[-1], gain, HEADROOM * span.radius(centre))
             scaled = np.array(
                 [(z - centre[:, None]) / r[:, None] for z, r in zip(self.sums[index], radii, strict=True)]
@@ -70,7 +69,8 @@ class RobustLowering:
                 spins, phase = operands[0], np.arctan(amplitude * scaled[0])
                 sine, cosine, nominal = phase if is_last else np.sin(phase), np.cos(phase), amplitude
             else:
-                spins = gadget.wire(builder, np.column_stack(operands), 0.0, polarity)
+                partners, spins = gadget.wire(builder, np.column_stack(operands), 0.0, polarity).T[-2:]
+                encoding.partner_spin[units], encoding.share[units] = partners, gadget.share
                 output = gadget.output(scaled.reshape(len(scaled), -1)).reshape(scaled[0].shape)
                 sine, cosine, nominal = output.imag, output.real, gadget.gain
             gain, offset = _regression(self.values[units], sine, nominal, np.prod(radii, axis=0), is_last)
@@ -79,7 +79,7 @@ class RobustLowering:
         shape, notes = self.network.input_shape, encoding.notes(self.network)
         return builder.build(spins, 0.0, 1 / gain, offset, input_shape=shape, notes=notes)
 
-    def _inputs(self, builder: GraphBuilder, encoding: Encoding, design: Design) -> np.ndarray | None:
+    def _inputs(self, builder: GraphBuilder, encoding: Encoding, design: Design) -> None:
         span, features = self.calibration.features, np.arange(self.network.n_features)
         values, radius = self.values[features], span.radius(span.centre)
         scale = design.input_swing / radius
@@ -92,14 +92,27 @@ class RobustLowering:
         encoding.gain[features], encoding.offset[features] = _regression(
             values, np.sin(phase), design.input_swing, radius
         )
-        encoding.cosine[features] = np.cos(phase).mean(axis=1)
-        return builder.inputs(features, -scale, scale * span.centre) if design.mirrors else None
+        encoding.cosine[features] = 0 if design.mirrors else np.cos(phase).mean(axis=1)
+        if design.mirrors:
+            encoding.partner_spin[features] = builder.inputs(features, -scale, scale * span.centre)
+            encoding.share[features] = 0.5
 
     def _goal(self, layer: Layer, design: Design) -> Goal:
         noise = gadget_noise(self.hardware)
         return Goal(
-            layer.function, design.swing, design.amplitude, float(layer.slope[0]), noise, self.hardware.min_margin
+            layer.function,
+            design.swing,
+            design.amplitude,
+            float(layer.slope[0]),
+            noise,
+            self.hardware.min_margin,
+            may_pair(self.hardware),
         )
+
+
+def may_pair(hardware: Hardware) -> bool:
+    """Two spins for a value double the couplings that read it, which is too dear where fan-in is limited."""
+    return hardware.max_fan_in is None
 
 
 def gadget_noise(hardware: Hardware) -> tuple[float, float, float]:
@@ -117,14 +130,14 @@ def _radius(layer: Layer, span: Span, reach: float) -> np.ndarray:
     if layer.function in CURVES:
         return np.ones(len(layer))
     if layer.function == "kink" and not layer.slope.any():
-        return reach * Span(span.low / 4, span.high, span.least).radius(0, CAUTION)
-    return reach * span.radius(0, CAUTION)
+        return reach * Span(span.low / 4, span.high, span.least).radius(0)
+    return reach * span.radius(0)
 
 
 def _shared_range(span: Span) -> tuple[np.ndarray, np.ndarray]:
     """Outputs of like size share one scale, so that its distortion cannot change which is largest."""
     centre, radius = (span.low.min() + span.high.max()) / 2, (span.high.max() - span.low.min()) / 2
-    own = span.radius(span.centre, CAUTION)
+    own = span.radius(span.centre)
     return (np.full(len(own), centre), np.full(len(own), radius)) if 0 < radius < 8 * own.min() else (span.centre, own)
 
 

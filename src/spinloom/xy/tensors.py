@@ -85,8 +85,7 @@ def check_size(elements: int, weights: int = 0) -> None:
 class Tracer:
     """Collects layers as nonlinear functions are applied to signals. Set `name` to name the layers that follow.
 
-    `rough` prepares for noise and few bits, where one spin should not mix strong and weak couplings, and where
-    each gadget is fitted for a whole layer.
+    `rough` prepares for noise, where one gadget is fitted for a whole layer, and large terms should not cancel.
     """
 
     def __init__(self, n_features: int, rough: bool) -> None:
@@ -153,7 +152,7 @@ class Tracer:
             unbounded = np.asarray(b) < -1e30
             floor = np.where(unbounded, 0.0, b)
             return self.kink((a - floor) * ~unbounded) + floor + a * unbounded
-        return self.kink(a - b) + (self.held(b) if self._rough else b)
+        return self.kink(a - b) + b
 
     def minimum(self, a: Value, b: Value) -> Signal:
         return self.maximum(a * -1.0, b * -1.0) * -1.0

@@ -16,12 +16,12 @@ from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware
 from spinloom.xy.network import Network
 from spinloom.xy.realise import check_limits, overruns, realised
-from spinloom.xy.robust import Design, RobustLowering, gadget_noise
+from spinloom.xy.robust import Design, RobustLowering, gadget_noise, may_pair
 from spinloom.xy.simulate import Machine
 
 GOOD_ENOUGH = 4e-4  # Of the output range, on calibration samples, so that unseen ones stay within 1e-3.
 _TOLERANCES = (4e-4, 4e-5, 4e-6, 0.0)  # Of a curve's gadget.
-_LARGEST = {"input_swing": 1.4, "swing": 0.95, "amplitude": 4, "held_amplitude": 3, "output_amplitude": 1.0, "reach": 4}
+_LARGEST = {"input_swing": 1.4, "swing": 0.95, "amplitude": 4, "held_amplitude": 3, "output_amplitude": 2.0, "reach": 4}
 _STEPS = (1.6, 1.25)
 
 
@@ -46,8 +46,8 @@ def best_exact(network: Network, calibration: Calibration, hardware: Hardware, r
 def best_robust(
     network: Network, calibration: Calibration, hardware: Hardware, rows: np.ndarray, seed: int, progress: Progress
 ) -> SpinGraph:
-    """Coordinate descent on the RMS error of the outputs, with the hardware's noise drawn alike for every design."""
-    rows = affordable(network, rows[np.arange(1024) % len(rows)], 1024, work=1.5e8)  # Repeats get fresh noise.
+    """Coordinate descent on the error of the outputs, with the hardware's noise drawn alike for every design."""
+    rows = affordable(network, rows[np.arange(1024) % len(rows)], 1024, work=1.2e8)  # Repeats get fresh noise.
     lowering, wanted = RobustLowering(network, calibration, hardware, rows), _outputs(network, rows)
     costs: dict[Design, float] = {}
 
@@ -58,9 +58,7 @@ def best_robust(
         graph = build(design)
         outputs, beyond = Machine(graph, hardware, seed).outputs(rows)
         broken = sum(abs(math.log(found / limit)) + 1 for found, limit in overruns(graph, hardware, rows).values())
-        return float(
-            np.sqrt(np.mean((outputs - wanted) ** 2)) / (np.ptp(wanted) or 1) * (1 + 10 * beyond.mean()) + broken
-        )
+        return _loss(outputs, wanted) * (1 + 10 * float(beyond.mean())) + broken
 
     def best(*designs: Design) -> Design:
         new = [design for design in designs if design not in costs]
@@ -70,7 +68,7 @@ def best_robust(
 
     # Give up the mirror inputs, then gadget spins, until the graph is small enough.
     for spins, mirrors in product(range(LARGEST_ROBUST, 1, -1), (True, False)):
-        design = replace(_first_design(hardware), gadget_spins=spins, mirrors=mirrors and may_mirror(hardware))
+        design = replace(_first_design(hardware), gadget_spins=spins, mirrors=mirrors and may_pair(hardware))
         if not overruns(graph := build(design), hardware):
             break
     check_limits(graph, hardware)
@@ -86,15 +84,25 @@ def best_robust(
     return graph
 
 
-def may_mirror(hardware: Hardware) -> bool:
-    """Mirror inputs double the fan-in of the first sums, which is too dear where it is limited."""
-    return hardware.max_fan_in is None
+def _loss(outputs: np.ndarray, wanted: np.ndarray) -> float:
+    """The RMS error. Several outputs may be class scores, so then most weight goes to what could change their order:
+    the scatter of each row's three largest about one smooth curve, since a distortion that all share changes nothing.
+    """
+    spread = np.ptp(wanted) or 1.0
+    error = float(np.sqrt(np.mean((outputs - wanted) ** 2)) / spread)
+    if wanted.shape[1] == 1:
+        return error
+    leaders = np.argsort(wanted, axis=1)[:, -3:]
+    found, exact = (np.take_along_axis(each - wanted.mean(), leaders, 1) / spread for each in (outputs, wanted))
+    powers = np.vander(found.ravel(), 4)
+    scatter = (powers @ np.linalg.lstsq(powers, exact.ravel())[0]).reshape(exact.shape) - exact
+    return float(error**0.3 * np.sqrt(scatter.var(axis=1).mean()) ** 0.7)
 
 
 def _first_design(hardware: Hardware) -> Design:
     """Noise falls as 1 / swing and distortion grows as swing², so the best swing goes as the cube root of the noise."""
     swing = min(0.8, 4 * float(np.linalg.norm(gadget_noise(hardware) * np.array([1, 2, 4]))) ** (1 / 3))
-    return Design(1.4 * swing, swing, 1.5 * swing, swing, 0.6 * swing)
+    return Design(1.2 * swing, swing, swing, swing, swing)
 
 
 def _knobs(network: Network) -> list[str]:
