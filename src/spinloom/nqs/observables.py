@@ -14,7 +14,7 @@ from spinloom.core.files import PathLike, load_dataset, save_dataset
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import parallel_map, pieces, serial_blas
-from spinloom.nqs.equilibrium import CHAINS, equilibrate
+from spinloom.nqs.equilibrium import chain_count, equilibrate
 from spinloom.nqs.estimators import Estimators
 from spinloom.nqs.lattice import Lattice
 from spinloom.nqs.sampling import Block, Sampler
@@ -30,6 +30,7 @@ _FEWEST_USUAL_SAMPLES = 2**13
 _USUAL_SAMPLED_SPINS = 2**25
 _SWEEPS_BETWEEN_DRAWS = 4  # A draw costs more than these sweeps do.
 _DRAWS_AT_ONCE = 16
+_MOST_DOUBLINGS = 4
 _LABELS = {
     "energy": "Energy",
     "variance": "Variance",
@@ -99,34 +100,38 @@ def measure(
 
     Correlations run from the site `origin` to each site. By default they run from site 0, averaged over translations
     if the Hamiltonian has that symmetry. The entropy is that of the sites in `region`, by default the first half.
+    Unless `samples` is given, sampling goes on for longer while the chains disagree.
     """
     import xarray as xr
 
     hamiltonian, sites = state.hamiltonian, state.hamiltonian.sites
+    chain_total, doublings = chain_count(sites), _MOST_DOUBLINGS if samples is None else 0
     if samples is None:
         samples = min(_USUAL_SAMPLES, max(_FEWEST_USUAL_SAMPLES, _USUAL_SAMPLED_SPINS // sites))
-    half = max(8, math.ceil(whole_number("the number of samples", samples, 1, MOST_SAMPLES) / (2 * CHAINS)))
+    half = max(8, math.ceil(whole_number("the number of samples", samples, 1, MOST_SAMPLES) / (2 * chain_total)))
     if origin is not None or not hamiltonian.translation_invariant:
         origin = whole_number("the origin", origin or 0, 0, sites - 1)
     chosen = _checked_region(range(sites // 2) if region is None else region, sites)
     with serial_blas():
         sampler, chains = equilibrate(hamiltonian, state.rbm, seed, progress)
-        halves = _sample_halves(
-            sampler, chains, Estimators(sampler, hamiltonian.lattice, origin, chosen), half, progress
+        draw = partial(
+            _chain_means, sampler, chains, Estimators(sampler, hamiltonian.lattice, origin, chosen), progress
         )
-    means = {name: (halves[0][name] + halves[1][name]) / 2 for name in halves[0]}
+        first, second = draw(half), draw(half)
+        for _ in range(doublings):
+            if not _r_hat(first, second, half) > LARGEST_R_HAT:
+                break
+            half *= 2
+            first, second = _joined(first, second), draw(half)
     about = {
         "model": repr(hamiltonian),
         "origin": "mean over translations" if origin is None else origin,
-        "samples": 2 * half * CHAINS,
+        "samples": 2 * half * chain_total,
         "seed": str(seed),
-        "r_hat": max(
-            _r_hat(halves, "energy", "energy_squared", half),
-            _r_hat(halves, "abs_magnetisation", "magnetisation_squared", half),
-        ),
+        "r_hat": _r_hat(first, second, half),
     }
     coordinates = {"site": np.arange(sites), "region": chosen} | _geometry(hamiltonian.lattice, origin)
-    return Measurement(xr.Dataset(_variables(means, hamiltonian.lattice), coordinates, about))
+    return Measurement(xr.Dataset(_variables(_joined(first, second), hamiltonian.lattice), coordinates, about))
 
 
 def _checked_region(region: Iterable[float], sites: int) -> np.ndarray:
@@ -136,33 +141,39 @@ def _checked_region(region: Iterable[float], sites: int) -> np.ndarray:
     return chosen
 
 
-def _sample_halves(
-    sampler: Sampler, chains: list[Block], estimators: Estimators, draws: int, progress: Progress
-) -> list[Means]:
-    """Each chain's means over two runs of `draws`. Only sums are kept, so memory does not grow with the samples."""
+def _chain_means(
+    sampler: Sampler, chains: list[Block], estimators: Estimators, progress: Progress, draws: int
+) -> Means:
+    """Each chain's means over its next `draws`. Only sums are kept, so memory does not grow with the samples."""
 
     def add(count: int, work: tuple[Block, Means]) -> None:
         block, sums = work
-        rng = np.random.Generator(block.stream)
+        rng = np.random.default_rng(block.random(4).view(np.uint32))
         for sweep, samples in enumerate(sampler.walk(block, count * _SWEEPS_BETWEEN_DRAWS), 1):
             if sweep % _SWEEPS_BETWEEN_DRAWS == 0:
                 with np.errstate(all="ignore"):  # An overflow becomes one of the `doubts`.
                     for name, values in estimators(samples, rng).items():
                         sums[name] = np.add(sums.get(name, 0), values, dtype=float)
 
-    halves = []
-    for done in (0, draws):
-        sums: list[Means] = [{} for _ in chains]
-        for part in pieces(draws, _DRAWS_AT_ONCE):
-            parallel_map(partial(add, part.stop - part.start), zip(chains, sums, strict=True))
-            progress("Measuring", (done + part.stop) * CHAINS, 2 * draws * CHAINS)
-        halves.append({name: np.concatenate([block[name] for block in sums]) / draws for name in sums[0]})
-    return halves
+    sums: list[Means] = [{} for _ in chains]
+    for part in pieces(draws, _DRAWS_AT_ONCE):
+        parallel_map(partial(add, part.stop - part.start), zip(chains, sums, strict=True))
+        progress("Measuring", part.stop, draws)
+    return {name: np.concatenate([block[name] for block in sums]) / draws for name in sums[0]}
 
 
-def _r_hat(halves: list[Means], value: str, square: str, draws: int) -> float:
-    mean, mean_square = (np.stack([half[name] for half in halves]) for name in (value, square))
-    return RunningMoments(mean, (mean_square - mean**2).clip(0), draws).estimate().r_hat
+def _joined(first: Means, second: Means) -> Means:
+    return {name: (first[name] + second[name]) / 2 for name in first}
+
+
+def _r_hat(first: Means, second: Means, draws: int) -> float:
+    """The worse of those of the energy and of |Σz|, which is often far slower."""
+
+    def r_hat(*names: str) -> float:
+        mean, square = (np.stack([first[name], second[name]]) for name in names)
+        return RunningMoments(mean, (square - mean**2).clip(0), draws).estimate().r_hat
+
+    return max(r_hat("energy", "energy_squared"), r_hat("abs_magnetisation", "magnetisation_squared"))
 
 
 def _variables(means: Means, lattice: Lattice) -> dict[str, Any]:
