@@ -141,8 +141,8 @@ def _our_descent(hamiltonian, goal):
 
     def begin():
         found = starts(hamiltonian, ansatz, sector, np.random.default_rng(0))
-        samples, terms = ansatz.usual_samples(hamiltonian), Terms(hamiltonian)
-        return [Descent(terms, start, samples, (0, index)) for index, start in enumerate(found)]
+        terms = Terms(hamiltonian)
+        return [Descent(terms, start, None, (0, index)) for index, start in enumerate(found)]
 
     with serial_blas():
         begin()[0].step()  # Loads the kernels.
