@@ -98,3 +98,10 @@ def test_huge_weights_do_not_overflow():
     assert rbm.log_amplitude(up) == pytest.approx(8 * 1600)
     assert sampler.local_energy(sampler.couplings.evaluate(Field(up))) == pytest.approx(-8)
     assert (draw(nqs.tfi("chain:8"), rbm, up, 5, sampler.local_energy) == -8).all()
+
+
+def test_random_bits_are_those_of_numpys_sfc64():
+    generators = [np.random.SFC64(seed) for seed in range(9)]
+    state = np.column_stack([generator.state["state"]["state"] for generator in generators])
+    bits = np.vstack([kernels.random_bits(state, 5), kernels.random_bits(state, 3)])
+    assert np.array_equal(bits.T, [generator.random_raw(8) for generator in generators])

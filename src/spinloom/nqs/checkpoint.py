@@ -24,7 +24,7 @@ def save(path: PathLike, descents: Sequence[Descent]) -> None:
             "caution": descent.caution,
             "status": descent.status,
             "spins": np.concatenate([block.spins.values for block in descent.chains]).astype(np.int8),
-            "streams": [block.stream.state["state"]["state"] for block in descent.chains],
+            "streams": [block.stream for block in descent.chains],
             "energies": trace.energies,
             "variances": trace.variances,
             "stretches": trace.stretches,
@@ -50,7 +50,7 @@ def restore(path: PathLike, descents: Sequence[Descent]) -> None:
             descent.chains, np.split(saved["spins"], ends[:-1]), saved["streams"], strict=True
         ):
             block.spins = Field(spins.astype(np.float32))
-            block.stream.state = {**block.stream.state, "state": {"state": stream}}
+            block.stream = stream.copy()
 
 
 def _settings(descents: Sequence[Descent]) -> str:

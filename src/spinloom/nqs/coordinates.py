@@ -15,6 +15,7 @@ from spinloom.nqs.jacobian import Jacobian, ProductJacobian, StoredJacobian
 from spinloom.nqs.rbm import RBM
 
 Rows = tuple[np.ndarray, ...]
+_SATURATING_WEIGHT = 1.3
 
 
 def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -42,6 +43,13 @@ class DenseCoordinates:
         if self.biases:
             spins, tanh = (np.column_stack([part, np.ones(len(part), part.dtype)]) for part in (spins, tanh))
         return ProductJacobian(spins, tanh)
+
+    def excess(self, position: np.ndarray) -> np.ndarray:
+        """By how much each weight lies beyond the size at which it saturates its hidden unit."""
+        weights = self.rbm(position).weights.real
+        excess = np.zeros((len(weights) + self.biases, weights.shape[1] + self.biases))
+        excess[: len(weights), : weights.shape[1]] = weights - weights.clip(-_SATURATING_WEIGHT, _SATURATING_WEIGHT)
+        return excess.ravel()
 
     def rbm(self, position: np.ndarray) -> RBM:
         """The RBM at `position` from the origin."""
@@ -91,6 +99,10 @@ class FourierCoordinates:
 
     def jacobian(self, rows: Sequence[Rows]) -> Jacobian:
         return StoredJacobian(_joined([part for (part,) in rows]))
+
+    def excess(self, position: np.ndarray) -> float:
+        """None: a filter cannot saturate without every site feeling it."""
+        return 0.0
 
     def rbm(self, position: np.ndarray) -> RBM:
         """The RBM at `position` from the origin."""

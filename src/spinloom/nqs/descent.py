@@ -17,25 +17,32 @@ from spinloom.nqs.trace import Trace
 _TIME_STEP = 0.75  # In units of 1/(the highest excitation energy); imaginary time is stable up to 2.
 _SHIFT = 0.02  # Of the mean diagonal of S.
 _MEMORY = 0.9
+_DECAY = 0.002
 _LARGEST_MOVE = 0.03  # In the Fubini-Study distance, per root of the number of sites.
 _LARGEST_WEIGHT_CHANGE = 0.1
-_OUTLIER = 10  # Mean absolute deviations.
+_OUTLIER = 30  # Mean absolute deviations.
 _WARM_UP_SWEEPS = 10
+_STEPS_BETWEEN_GROWTH = 40
 _MOST_CHAINS, _FEWEST_CHAINS, _HIDDEN_UNITS_IN_ALL_CHAINS = 1024, 64, 2**17
 
 
 class Descent:
-    """Imaginary-time evolution of an RBM from one start, `samples` configurations a step."""
+    """Imaginary-time evolution of an RBM from one start, `samples` configurations a step.
 
-    def __init__(self, terms: Terms, start: Start, samples: int, seed: tuple[int, int]) -> None:
+    By default they are few at first, while the gradient stands far above its noise, and then grow in number.
+    """
+
+    def __init__(self, terms: Terms, start: Start, samples: int | None, seed: tuple[int, int]) -> None:
         self.samples, self.seed = samples, seed
         self.status = "running"  # Until training finds it "settled" or "beaten".
         self.terms, self.name, self.coordinates = terms, start.name, start.coordinates
         origin = self.coordinates.origin
+        first, last = (samples, samples) if samples else self._usual_samples()
         most_chains = min(_MOST_CHAINS, max(_FEWEST_CHAINS, _HIDDEN_UNITS_IN_ALL_CHAINS // origin.hidden))
-        self.sweeps = math.ceil(samples / most_chains)
+        chains = math.ceil(first / math.ceil(first / most_chains))
+        self._first_sweeps, self._last_sweeps = math.ceil(first / chains), math.ceil(last / chains)
         for_spins, for_chains = np.random.SeedSequence(seed[0], spawn_key=(2**31 + seed[1],)).spawn(2)
-        spins = start.spins(math.ceil(samples / self.sweeps), np.random.default_rng(for_spins))
+        spins = start.spins(chains, np.random.default_rng(for_spins))
         self.chains = start_chains(origin, spins, for_chains)
         Sampler(terms, origin).collect(self.chains, _WARM_UP_SWEEPS, lambda samples: None)
         self.position = np.zeros(self.coordinates.size, origin.weights.dtype)
@@ -46,6 +53,11 @@ class Descent:
     @property
     def rbm(self) -> RBM:
         return self.coordinates.rbm(self.position)
+
+    @property
+    def sweeps(self) -> int:
+        """The samples that each chain gives in the next step."""
+        return min(self._last_sweeps, self._first_sweeps * (1 + self.trace.steps // _STEPS_BETWEEN_GROWTH))
 
     @property
     def has_even_ring_filter(self) -> bool:
@@ -79,10 +91,18 @@ class Descent:
         self.trace.record(self.position, gradient, float(energies.mean().real), float(energies.var()))
         self._move(jacobian, deviations)
 
+    def _usual_samples(self) -> tuple[int, int]:
+        """With fewer samples than a few for each parameter, SR fits their noise."""
+        if self.has_even_ring_filter:
+            return 1024, 1024
+        fewest = 2048 if self.coordinates.origin.translation else 4096
+        return 512, min(8192, max(fewest, 8 * self.coordinates.size))
+
     def _move(self, jacobian: Jacobian, deviations: np.ndarray) -> None:
         # The shift pulls the solution towards the last direction instead of zero (Goldshlager et al.,
         # arXiv:2401.10190), so that flat directions, and those that these samples miss, gather speed.
-        remembered = (_MEMORY * self.direction).astype(jacobian.dtype)
+        # The same pull gently reins in saturated hidden units, whose weights would wander off on noise alone.
+        remembered = (_MEMORY * self.direction + _DECAY * self.coordinates.excess(self.position)).astype(jacobian.dtype)
         before = jacobian.apply(remembered)
         shift = _SHIFT * self.caution * max(jacobian.mean_variance, 1e-3)
         direction = remembered + sr.natural_gradient(jacobian, deviations - before, shift)

@@ -9,7 +9,7 @@ from spinloom.nqs.hamiltonian import Hamiltonian
 from spinloom.nqs.moves import Moves, RingFlips, flips, move_signs
 
 # On flip ratios: a hundredth of our error bars for a result, and less for a gradient, which a smooth error barely moves.
-FINE_TOLERANCE, _ROUGH_TOLERANCE = 1e-7, 2e-5
+FINE_TOLERANCE, _ROUGH_TOLERANCE = 1e-7, 1e-4
 
 
 class Terms:
@@ -52,7 +52,7 @@ class LocalEnergy:
     def __init__(self, terms: Terms, couplings: Couplings, *, rough: bool = False) -> None:
         tolerance = _ROUGH_TOLERANCE if rough else FINE_TOLERANCE
         self._terms = terms
-        ring = RingFlips.if_cheaper(couplings, tolerance) if terms.only_flips else None
+        ring = RingFlips.if_cheaper(couplings, tolerance, rough=rough) if terms.only_flips else None
         self.moves = ring or Moves(couplings, terms.ends)
         amplitudes = terms.amplitudes * move_signs(couplings.rbm, terms.ends)
         # Scaled, so that couplings in any unit fit single precision.

@@ -7,10 +7,8 @@ import numpy as np
 from spinloom.core.estimates import Estimate, RunningMoments
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import pieces
-from spinloom.nqs.sampling import Block, Sampler
+from spinloom.nqs.sampling import Block, Sampler, start_chains
 
-RELATIVE_ERROR = 1.4e-5
-_SHARE_OF_VARIATIONAL_ERROR = 0.005  # No finer bar is worth its time, when the state itself is this far off.
 _PILOT_SWEEPS = 32
 _FEWEST_SPINS = 2**22  # In all samples, so that the rare flips of a weak field are seen.
 _MOST_SWEEPS, _MOST_PASSES = 2**14, 4
@@ -28,18 +26,19 @@ def sample_energy(
     passes = iter(np.random.SeedSequence(seed, spawn_key=(2**30,)).spawn(1 + _MOST_PASSES))
 
     def one_pass(sweeps: int) -> Estimate:
-        for block, stream in zip(chains, next(passes).spawn(len(chains)), strict=True):
-            block.stream = np.random.SFC64(stream)
+        nonlocal chains
+        chains = start_chains(sampler.rbm, np.concatenate([block.spins.values for block in chains]), next(passes))
         return _moments(sampler, chains, sweeps, progress).estimate()
 
+    # Too few chains leave the time to Python. Copies part ways during the first pass.
+    chains = chains * max(1, min(1024, 2**16 // sampler.rbm.hidden) // sum(len(block.spins.values) for block in chains))
     sweeps = _PILOT_SWEEPS
     found = one_pass(sweeps)
     if rough:
         return one_pass(2 * sweeps)
     fewest = max(sweeps, _FEWEST_SPINS / sum(block.spins.values.size for block in chains))
     for attempt in range(_MOST_PASSES):
-        variational_error = found.variance / sampler.terms.energy_scale
-        goal = max(RELATIVE_ERROR * abs(found.mean), _SHARE_OF_VARIATIONAL_ERROR * variational_error)
+        goal = _goal(found, sampler.terms.energy_scale)
         if attempt and ((found.error <= 1.35 * goal and found.mixed) or sweeps == _MOST_SWEEPS):
             break
         for_error = sweeps * (found.error / goal) ** 2 if goal > 0 else 0
@@ -47,6 +46,12 @@ def sample_energy(
         sweeps = min(_MOST_SWEEPS, 2 * math.ceil(needed / 2))
         found = one_pass(sweeps)
     return found
+
+
+def _goal(found: Estimate, energy_scale: float) -> float:
+    """An error bar well below the state's own error, which is about variance/scale, and no finer than is of use."""
+    own_error, size = found.variance / energy_scale, abs(found.mean)
+    return max(min(0.15 * own_error, 1.4e-5 * size), 0.005 * own_error, 2e-6 * size)
 
 
 def _moments(sampler: Sampler, chains: list[Block], sweeps: int, progress: Progress) -> RunningMoments:

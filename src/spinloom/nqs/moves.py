@@ -1,7 +1,5 @@
 """Amplitude ratios Ψ(moved)/Ψ for spin flips and swaps. They ignore the RBM's sign; see `move_signs`."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from spinloom.nqs import kernels
@@ -12,7 +10,6 @@ from spinloom.nqs.rbm import RBM, log_2cosh
 _COST_OF_NEAR_FACTOR = 4
 _COST_OF_FFT = 45
 _HIGHEST_ORDER = 6
-_LARGEST_SERIES = 4  # Σ|τ| over the small couplings, within the range of the kernel's exponential.
 
 
 def flips(sites: int) -> np.ndarray:
@@ -61,59 +58,70 @@ class Moves:
         return ratios
 
 
-@dataclass(frozen=True)
 class RingFlips:
     """The ratios for flipping each site of a real translation-invariant ring, in O(L log L) for all of them.
 
-    The few large couplings are multiplied out. For the others, Σ_j log(1 - s_i t_j τ_ij) is the series
-    -s_i (τ∗t)_i - (τ²∗t²)_i/2 - …, whose terms are convolutions.
+    The `near` couplings, which are few and large, are multiplied out. For the others, Σ_j log(1 - s_i t_j τ_ij) is
+    the series -s_i (τ∗t)_i - (τ²∗t²)_i/2 - …, whose first `order` terms are taken as convolutions. At order 1 the
+    second term stands in as its mean over the sites, which is exact for a flat tail.
     """
 
-    factor: np.ndarray  # e^(-2 a s) Π cosh 2W for s = -1 and +1, (2, sites)
-    near: np.ndarray  # (filter, distance) of each large coupling
-    near_tau: np.ndarray
-    series: np.ndarray  # The spectra of -τⁿ/n over the small couplings, for n = 1, 2, …
+    def __init__(self, couplings: Couplings, order: int, near: np.ndarray) -> None:
+        rbm, real = couplings.rbm, couplings.real
+        tau = np.tanh(2 * rbm.weights)
+        self._near, self._near_tau = np.column_stack(np.divmod(near, rbm.visible)), tau.flat[near].astype(real)
+        tau.flat[near] = 0
+        self._series = convolver(np.array([-(tau**n) / n for n in range(1, order + 1)], real), couplings.shape)
+        self._mean_second_term = (-(tau**2).mean(axis=1) / 2 * (order == 1)).astype(real)
+        self._twice_a = 2 * rbm.a.astype(real)
+        self._log_cosh = real.type(np.log(np.cosh(2 * rbm.weights)).sum())
 
     @classmethod
-    def if_cheaper(cls, couplings: Couplings, tolerance: float) -> "RingFlips | None":
-        """The cheapest cut and order that keep each ratio within a relative `tolerance`, unless `Moves` is cheaper."""
+    def if_cheaper(cls, couplings: Couplings, tolerance: float, *, rough: bool = False) -> "RingFlips | None":
+        """The cheapest cut and order that keep each ratio within a relative `tolerance`, unless `Moves` is cheaper.
+
+        `rough` also admits order 1, where the tolerance holds for the typical error and not for the largest.
+        """
         rbm = couplings.rbm
         if not couplings.uses_fft or len(couplings.shape) > 1 or couplings.saturated:
             return None
-        tau = np.tanh(2 * rbm.weights)
-        ascending = np.argsort(abs(tau), axis=None)
-        sizes, filters = abs(tau).ravel()[ascending], len(tau)
-        most_far = int(np.searchsorted(np.cumsum(sizes), _LARGEST_SERIES))
+        sizes = abs(np.tanh(2 * rbm.weights)).ravel()
+        ascending = np.argsort(sizes)
+        sizes = sizes[ascending]
         best_cost, plan, remainder = rbm.hidden, None, sizes**2 / (1 - sizes)
-        for order in range(2, _HIGHEST_ORDER + 1):
-            remainder *= sizes  # What follows term n is at most |τ|ⁿ⁺¹/((n + 1)(1 - |τ|)).
-            far = min(most_far, int(np.searchsorted(np.cumsum(remainder), tolerance * (order + 1))))
-            cost = _COST_OF_NEAR_FACTOR * (rbm.hidden - far) + _COST_OF_FFT * (filters * (order - 1) + 2)
+        for order in range(1 if rough else 2, _HIGHEST_ORDER + 1):
+            transforms = len(rbm.weights) * (order - 1) + min(order, 2)
+            if _COST_OF_FFT * transforms >= best_cost:
+                break
+            if order == 1:  # Independent errors τ² (t² - ⟨t²⟩)/2, where t² scatters by at most 1/2.
+                errors = np.sqrt(np.cumsum(sizes**4)) / 4
+            else:  # What follows term n is at most |τ|ⁿ⁺¹/((n + 1)(1 - |τ|)).
+                remainder = remainder * sizes
+                errors = np.cumsum(remainder) / (order + 1)
+            far = int(np.searchsorted(errors, tolerance))
+            cost = _COST_OF_NEAR_FACTOR * (rbm.hidden - far) + _COST_OF_FFT * transforms
             if cost < best_cost:
                 best_cost, plan = cost, (order, ascending[far:])
-        if plan is None:
-            return None
-        order, near = plan
-        near_tau = tau.flat[near].astype(couplings.real)
-        tau.flat[near] = 0
-        series = np.array([-(tau**n) / n for n in range(1, order + 1)], couplings.real)
-        factor = (np.cosh(2 * rbm.weights).prod() * np.exp(np.outer([2, -2], rbm.a))).astype(couplings.real)
-        where = np.column_stack(np.divmod(near, rbm.visible))
-        return cls(factor, where, near_tau, convolver(series, couplings.shape))
+        return None if plan is None else cls(couplings, *plan)
 
     def ratios(self, samples: Samples) -> np.ndarray:
         """Ψ(flipped)/Ψ, shaped (sites, samples)."""
         spins, tanh = samples.spins.values, samples.tanh.values
         shape, power = spins.shape[1:], samples.tanh
-        terms = [power.spectrum(shape) * self.series[0]]
-        for n in range(1, len(self.series)):
+        terms = [power.spectrum(shape) * self._series[0]]  # The odd terms, and then the even ones.
+        for n in range(1, len(self._series)):
             power = Field(power.values * tanh)
-            term = power.spectrum(shape) * self.series[n]
+            term = power.spectrum(shape) * self._series[n]
             if n < 2:
                 terms.append(term)
             else:
                 terms[n % 2] += term
-        odd, even = (from_spectrum(sum_over_filters(term), shape) for term in terms)
-        ratios = kernels.series_ratios(spins, odd, even, self.factor)
-        kernels.multiply_near(ratios, spins, tanh, self.near, self.near_tau)
+        logarithm, *even = (from_spectrum(sum_over_filters(term), shape) for term in terms)
+        by_filter = tanh.reshape(len(tanh), -1, *shape)
+        offsets = self._log_cosh + np.einsum("sfj,sfj->sf", by_filter, by_filter) @ self._mean_second_term
+        kernels.series_logarithm(spins, logarithm, self._twice_a, offsets)
+        if even:
+            logarithm += even[0]
+        ratios: np.ndarray = np.exp(logarithm, out=logarithm)
+        kernels.multiply_near(ratios, spins, tanh, self._near, self._near_tau)
         return ratios.T

@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 _GIBBS_BLOCK = 65_536
 _METROPOLIS_BLOCK = 24_576
 _SWEEPS_BETWEEN_REVERSALS = 4
+_GENERATORS = 128
 
 
 @dataclass
@@ -29,11 +30,15 @@ class Block:
     """Chains that one thread advances together, with their own stream of random numbers."""
 
     spins: Field
-    stream: np.random.SFC64
+    stream: np.ndarray  # The states of SFC64 generators, (4, generators).
 
     def random(self, count: int) -> np.ndarray:
-        """At least `count` uniform int32."""
-        return self.stream.random_raw((count + 1) // 2).view(np.int32)
+        """`count` uniform int32."""
+        return kernels.random_bits(self.stream, -(-count // (2 * _GENERATORS))).ravel().view(np.int32)[:count]
+
+
+def new_stream(seed: np.random.SeedSequence) -> np.ndarray:
+    return np.random.SFC64(seed).random_raw((4, _GENERATORS))
 
 
 def uses_gibbs(rbm: RBM) -> bool:
@@ -46,7 +51,7 @@ def start_chains(rbm: RBM, spins: np.ndarray, seed: np.random.SeedSequence) -> l
     count = 2 * math.ceil(blocks / 2) if blocks >= 0.5 else 1  # An even number keeps pairs of cores busy to the end.
     rows = pieces(len(spins), -(-len(spins) // count))
     return [
-        Block(Field(spins[part].astype(np.float32)), np.random.SFC64(stream))
+        Block(Field(spins[part].astype(np.float32)), new_stream(stream))
         for part, stream in zip(rows, seed.spawn(len(rows)), strict=True)
     ]
 
@@ -103,7 +108,7 @@ class Sampler:
                 log_ratio = np.log(abs(cosh - samples.tanh.values * sinh)).sum(axis=1) - 2 * spins.values @ rbm.a.real
             chance = scipy.special.expit(2 * log_ratio)
         count = len(spins.values)
-        return spins.reversed(block.random(count)[:count] * 2.0**-32 + 0.5 < chance)
+        return spins.reversed(block.random(count) * 2.0**-32 + 0.5 < chance)
 
     def _gibbs_sweep(self) -> Callable[[Block, Samples], Field]:
         """|Ψ|² is itself an RBM, with visible bias 2a and two copies of each hidden unit."""

@@ -13,9 +13,9 @@ from spinloom.nqs.jacobian import Jacobian, StoredJacobian
 
 Solver = Callable[[Jacobian, np.ndarray, float], np.ndarray]
 
-# The gradient is noisy, so a rough solution is as good as an exact one.
+# The gradient is noisy, and each solve starts from the last one, so a rough solution is as good as an exact one.
 _RESIDUAL = 0.02
-_MOST_ITERATIONS = 25
+_MOST_ITERATIONS = 8
 _COST_OF_CHOLESKY = 0.4  # Times size³: a sixth as many multiply-adds, at well under the speed of a matrix product.
 
 

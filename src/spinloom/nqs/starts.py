@@ -80,9 +80,6 @@ class Ansatz:
             raise InputError(f"A start can gain freedom but not lose it, and this one has {rbm}.")
         return ansatz
 
-    def usual_samples(self, hamiltonian: Hamiltonian) -> int:
-        return 1024 if self.translation else 512
-
 
 @dataclass(frozen=True)
 class Start:

@@ -56,8 +56,10 @@ def train(
         ansatz = Ansatz.suited_to(hamiltonian, alpha, symmetry, complex_weights, biases)
     else:
         ansatz = Ansatz.of(start.rbm, hamiltonian, alpha, symmetry, complex_weights, biases)
-    samples = ansatz.usual_samples(hamiltonian) if samples is None else samples
-    samples = whole_number("the samples a step", samples, 2, MOST_SAMPLED_UNITS // (ansatz.alpha * hamiltonian.sites))
+    if samples is not None:
+        samples = whole_number(
+            "the samples a step", samples, 2, MOST_SAMPLED_UNITS // (ansatz.alpha * hamiltonian.sites)
+        )
     terms = Terms(hamiltonian)
 
     def descents_in(sector: int | None) -> list[Descent]:

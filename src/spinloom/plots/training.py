@@ -1,0 +1,23 @@
+"""The course of training."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from spinloom.nqs import State
+from spinloom.plots.style import panels
+
+
+def training_figure(state: State) -> Figure:
+    """The sampled energy of each step from each start: as a relative error where the exact energy is known."""
+    figure, (panel,) = panels(width=6.4)
+    exact = state.exact_energy
+    for branch in state.branches:
+        energies = (branch.history - exact) / abs(exact) if exact else branch.history
+        panel.plot(np.arange(1, len(energies) + 1), energies, linewidth=0.8, label=branch.name)
+    final = state.relative_error if exact else state.energy.mean
+    panel.axhline(final, color="0.3", linestyle="--", linewidth=1, label="averaged weights")
+    panel.set(xlabel="Step", xscale="log", ylabel="Relative energy error" if exact else "Energy")
+    if final is not None and exact:
+        panel.set_yscale("symlog", linthresh=max(abs(final), 1e-6) / 10)
+    panel.legend(frameon=False)
+    return figure
