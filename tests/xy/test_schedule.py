@@ -45,7 +45,8 @@ def test_every_budget_is_kept_and_gives_the_same_outputs(seed, tmp_path):
     for budget in range(tightest.spins, graph.n_spins + 2, 4):
         schedule = xy.self_lock(graph, spins=budget)
         assert schedule.spins <= budget
-        assert schedule.verify(rows) < 1e-12
+        assert schedule.verify(rows) == 0
+        np.testing.assert_allclose(schedule.run(rows), xy.simulate(graph, rows), atol=1e-12)
     xy.export_schedule(tightest, tmp_path)
     np.testing.assert_allclose([execute_tables(tmp_path, row) for row in rows], xy.simulate(graph, rows), atol=1e-12)
     assert tightest.spins < xy.self_lock(graph).spins < graph.n_spins
@@ -70,7 +71,7 @@ def test_a_convolutional_network_runs_on_a_fifth_of_its_spins():
     graph = xy.compile(model, images).graph
     schedule = xy.self_lock(graph, spins=graph.spins // 5)
     assert schedule.steps <= 10 * graph.depth
-    assert schedule.verify(images) < 1e-6
+    assert schedule.verify(images) == 0
 
 
 def test_verification_catches_a_slot_reused_too_early():

@@ -13,7 +13,6 @@ from spinloom.core.errors import InputError
 app = typer.Typer()
 
 Graph = Annotated[Path, typer.Argument(metavar="GRAPH.npz", help="A spin graph.")]
-SCHEDULE_ERROR = 1e-6  # Of the output range. Only the order of rounding differs, but ideal graphs amplify it.
 
 
 @app.command()
@@ -76,10 +75,10 @@ def schedule(
         save_figure(draw_schedule(plan), plot)
     fields = {"spins": plan.spins, "pool": plan.pool, "steps": plan.steps, "max_error": error, "files": files}
     finish(
-        f"{plan}\nExecuted slot by slot, it gives the graph's outputs to {error:.1g} of their range.",
+        f"{plan}\nExecuted slot by slot, it differs from the graph by {error:.1g} of the output range.",
         {**fields, "graph_spins": plan.graph.n_spins, "graph_depth": plan.graph.depth},
         as_json,
-        [] if error <= SCHEDULE_ERROR else [f"The schedule's outputs differ from the graph's by {error:.2g}."],
+        [] if error == 0 else [f"The schedule's outputs differ from the graph's by {error:.2g}."],
     )
 
 

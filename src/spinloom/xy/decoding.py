@@ -55,6 +55,10 @@ class Decoded(Summarised):
     def doubts(self) -> list[str]:
         """A sentence for each reason not to trust the outputs."""
         doubts = [f"The first spin that departs is {self.first}."] if self.first else []
+        if len(self.departed) > max(10, self.checked / 2):
+            doubts.append(
+                f"Most spins depart. If a reading is less precise than {self.tolerance:.2g} rad, set the tolerance."
+            )
         if len(self.out_of_range):
             doubts.append(
                 f"These rows left the range where the graph holds, and are NaN: {first_few(self.out_of_range)}."

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from spinloom import __version__
-from spinloom.core.errors import InputError, finite_number
+from spinloom.core.errors import InputError
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import parallel_map, pieces, thread_count
@@ -31,7 +31,7 @@ MAX_STEPS = 10_000_000
 TRACED_SPINS = 48
 PROBES = 64
 LEAST_COHERENCE = 0.5  # Under noise, a spin is unlocked if its mean e^{iθ} over the exposure is shorter.
-DURATION = 200  # Over the rate.
+NOISY_DURATION, QUIET_DURATION = 200, 5000  # Over the rate.
 HORIZON = 1e13  # Over the rate. A spin that needs longer has a margin at the level of rounding.
 FOLLOWER_RATE = 200.0
 
@@ -137,7 +137,10 @@ def evolve(
     and the back-coupling. Noise comes from the `model` alone. A noisy run reads each phase as its mean over the last
     `exposure` ps, by default a quarter of the run.
 
-    The default `duration` is 200 / rate. A Kuramoto model without noise or detuning runs until it is at rest instead.
+    Without noise the run ends when the spins are at rest, and by default at 5000 / rate at the latest; a Kuramoto
+    model without detuning is given all the time that it needs. With noise the default `duration` is 200 / rate, or
+    longer if the graph has small margins.
+
     `start`, shaped (samples, working spins), replaces the random phases. `tolerance` bounds the error of each step.
     """
     graph = as_graph(graph)
@@ -149,19 +152,26 @@ def evolve(
     if start is not None and (np.shape(start) != (len(rows), graph.spins) or not np.isfinite(start).all()):
         raise InputError(f"Expected finite starting phases shaped {(len(rows), graph.spins)}; got {np.shape(start)}.")
     system = _System(graph, model, machine, seed)
-    clock = _clock(model, system.medium, duration, exposure, tolerance)
+    clock = _clock(graph, model, system.medium, duration, exposure, tolerance)
 
     def follow(piece: slice) -> _Block:
         random = np.random.default_rng([seed, 2, piece.start])
         phases = random.uniform(-np.pi, np.pi, (piece.stop - piece.start, graph.spins))
         phases = phases if start is None else np.asarray(start)[piece]
-        return system.follow(rows[piece], piece.start, phases, clock, random)
+        try:
+            return system.follow(rows[piece], piece.start, phases, clock, random, progress)
+        except BaseException:
+            system.abandoned = True
+            raise
 
     blocks: list[_Block] = []
     every_piece = pieces(len(rows), int(np.clip(STATES_PER_BLOCK // graph.spins, 4, 64)))
-    for group in pieces(len(every_piece), thread_count() * max(1, 1024 // graph.spins)):
-        blocks += parallel_map(follow, every_piece[group])
-        progress("Integrating", every_piece[group][-1].stop, len(rows))
+    try:
+        for group in pieces(len(every_piece), thread_count() * max(1, 1024 // graph.spins)):
+            blocks += parallel_map(follow, every_piece[group])
+            progress("Integrating rows", every_piece[group][-1].stop, len(rows))
+    finally:
+        system.abandoned = True
     closed_form, beyond = outputs_and_range(graph, rows, machine, seed)
     outputs = np.where(beyond[:, None], np.nan, np.vstack([block.outputs for block in blocks]))
     traced = graph.working_spin[system.traced]
@@ -192,6 +202,7 @@ class _System:
 
     def __init__(self, graph: SpinGraph, model: Oscillator, hardware: Hardware, seed: int) -> None:
         self.graph, self.working = graph, graph.working_spin
+        self.abandoned = False  # After an error or Ctrl-C, this stops the blocks that other threads are following.
         self.parts = 3 if isinstance(model, Polariton) else 2
         self.pinned = np.concatenate([graph.input_spin, graph.reference_spin])
         self.reference_phase = built_reference_phase(graph, hardware)
@@ -213,7 +224,13 @@ class _System:
         self.traced = np.union1d(outputs, np.linspace(0, graph.spins - 1, TRACED_SPINS - len(outputs)).astype(int))
 
     def follow(
-        self, rows: np.ndarray, first_row: int, start: np.ndarray, clock: Clock, random: np.random.Generator
+        self,
+        rows: np.ndarray,
+        first_row: int,
+        start: np.ndarray,
+        clock: Clock,
+        random: np.random.Generator,
+        progress: Progress,
     ) -> _Block:
         """Integrate a block of samples. Only the very first sample is traced."""
         graph, count = self.graph, len(rows)
@@ -227,12 +244,17 @@ class _System:
         def run(diffusion: float) -> Record:
             record = Record(
                 settled=np.full((graph.spins, count), np.inf),
+                lag=np.zeros((graph.spins, count)),
                 exposed=np.zeros((2, graph.spins, count)),
                 traced=self.traced,
                 trace=np.full((TRACE_POINTS * (first_row == 0), 1 + len(self.traced)), np.nan),
             )
             medium = self.medium._replace(diffusion=diffusion)
-            integrate(initial.copy(), pinned_drive, self.wiring, medium, clock, record, random)
+            for time in integrate(initial.copy(), pinned_drive, self.wiring, medium, clock, record, random):
+                if self.abandoned:
+                    break
+                if first_row == 0 and time:
+                    progress("Picoseconds, in the first rows", int(time), None)
             return record
 
         quiet = run(0.0)
@@ -256,7 +278,12 @@ def _typical_margin(graph: SpinGraph) -> np.ndarray:
 
 
 def _clock(
-    model: Oscillator, medium: Medium, duration: float | None, exposure: float | None, tolerance: float
+    graph: SpinGraph,
+    model: Oscillator,
+    medium: Medium,
+    duration: float | None,
+    exposure: float | None,
+    tolerance: float,
 ) -> Clock:
     noisy = medium.diffusion > 0
     if not 1e-13 <= tolerance <= 1e-2:
@@ -266,8 +293,10 @@ def _clock(
     if duration is None and isinstance(model, Kuramoto) and not (noisy or model.detuning or model.detuning_spread):
         # Margins may span ten decades. Long after its own transient a fast spin only follows its drive, so slowing
         # it moves no fixed point, and lets the step grow in proportion to the time.
-        return Clock(HORIZON / model.rate, tolerance, math.inf, 0.0, FOLLOWER_RATE)
-    duration = DURATION / model.rate if duration is None else finite_number("the duration", duration)
+        return Clock(HORIZON / model.rate, tolerance, math.inf, 0.0, FOLLOWER_RATE, model.resting_lag)
+    if duration is None:
+        settling = (20 + 2 * graph.depth) / max(_typical_margin(graph).min(), 1e-9) if noisy else math.inf
+        duration = min(np.clip(settling, NOISY_DURATION, QUIET_DURATION) / model.rate, MAX_STEPS / medium.stiffness)
     longest = MAX_STEPS / medium.stiffness
     if not 0 < duration <= longest:
         raise InputError(f"Expected a duration above 0 and at most {longest:.3g} ps for this model; got {duration:g}.")
@@ -275,4 +304,5 @@ def _clock(
     if not 0 <= exposure <= duration:
         raise InputError(f"Expected an exposure from 0 to the duration, {duration:g} ps; got {exposure:g}.")
     kicks = math.ceil(duration / model.kick_interval)
-    return Clock(duration, tolerance, duration / kicks, float(exposure), math.inf)
+    exposure = round(exposure / duration * kicks) * duration / kicks
+    return Clock(float(duration), tolerance, duration / kicks, exposure, math.inf, model.resting_lag)

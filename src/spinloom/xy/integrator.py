@@ -10,6 +10,7 @@ of a step, which starts the next one, also gives an error estimate of third orde
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from spinloom.core.threads import kernel
 
 LOCKED_LAG = 1e-3  # A spin's lag is its angular speed over its locking rate: how far it has left to go, in rad.
 TRACE_POINTS = 4096
-_RESTING_LAG = 1e-11
+_WORK_PER_CALL = 3e7  # Steps × lanes × (spins + couplings): some tenths of a second.
 STABLE_STEP = 2.6  # Over the stiffness. The method is stable up to 2.78, but stops damping errors there.
 
 
@@ -52,18 +53,19 @@ class Clock(NamedTuple):
     kick_interval: float  # Between doses of noise.
     exposure: float  # The phases are averaged over this last part of a noisy run.
     follower_rate: float  # At time t, no Kuramoto spin moves faster than follower_rate / t.
+    resting_lag: float  # A run without noise ends early once all lags together are below this.
 
 
 class Record(NamedTuple):
     """What a run leaves behind, besides its final state."""
 
     settled: np.ndarray  # (spins, lanes): when each spin locked for good; infinite if it did not.
+    lag: np.ndarray  # (spins, lanes): the squared lag after the latest step.
     exposed: np.ndarray  # (2, spins, lanes): the mean of ψ / |ψ| over the exposure.
     traced: np.ndarray  # The spins of the first lane whose history is kept.
     trace: np.ndarray  # (TRACE_POINTS, 1 + traced): the time, then their phases. Unused rows are left as they are.
 
 
-@kernel
 def integrate(
     state: np.ndarray,
     pinned_drive: np.ndarray,
@@ -72,20 +74,43 @@ def integrate(
     clock: Clock,
     record: Record,
     random: np.random.Generator,
-) -> None:
-    """Advance `state` to the end of the run, or until all of it is at rest."""
-    parts, spins, lanes = state.shape
-    slopes = np.zeros((5, parts, spins, lanes))
+) -> Iterator[float]:
+    """Advance `state` to the end of the run. Yield the time now and then, so that a long run can be interrupted."""
+    steps = max(1, int(_WORK_PER_CALL / (state.shape[2] * (state.shape[1] + len(wiring.rates)))))
+    cursor = (0.0, 0.1 / medium.stiffness, 0, 0)
+    while cursor[0] < clock.duration:
+        yield cursor[0]
+        cursor = _advance(state, pinned_drive, wiring, medium, clock, record, random, cursor, steps)
+    if not record.exposed.any():
+        record.exposed[:] = state[:2] / np.hypot(state[0], state[1])
+
+
+@kernel
+def _advance(
+    state: np.ndarray,
+    pinned_drive: np.ndarray,
+    wiring: Wiring,
+    medium: Medium,
+    clock: Clock,
+    record: Record,
+    random: np.random.Generator,
+    cursor: tuple[float, float, int, int],
+    steps: int,
+) -> tuple[float, float, int, int]:
+    """Try at most `steps` steps. The `cursor` holds the time, the next step, and the kicks and trace points so far."""
+    time, step, kicks, points = cursor
+    parts = len(state)
+    slopes = np.zeros((5, *state.shape))
     trial, drive = np.empty_like(state), np.empty_like(pinned_drive)
-    lag = np.zeros((spins, lanes))
-    noisy = medium.diffusion > 0
-    time, step, exposures = 0.0, 0.1 / medium.stiffness, 0
-    next_kick = clock.kick_interval / 2 if noisy else math.inf
+    noisy, variance = medium.diffusion > 0, medium.diffusion * clock.kick_interval
     # Precision far below the size of a kick would be wasted.
-    tolerance = max(clock.tolerance, 0.02 * math.sqrt(medium.diffusion * clock.kick_interval) if noisy else 0.0)
-    points = _trace(state, time, record, 0)
-    _slope(state, pinned_drive, wiring, medium, math.inf, drive, slopes[0])
-    while time < clock.duration:
+    tolerance = max(clock.tolerance, 0.02 * math.sqrt(variance)) if noisy else clock.tolerance
+    points = _trace(state, time, record, points)
+    _slope(state, pinned_drive, wiring, medium, clock.follower_rate / time, drive, slopes[0])
+    for _ in range(steps):
+        if time == clock.duration:
+            break
+        next_kick = (kicks + 0.5) * clock.kick_interval if noisy else math.inf
         stop = min(clock.duration, next_kick)
         stiffness = min(medium.stiffness, 2 * clock.follower_rate / time) if time else medium.stiffness
         taken = min(step, STABLE_STEP / stiffness, stop - time)
@@ -96,6 +121,7 @@ def integrate(
             fastest = clock.follower_rate / (time + (taken / 2 if stage < 2 else taken))
             _slope(trial, pinned_drive, wiring, medium, fastest, drive, slopes[stage + 1])
         error = taken / 6 * _largest_gap(slopes[3, :2], slopes[4, :2]) / tolerance
+        error = error if error < 1e9 else 1e9  # An overflow is a rejection too.
         step = min(5 * min(step, clock.duration), taken * max(0.2, 0.9 * error**-0.25))
         if error > 1:
             continue
@@ -103,17 +129,14 @@ def integrate(
         _copy(trial, state)
         _copy(slopes[4], slopes[0])
         if time == next_kick:
+            kicks += 1
             exposed = time > clock.duration - clock.exposure
-            exposures += exposed
-            _kick(state, medium.diffusion * clock.kick_interval, random, exposed, record.exposed)
+            _kick(state, variance, random, clock.kick_interval / clock.exposure if exposed else 0.0, record.exposed)
             _slope(state, pinned_drive, wiring, medium, math.inf, drive, slopes[0])
-            next_kick += clock.kick_interval
         points = _trace(state, time, record, points)
-        if not noisy and _watch(state, slopes[0], drive, time, taken, lag, record.settled):
-            break
-    if not exposures:
-        _expose(state, 1.0, record.exposed)
-    record.exposed[:] /= max(1, exposures)
+        if not noisy and _watch(state, slopes[0], drive, time, taken, record) < clock.resting_lag**2:
+            time = clock.duration
+    return time, step, kicks, points
 
 
 @kernel
@@ -262,12 +285,12 @@ def _watch(
     drive: np.ndarray,
     time: float,
     step: float,
-    lag: np.ndarray,
-    settled: np.ndarray,
-) -> bool:
-    """Note when each spin locks, keeping its squared lag for the next call. Return whether all are at rest."""
+    record: Record,
+) -> float:
+    """Note when each spin locks, and return the sum of all squared lags."""
     _, spins, lanes = state.shape
-    moving, now = 0, np.empty(lanes)
+    settled, lag = record.settled, record.lag
+    now, total = np.empty(lanes), np.zeros(lanes)
     for spin in range(spins):
         for lane in range(lanes):
             x, y = state[0, spin, lane], state[1, spin, lane]
@@ -275,7 +298,6 @@ def _watch(
             now[lane] = (x * slope[1, spin, lane] - y * slope[0, spin, lane]) ** 2 / strength  # NaN without a drive.
         changes = 0
         for lane in range(lanes):
-            moving += not now[lane] < _RESTING_LAG**2
             changes += (now[lane] < LOCKED_LAG**2) == (settled[spin, lane] == math.inf)
         for lane in range(lanes if changes else 0):
             if not now[lane] < LOCKED_LAG**2:
@@ -286,15 +308,16 @@ def _watch(
                 settled[spin, lane] = time - part * step
         for lane in range(lanes):
             lag[spin, lane] = now[lane]
-    return moving == 0
+            total[lane] += now[lane]
+    return float(total.sum())
 
 
 @kernel
-def _kick(state: np.ndarray, variance: float, random: np.random.Generator, exposed: bool, total: np.ndarray) -> None:
+def _kick(state: np.ndarray, variance: float, random: np.random.Generator, weight: float, total: np.ndarray) -> None:
     """Add the noise of one interval. The mean of the phases before and after it is free of first-order bias."""
     parts, spins, lanes = state.shape
-    if exposed:
-        _expose(state, 0.5, total)
+    if weight:
+        _expose(state, weight / 2, total)
     for spin in range(spins):
         for lane in range(lanes):
             x, y = state[0, spin, lane], state[1, spin, lane]
@@ -306,8 +329,8 @@ def _kick(state: np.ndarray, variance: float, random: np.random.Generator, expos
                 spread = math.sqrt(variance * (1 + state[2, spin, lane] / 2))
                 state[0, spin, lane] = x + spread * random.standard_normal()
                 state[1, spin, lane] = y + spread * random.standard_normal()
-    if exposed:
-        _expose(state, 0.5, total)
+    if weight:
+        _expose(state, weight / 2, total)
 
 
 @kernel

@@ -22,6 +22,7 @@ class Oscillator:
 
     name: ClassVar[str]
     positive: ClassVar[tuple[str, ...]]
+    resting_lag: ClassVar[float]  # rad
 
     rate: float = 0.004  # 1/ps
     detuning: float = 0.0  # rad/ps, from the frequency of the inputs and references.
@@ -56,6 +57,7 @@ class Kuramoto(Oscillator):
 
     name = "kuramoto"
     positive = ("rate", "coherence_time")
+    resting_lag = 1e-11  # Graphs for ideal hardware carry their signals in tiny swings.
 
     coherence_time: float | None = None
 
@@ -80,6 +82,7 @@ class Polariton(Oscillator):
 
     name = "polariton"
     positive = ("rate", "decay", "reservoir_decay", "scattering", "spot_area")
+    resting_lag = 1e-6
 
     pump: float | None = None  # P over its threshold γ γ_r / R.
     compensate: bool = True
