@@ -40,11 +40,12 @@ def _status(descent: Descent, leader: Descent) -> str:
     gain, symmetric = trace.gain(scale), descent.coordinates.origin.translation
     # Variance/scale is about the state's own error. Dense RBMs creep for ever, so they stop at a larger share of it.
     share, floor = (0.005, 5e-7) if symmetric else (0.03, 2e-6)
-    tolerance = share * trace.late_variance() / scale + floor * abs(energy)
+    own_error = trace.late_variance() / scale
+    tolerance = share * own_error + floor * abs(energy)
     if gain <= tolerance and trace.steps >= _FEWEST_STEPS and not _waits_for_tail(descent):
         return "settled"
     quarters_of_hope = 0 if leader.status == "settled" and trace.steps >= 1.5 * leader.trace.steps else 4
-    behind = energy - best - 3 * (error + best_error)
+    behind = energy - best - 3 * (error + best_error) - own_error * (trace.steps < _FEWEST_STEPS)
     return "beaten" if behind > quarters_of_hope * max(gain, tolerance) else "running"
 
 

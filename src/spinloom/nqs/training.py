@@ -84,7 +84,9 @@ def train(
         if checkpoint is not None and Path(checkpoint).exists():
             checkpoints.restore(checkpoint, descents)
         race(descents, steps, checkpoint, progress)
-        branches = sorted((_finish(each, seed, progress) for each in descents), key=lambda branch: branch.energy.mean)
+        branches = [_finish(each, seed, progress) for each in descents]
+    # A start that was given up, and so measured roughly, comes first only if it is lower beyond doubt.
+    branches.sort(key=lambda branch: branch.energy.mean + (0 if branch.converged else 3 * branch.energy.error))
     return State(hamiltonian, tuple(branches), exact_energy(hamiltonian), seed)
 
 
