@@ -1,5 +1,7 @@
 """Small ONNX models written by hand, and judges that share no code with the compiler."""
 
+from itertools import pairwise
+
 import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
@@ -39,7 +41,7 @@ class Chain:
 
 def perceptron(sizes, activation="Relu", seed=0, last=None, scale=1.5):
     net, random, x = Chain(["n", sizes[0]]), np.random.default_rng(seed), "x"
-    for index, (inputs, outputs) in enumerate(zip(sizes, sizes[1:], strict=False)):
+    for index, (inputs, outputs) in enumerate(pairwise(sizes)):
         x = net.dense(net(activation, x) if index else x, inputs, outputs, random, scale)
     return net.model(net(last, x) if last else x)
 

@@ -24,7 +24,9 @@ def test_digits_agree_at_a_hundredth_of_a_radian_and_8_bits(activation):
     seen, unseen = x[order[:1200]] / 16, np.tile(x[order[1200:]] / 16, (5, 1))
     model = MLPClassifier((32,), activation, max_iter=60, learning_rate_init=0.005, random_state=0)
     graph = xy.compile(model.fit(seen, y[order[:1200]]), seen, hardware="noisy", logits=True).graph
-    assert (graph.spins, len(graph.input_spin), len(graph.reference_spin)) <= (170, 128, 500)
+    assert graph.spins <= 170
+    assert len(graph.input_spin) <= 128
+    assert len(graph.reference_spin) <= 500
     assert np.mean(slow_spins(graph, unseen, 1e-2, 8)[0].argmax(axis=1) == model.predict(unseen)) > 0.985
     np.testing.assert_allclose(slow_spins(graph, seen[:9], bits=8)[0], slow_spins(graph, seen[:9])[0], atol=1e-9)
     assert len(xy.run(graph, unseen).out_of_range) == 0
@@ -60,8 +62,8 @@ def test_margins_and_budgets_are_kept():
 
 
 def test_a_spin_budget_is_met_on_a_machine_without_noise():
-    compiled = xy.compile(MODEL, X, hardware=xy.Hardware(max_spins=59))
-    assert compiled.graph.n_spins <= 59
+    compiled = xy.compile(MODEL, X, hardware=xy.Hardware(max_spins=57))
+    assert compiled.graph.n_spins <= 57
     assert relative_error(xy.run(compiled, UNSEEN), onnx_outputs(MODEL, UNSEEN)) < 1e-3
 
 
@@ -69,7 +71,7 @@ def test_a_spin_budget_is_met_on_a_machine_without_noise():
     ("settings", "message"),
     [
         ({"max_spins": 30, "phase_noise": 0.01}, "max_spins is 30 but the graph needs 41, 11 too many"),
-        ({"max_spins": 30}, "max_spins is 30 but the graph needs 59, 29 too many"),
+        ({"max_spins": 30}, "max_spins is 30 but the graph needs 57, 27 too many"),
         ({"max_fan_in": 2}, "max_fan_in is 2 but the graph needs 4"),
         ({"min_margin": 0.99}, "min_margin is 0.99 but the graph has"),
     ],

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+import scipy
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Curve:
 
 CURVES = {
     "tanh": Curve(np.tanh, 2.0, 1.0),
-    "erf": Curve(special.erf, 1.5, 1.13),
+    "erf": Curve(lambda z: scipy.special.erf(z), 1.5, 1.13),
     "gelu gate": Curve(lambda z: np.tanh(np.sqrt(2 / np.pi) * (z + 0.044715 * z**3)), 2.0, 0.8),
     "mish gate": Curve(lambda z: np.tanh(np.logaddexp(0, z)), 2.5, 0.36),
     "decay": Curve(lambda t: np.exp(-t), 2.0, 1.0, one_sided=True),

@@ -131,9 +131,8 @@ def _gadget_error(function: str, gadget: Gadget, low: float, high: float) -> flo
 
     For θ = Im log S, |θ'| ≤ |S'|/|S| and |θ''| ≤ |S''|/|S| + (|S'|/|S|)², spin by spin and cell by cell.
     """
-    phase, step = np.linspace(
-        *np.arctan(gadget.amplitude * (np.array([low, high]) - gadget.centre)), CELLS, retstep=True
-    )
+    start, stop = np.arctan(gadget.amplitude * (np.array([low, high]) - gadget.centre))
+    phase, step = np.linspace(start, stop, CELLS, retstep=True)
     spins, first, second = [np.exp(1j * phase)], [np.ones(CELLS)], [np.zeros(CELLS)]
     for row in gadget.drive:
         drives = row[2 : 2 + len(spins)]

@@ -23,7 +23,7 @@ class Span:
 
     @property
     def centre(self) -> np.ndarray:
-        return np.asarray(self.low + self.high) / 2
+        return np.asarray((self.low + self.high) / 2)
 
     def radius(self, centre: np.ndarray | float) -> np.ndarray:
         return np.asarray(np.maximum(np.maximum(self.high - centre, centre - self.low), self.least))

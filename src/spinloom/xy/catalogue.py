@@ -4,6 +4,7 @@
 """
 
 import json
+from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -33,11 +34,16 @@ def robust_gadget(goal: Goal, largest: int, bits: int | None) -> Gadget:
         for gadget in _stored()[f"{'paired' if goal.paired else 'single'} {goal.function}"]
         if largest - 1 <= gadget.size <= largest
     ]
+    seeds = sorted(seeds, key=lambda seed: abs(np.log(seed.amplitude / goal.blank.amplitude)))[:4]
     if abs(goal.slope) > 0.35 or goal.min_margin:  # Far from what the seeds were fitted for.
-        seeds += search(goal, largest, starts=8)
-    gadgets = sorted((refine(seed, goal, steps=15) for seed in seeds), key=lambda gadget: _cost(gadget, goal))[:2]
-    gadgets = [refine(gadget, goal) for gadget in gadgets]
-    return min((rounded(gadget, goal, bits) if bits else gadget for gadget in gadgets), key=lambda g: _cost(g, goal))
+        seeds += _searched(replace(goal, swing=0.5, amplitude=1.0), largest)
+    gadget = refine(min((refine(seed, goal, steps=8) for seed in seeds), key=lambda one: _cost(one, goal)), goal)
+    return rounded(gadget, goal, bits) if bits else gadget
+
+
+@lru_cache(64)
+def _searched(goal: Goal, largest: int) -> list[Gadget]:
+    return list(search(goal, largest, starts=8))[1:]
 
 
 @cache

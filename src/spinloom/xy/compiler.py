@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,13 +15,14 @@ from spinloom.xy.accuracy import BEARABLE_ERROR, Accuracy, noise_limit
 from spinloom.xy.calibration import affordable, calibrate
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware, HardwareLike
-from spinloom.xy.importers.source import Source
-from spinloom.xy.importers.translate import translate
 from spinloom.xy.network import Network
 from spinloom.xy.passes import with_attenuators, with_fan_in
 from spinloom.xy.running import outputs_and_range
 from spinloom.xy.samples import Samples, flat_samples, read_samples
 from spinloom.xy.tuning import best_exact, best_robust
+
+if TYPE_CHECKING:  # The importers load onnx and onnxruntime, which running a graph should not wait for.
+    from spinloom.xy.importers.source import Source
 
 FEWEST_SAMPLES = 3
 MOST_CHECKED = 2000
@@ -68,6 +69,8 @@ def compile(
     `data` holds typical inputs. Four fifths of them set the ranges, and the rest check the graph against onnxruntime.
     `logits` stops before a final softmax. The seed chooses that split, and draws the hardware's noise.
     """
+    from spinloom.xy.importers.source import Source
+
     hardware, samples = Hardware.of(hardware), read_samples(data)
     progress("Compiling", 0, 4)
     source = Source.of(model, samples, logits)
@@ -99,16 +102,20 @@ def compile(
     return Compiled(graph, accuracy, borne, doubts(accuracy, hardware, source))
 
 
-def source_of(graph: SpinGraph, model: Any, rows: np.ndarray) -> Source:
+def source_of(graph: SpinGraph, model: Any, rows: np.ndarray) -> "Source":
     """The model, cut and fed as it was when the graph was compiled."""
+    from spinloom.xy.importers.source import Source
+
     source = Source.of(model, rows[:1].reshape(1, *graph.input_shape), bool(graph.notes.get("logits")))
     if math.prod(source.input_shape) != graph.n_features:
         raise InputError(f"Expected a model with the graph's input {graph.input_shape}; it takes {source.input_shape}.")
     return source
 
 
-def network_for(source: Source, hardware: Hardware) -> Network:
+def network_for(source: "Source", hardware: Hardware) -> Network:
     """The layers that a graph for this hardware is made of."""
+    from spinloom.xy.importers.translate import translate
+
     network = translate(source, rough=not hardware.is_exact)
     if hardware.is_exact:
         network = with_attenuators(network)
@@ -118,7 +125,7 @@ def network_for(source: Source, hardware: Hardware) -> Network:
     return network
 
 
-def doubts(accuracy: Accuracy, hardware: Hardware, source: Source) -> tuple[str, ...]:
+def doubts(accuracy: Accuracy, hardware: Hardware, source: "Source") -> tuple[str, ...]:
     """Ideal hardware should be all but exact. On any other, an error is expected, and only failure is a doubt."""
     found = []
     if accuracy.out_of_range > 0.01 * accuracy.rows:

@@ -5,6 +5,7 @@ another get a copy that is turned back.
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -123,7 +124,7 @@ class _Lowering:
         )
 
     def _sums(
-        self, layer: Layer, gains: list[np.ndarray] | list[float], centre: np.ndarray | float, limit: float | None
+        self, layer: Layer, gains: Sequence[np.ndarray | float], centre: np.ndarray | float, limit: float | None
     ) -> tuple[list[np.ndarray], int]:
         """The spins of each operand, watched up to a limit, and the carrier that they share."""
         turn = self._cheapest_turn(layer)
@@ -131,8 +132,8 @@ class _Lowering:
         gain = self.encoding.gain / 2.0 ** np.abs(self.turn - turn)
         encoding = replace(self.encoding, spin=spin, gain=gain)
         operands = [
-            weighted_sums(self.builder, encoding, sums, gain, centre, turn * EIGHTH)
-            for sums, gain in zip(layer.operands, gains, strict=True)
+            weighted_sums(self.builder, encoding, sums, each, centre, turn * EIGHTH)
+            for sums, each in zip(layer.operands, gains, strict=True)
         ]
         if limit:
             self.builder.watch(np.concatenate(operands), turn * EIGHTH, limit)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import leastsq
 
 from spinloom.xy.activations import CURVES, respond
 from spinloom.xy.gadgets import Gadget, trace
@@ -34,8 +33,8 @@ class Goal:
             operands = np.reshape(np.meshgrid(side, side), (2, -1))
             return operands, np.exp(-(operands**2).sum(axis=0) / 1.5)
         if self.function == "kink":
-            reach = np.arcsinh(np.array([-2.0 if self.slope else -8.0, 2.0]) / 0.04)
-            z = 0.04 * np.sinh(np.linspace(*reach, POINTS * fineness))
+            low, high = np.arcsinh(np.array([-2.0 if self.slope else -8.0, 2.0]) / 0.04)
+            z = 0.04 * np.sinh(np.linspace(low, high, POINTS * fineness))
             density = np.exp(-np.abs(z) / 0.25) + (0.0 if self.slope else 2e-3) * (z < 0)
             return z[None], np.sqrt(density * np.gradient(z))
         curve = CURVES[self.function]
@@ -96,8 +95,10 @@ def refine(gadget: Gadget, goal: Goal, steps: int = 40, frozen: int = 0, flatten
 
     `flatten` minimises the sixth power of the residuals, which nearly minimises the largest.
     """
+    from scipy.optimize import leastsq  # Slow to import, and ideal hardware needs no fit.
+
     residuals, blank = _Misfit(goal), goal.blank
-    free = np.tri(*gadget.drive.shape, 1 + len(residuals.operands), dtype=bool)
+    free = np.tri(gadget.size, gadget.drive.shape[1], 1 + len(residuals.operands), dtype=bool)
     free[:frozen], free[-1, 0] = False, False
     # The output's real constant is 1, and its other drives are fitted in units of the gain.
     unit = np.ones(gadget.drive.shape)
@@ -111,7 +112,8 @@ def refine(gadget: Gadget, goal: Goal, steps: int = 40, frozen: int = 0, flatten
         return replace(blank, drive=start * unit, **dict(zip(named, values.tolist(), strict=False)))
 
     def objective(values: np.ndarray) -> np.ndarray:
-        return residuals(unpacked(values)) ** (3 if flatten else 1)
+        found = residuals(unpacked(values))
+        return found**3 if flatten else found
 
     values = np.concatenate([[getattr(gadget, name) for name in named], start[free]])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Running out of steps is expected.
@@ -157,7 +159,9 @@ def search(goal: Goal, largest: int, starts: int, seed: int = 0) -> Iterator[Gad
                 gadget = _with_readout(replace(gadget, share=0.5), residuals, size - 2, -1)
             trials.append(refine(_with_readout(gadget, residuals, size - 1, 1), goal, steps=25))
         trials.sort(key=lambda gadget: misfit(gadget, goal))
-        best = sorted((refine(gadget, goal, steps=300) for gadget in trials[:4]), key=lambda one: misfit(one, goal))
+        best = sorted(
+            (refine(gadget, goal, steps=4 * starts) for gadget in trials[:4]), key=lambda one: misfit(one, goal)
+        )
         yield best[0]
 
 

@@ -17,34 +17,59 @@ from spinloom.core.threads import kernel
 
 LANES = 16
 WIDTH = 2 * LANES
+SEVERAL = 4  # Spins summed at once, as many as AVX2's registers hold.
 
 
 class Wiring(NamedTuple):
-    """A graph's working spins in order. Spin k reads edges starts[k] to starts[k + 1] and is stored at slot[k]."""
+    """The working spins in their order of settling. The kth reads edges starts[k] to starts[k + 1] into slot[k]."""
 
     starts: np.ndarray
     source_slot: np.ndarray
     drive: np.ndarray
     slot: np.ndarray
+    family: np.ndarray  # Spins of one family have the same sources, and stand together.
     strength: np.ndarray  # Σ|J|.
     watch: np.ndarray  # (spins, 3): the cosine and sine of the watched phase, and the largest chord from it, squared.
 
 
+class Noise(NamedTuple):
+    """Variances, and 2¹⁶ equally likely values of a unit normal to draw from."""
+
+    flat: float
+    drive: float
+    quantiles: np.ndarray
+
+
 @kernel
-def assign_slots(starts: np.ndarray, sources: np.ndarray, fixed: np.ndarray) -> np.ndarray:
-    """Give the `fixed` spins slots 0, 1, 2, ..., and each other spin a slot that is free when its turn comes."""
-    n_spins = len(starts) - 1
-    readers = np.zeros(n_spins, np.int32)
+def families(starts: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """For each spin, an earlier one with the same many sources, such as another filter at the same pixel, or itself."""
+    family = np.arange(len(starts) - 1)
+    by_hash = np.zeros(2 * len(family) + 1, np.int64)
+    for spin in range(len(family)):
+        own = sources[starts[spin] : starts[spin + 1]]
+        if len(own) >= 8:
+            key = 0
+            for source in own:
+                key = (31 * key + source) & 0xFFFFFFFFFFFF
+            other = by_hash[key % len(by_hash)]
+            if np.array_equal(own, sources[starts[other] : starts[other + 1]]):
+                family[spin] = other
+            else:
+                by_hash[key % len(by_hash)] = spin
+    return family
+
+
+@kernel
+def assign_slots(starts: np.ndarray, sources: np.ndarray, fixed: np.ndarray, working: np.ndarray) -> np.ndarray:
+    """Give the `fixed` spins slots 0, 1, 2, ..., and each working spin a slot that is free when its turn comes."""
+    readers, slot, free = np.zeros((3, len(fixed) + len(working)), np.int32)
     for source in sources:
         readers[source] += 1
-    slot, free = np.zeros(n_spins, np.int32), np.zeros(n_spins, np.int32)
     for index, spin in enumerate(fixed):
         slot[spin] = index
     used, waiting = len(fixed), 0
-    for spin in range(n_spins):
-        if starts[spin] == starts[spin + 1]:
-            continue
-        for source in sources[starts[spin] : starts[spin + 1]]:
+    for turn, spin in enumerate(working):
+        for source in sources[starts[turn] : starts[turn + 1]]:
             readers[source] -= 1
             if readers[source] == 0:
                 free[waiting] = slot[source]
@@ -54,47 +79,72 @@ def assign_slots(starts: np.ndarray, sources: np.ndarray, fixed: np.ndarray) -> 
         slot[spin] = free[waiting - 1]
         if readers[spin]:
             waiting -= 1
-    return slot
+    return np.asarray(slot)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _weighted_sum(typing: Any, total: Any, state: Any, slots: Any, weights: Any, start: Any, stop: Any) -> Any:
-    """total[:] = Σ weights[e] · state[slots[e]] for e in range(start, stop), summed in vector registers.
+def _summer(spins: int, width: int) -> Any:
+    """Make totals[k] = Σ weights[e + k (stop - start)] · state[slots[e]] over e in range(start, stop), for k < spins.
 
-    Numba's own loop vectoriser would store and reload the running sum at every edge.
+    Numba's vectoriser would store and reload the sums at every edge. Here they stay in registers, `width` numbers of
+    each at a time, and the spins of a family share each load.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        total, state, slots, weights = (
+        totals, state, slots, weights = (
             context.make_array(kind)(context, builder, value).data
             for kind, value in zip(signature.args[:4], arguments[:4], strict=True)
         )
-        vector, index = ir.VectorType(ir.DoubleType(), WIDTH), ir.IntType(32)
-        rows = builder.bitcast(state, vector.as_pointer())
-        running = cgutils.alloca_once_value(builder, vector(None))
-        with cgutils.for_range(builder, arguments[5], start=arguments[4]) as loop:
-            slot, weight = (builder.load(builder.gep(array, [loop.index])) for array in (slots, weights))
-            first = builder.insert_element(vector(None), weight, index(0))
-            spread = builder.shuffle_vector(first, first, ir.VectorType(index, WIDTH)(None))
-            term = builder.fmul(spread, builder.load(builder.gep(rows, [slot]), align=8), flags=["contract"])
-            builder.store(builder.fadd(builder.load(running), term, flags=["contract"]), running)
-        builder.store(builder.load(running), builder.bitcast(total, vector.as_pointer()), align=8)
+        vector, index, (start, stop) = ir.VectorType(ir.DoubleType(), width), ir.IntType(32), arguments[4:]
 
-    return types.void(total, state, slots, weights, types.intp, types.intp), generate
+        def address(array: Any, row: Any, column: int) -> Any:
+            rows = builder.bitcast(array, ir.ArrayType(ir.DoubleType(), WIDTH).as_pointer())
+            return builder.bitcast(builder.gep(rows, [row, index(column)]), vector.as_pointer())
+
+        for part in range(0, WIDTH, width):
+            sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(spins)]
+            with cgutils.for_range(builder, stop, start=start) as loop:
+                edge, slot = loop.index, builder.load(builder.gep(slots, [loop.index]))
+                source = builder.load(address(state, slot, part), align=8)
+                for total in sums:
+                    weight = builder.insert_element(vector(None), builder.load(builder.gep(weights, [edge])), index(0))
+                    weight = builder.shuffle_vector(weight, weight, ir.VectorType(index, width)(None))
+                    term = builder.fmul(weight, source, flags=["contract"])
+                    builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+                    edge = builder.add(edge, builder.sub(stop, start))
+            for spin, total in enumerate(sums):
+                builder.store(builder.load(total), address(totals, index(spin), part), align=8)
+
+    def typed(typing: Any, totals: Any, state: Any, slots: Any, weights: Any, start: Any, stop: Any) -> Any:
+        return types.void(totals, state, slots, weights, types.intp, types.intp), generate
+
+    return intrinsic(typed)
+
+
+_sum_one, _sum_several = _summer(1, WIDTH), _summer(SEVERAL, 8)
 
 
 @kernel
-def _turn(total: np.ndarray, angles: np.ndarray) -> None:
-    """Multiply each lane by e^{i angle}: a Taylor series at a quarter of the angle, squared twice, vectorises."""
-    for lane in range(LANES):
-        x = (angles[lane] - 2 * np.pi * np.rint(angles[lane] * (0.5 / np.pi))) / 4
-        y = x * x
-        cos = 1 + y * (-1 / 2 + y * (1 / 24 + y * (-1 / 720 + y * (1 / 40320 - y * (1 / 3628800)))))
-        sin = x * (1 + y * (-1 / 6 + y * (1 / 120 + y * (-1 / 5040 + y * (1 / 362880)))))
-        cos, sin = cos * cos - sin * sin, 2 * cos * sin
-        cos, sin = cos * cos - sin * sin, 2 * cos * sin
-        real, imaginary = total[lane], total[LANES + lane]
-        total[lane], total[LANES + lane] = real * cos - imaginary * sin, real * sin + imaginary * cos
+def _draw(counter: np.ndarray, quantiles: np.ndarray, angles: np.ndarray) -> None:
+    """Fill `angles` with unit normals, four from each step of the SplitMix64 generator."""
+    for first in range(0, LANES, 4):
+        counter[0] += np.uint64(0x9E3779B97F4A7C15)
+        bits = (counter[0] ^ (counter[0] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        bits ^= bits >> np.uint64(31)
+        for part in range(4):
+            angles[first + part] = quantiles[(bits >> np.uint64(16 * part)) & np.uint64(0xFFFF)]
+
+
+@kernel
+def _turned(real: float, imaginary: float, angle: float) -> tuple[float, float]:
+    """Multiply by e^{i angle}. A Taylor series at a quarter of the angle, squared twice, vectorises; cos does not."""
+    x = (angle - 2 * np.pi * np.rint(angle * (0.5 / np.pi))) / 4
+    y = x * x
+    cos = 1 + y * (-1 / 2 + y * (1 / 24 + y * (-1 / 720 + y * (1 / 40320 - y * (1 / 3628800)))))
+    sin = x * (1 + y * (-1 / 6 + y * (1 / 120 + y * (-1 / 5040 + y * (1 / 362880)))))
+    cos, sin = cos * cos - sin * sin, 2 * cos * sin
+    cos, sin = cos * cos - sin * sin, 2 * cos * sin
+    return real * cos - imaginary * sin, real * sin + imaginary * cos
 
 
 @kernel
@@ -102,44 +152,54 @@ def settle(
     wiring: Wiring,
     fixed: np.ndarray,
     state: np.ndarray,
-    noise: tuple[float, float],
-    random: np.random.Generator,
+    noise: Noise,
+    counter: np.ndarray,
     column: np.ndarray,
     fields: np.ndarray,
     excess: np.ndarray,
 ) -> None:
-    """Settle every working spin, given the `fixed` spins as (tiles, spins, WIDTH).
+    """Settle every working spin, given the `fixed` spins as (tiles, spins, WIDTH). `counter` seeds the noise.
 
-    Spin k with column[k] ≥ 0 leaves Σ a u / Σ|a| in fields[tile, column[k]]. A sample in which a watched spin leaves
-    its range gets a positive entry in `excess`, shaped (tiles, LANES).
+    The kth spin, if column[k] ≥ 0, leaves Σ a u / Σ|a| in fields[tile, column[k]]. A sample in which a watched spin
+    leaves its range gets a positive entry in `excess`, shaped (tiles, LANES).
     """
-    starts, source_slot, drive, slot, strength, watch = wiring
-    total, angles = np.empty(WIDTH), np.empty(LANES)
-    flat_variance, drive_variance = noise[0] ** 2, noise[1] ** 2
+    starts, source_slot, drive, slot, family, strength, watch = wiring
+    width, lanes = (
+        fixed.shape[2],
+        excess.shape[1],
+    )  # LLVM would unroll loops of constant length, and not vectorise them.
+    totals, angles, quantiles = np.empty((SEVERAL, WIDTH)), np.empty(LANES), noise.quantiles
     for tile in range(len(fixed)):
         for spin in range(fixed.shape[1]):
-            for lane in range(WIDTH):
+            for lane in range(width):
                 state[spin, lane] = fixed[tile, spin, lane]
+        first = summed = 0
         for spin in range(len(slot)):
-            _weighted_sum(total, state, source_slot, drive, starts[spin], starts[spin + 1])
-            if flat_variance + drive_variance > 0:
-                for lane in range(LANES):
-                    angles[lane] = random.standard_normal()
-                for lane in range(LANES):
-                    field = np.sqrt(total[lane] ** 2 + total[LANES + lane] ** 2) + 1e-150
-                    angles[lane] *= np.sqrt(flat_variance + drive_variance * strength[spin] / field)
-                _turn(total, angles)
-            here = np.uint32(slot[spin])
-            for lane in range(LANES):
-                real, imaginary = total[lane] + 1e-150, total[LANES + lane]  # A sum of 0 has phase 0, as in atan2.
-                inverse = 1 / np.sqrt(real * real + imaginary * imaginary)
-                state[here, lane], state[here, LANES + lane] = real * inverse, imaginary * inverse
+            if spin == summed and spin + SEVERAL <= len(slot) and family[spin] == family[spin + SEVERAL - 1]:
+                _sum_several(totals, state, source_slot, drive, starts[spin], starts[spin + 1])
+                first, summed = spin, spin + SEVERAL
+            elif spin == summed:
+                _sum_one(totals, state, source_slot, drive, starts[spin], starts[spin + 1])
+                first, summed = spin, spin + 1
+            k, here = np.uint32(spin - first), np.uint32(slot[spin])
+            if noise.flat + noise.drive > 0:
+                _draw(counter, quantiles, angles)
+                by_drive = noise.drive * strength[spin]
+                for lane in range(lanes):
+                    x, y, variance = totals[k, lane], totals[k, LANES + lane], noise.flat
+                    if by_drive:
+                        variance += by_drive / (np.sqrt(x * x + y * y) + 1e-150)
+                    totals[k, lane], totals[k, LANES + lane] = _turned(x, y, angles[lane] * np.sqrt(variance))
+            for lane in range(lanes):
+                x, y = totals[k, lane] + 1e-150, totals[k, LANES + lane]  # A sum of 0 has phase 0, as in atan2.
+                inverse = 1 / np.sqrt(x * x + y * y)
+                state[here, lane], state[here, LANES + lane] = x * inverse, y * inverse
             cos, sin, chord = watch[spin, 0], watch[spin, 1], watch[spin, 2]
             if chord < 4:
-                for lane in range(LANES):
+                for lane in range(lanes):
                     beyond = (state[here, lane] - cos) ** 2 + (state[here, LANES + lane] - sin) ** 2 > chord
                     excess[tile, lane] += 1.0 if beyond else 0.0
             if column[spin] >= 0:
                 kept, inverse = np.uint32(column[spin]), 1 / strength[spin]
-                for lane in range(WIDTH):
-                    fields[tile, kept, lane] = total[lane] * inverse
+                for lane in range(width):
+                    fields[tile, kept, lane] = totals[k, lane] * inverse

@@ -73,7 +73,7 @@ class Affine:
 
     @property
     def fan_in(self) -> np.ndarray:
-        return np.diff(self.matrix.indptr)
+        return np.asarray(np.diff(self.matrix.indptr))
 
     def sources(self, width: int) -> np.ndarray:
         """Whether each of the first `width` units is read."""

@@ -1,6 +1,7 @@
 """Make a finished graph buildable on some hardware: round couplings, split references, share out readers."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -50,13 +51,13 @@ def check_limits(graph: SpinGraph, hardware: Hardware, rows: np.ndarray | None =
 
 def overruns(graph: SpinGraph, hardware: Hardware, rows: np.ndarray | None = None) -> dict[str, tuple[float, float]]:
     """For each key of the hardware that the graph breaks, what the graph has and what the key allows."""
-    sizes = {
-        "max_spins": lambda: graph.n_spins,
-        "max_references": lambda: len(graph.reference_spin),
-        "max_fan_in": lambda: np.diff(graph.drive.indptr).max(),
-        "max_fan_out": lambda: np.bincount(graph.source).max(initial=0),
+    sizes: dict[str, Any] = {
+        "max_spins": graph.n_spins,
+        "max_references": len(graph.reference_spin),
+        "max_fan_in": hardware.max_fan_in and np.diff(graph.drive.indptr).max(),
+        "max_fan_out": hardware.max_fan_out and np.bincount(graph.source).max(initial=0),
     }
-    found = {key: (float(sizes[key]()), limit) for key, limit in hardware.settings.items() if key in sizes}
+    found = {key: (float(sizes[key]), limit) for key, limit in hardware.settings.items() if key in sizes}
     broken = {key: (size, limit) for key, (size, limit) in found.items() if size > limit}
     if hardware.min_margin and rows is not None:
         margin = min(float(states.margin.min()) for _, states in Machine(graph).stream(rows))

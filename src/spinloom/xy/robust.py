@@ -130,8 +130,8 @@ def _radius(layer: Layer, span: Span, reach: float) -> np.ndarray:
     if layer.function in CURVES:
         return np.ones(len(layer))
     if layer.function == "kink" and not layer.slope.any():
-        return reach * Span(span.low / 4, span.high, span.least).radius(0)
-    return reach * span.radius(0)
+        span = Span(span.low / 4, span.high, span.least)
+    return np.asarray(reach * span.radius(0))
 
 
 def _shared_range(span: Span) -> tuple[np.ndarray, np.ndarray]:

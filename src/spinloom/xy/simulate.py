@@ -1,7 +1,9 @@
 """Settle a graph's spins with the spin equation alone, on any hardware."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy import sparse
@@ -73,20 +75,27 @@ class Machine:
         self.graph, self._hardware, self._seed = graph, hardware, seed
         self._reference_phase = built_reference_phase(graph, hardware)
         self._fixed = np.concatenate([graph.input_spin, graph.reference_spin])
-        self._working = working = graph.working_spin
-        drive = built_drive(graph, hardware, seed)
-        slot = kernels.assign_slots(drive.indptr.astype(np.int64), drive.indices.astype(np.int32), self._fixed)
+        drive, working = built_drive(graph, hardware, seed), graph.working_spin
+        family = kernels.families(drive.indptr.astype(np.int64), drive.indices.astype(np.int32, copy=False))
+        self._working = working = working[np.argsort(family[working], kind="stable")]
+        drive = drive[working]
+        starts, sources = drive.indptr.astype(np.int64), drive.indices.astype(np.int32, copy=False)
+        slot = kernels.assign_slots(starts, sources, self._fixed, working)
+        variances = hardware.phase_noise**2, hardware.drive_noise**2
+        self._noise = kernels.Noise(*variances, _quantiles() if any(variances) else np.zeros(0, np.float32))
         self._slots = int(slot.max()) + 1
+        self._spare_states: deque[np.ndarray] = deque()  # Fresh memory for each piece would cost page faults.
         centre, width = np.zeros(graph.n_spins), np.full(graph.n_spins, np.inf)
         centre[graph.watch_spin], width[graph.watch_spin] = graph.watch_phase, graph.watch_width
         self._input_range = centre[graph.input_spin], width[graph.input_spin]
         centre, chord = centre[working], 2 * np.sin(np.minimum(width[working], np.pi) / 2)
         self._wiring = kernels.Wiring(
-            starts=np.append(drive.indptr[working], drive.nnz).astype(np.int64),
-            source_slot=slot[drive.indices],
+            starts=starts,
+            source_slot=slot[sources],
             drive=drive.data,
             slot=slot[working],
-            strength=np.maximum(np.add.reduceat(np.abs(drive.data), drive.indptr[working]), 1e-150),
+            family=family[working],
+            strength=np.maximum(np.add.reduceat(np.abs(drive.data), starts[:-1]), 1e-150),
             watch=np.column_stack([np.cos(centre), np.sin(centre), chord**2]),
         )
 
@@ -135,16 +144,29 @@ class Machine:
             inputs += random.normal(0, hardware.phase_noise, inputs.shape)
         phase = np.zeros((tiles * LANES, len(self._fixed)))
         phase[:count, : inputs.shape[1]], phase[:, inputs.shape[1] :] = inputs, self._reference_phase
-        phase = phase.reshape(tiles, LANES, -1).swapaxes(1, 2)
+        tiled = phase.reshape(tiles, LANES, -1).swapaxes(1, 2)
         fixed = np.empty((tiles, len(self._fixed), WIDTH))
-        fixed[..., :LANES], fixed[..., LANES:] = np.cos(phase), np.sin(phase)
+        fixed[..., :LANES], fixed[..., LANES:] = np.cos(tiled), np.sin(tiled)
         fields, excess = np.empty((tiles, kept, WIDTH)), np.zeros((tiles, LANES))
         fields[:, columns[0][columns[0] >= 0]] = fixed[:, columns[0] >= 0]
-        noise = (hardware.phase_noise, hardware.drive_noise)
-        kernels.settle(self._wiring, fixed, _aligned(self._slots), noise, random, columns[1], fields, excess)
+        counter = random.integers(2**64, size=1, dtype=np.uint64)
+        try:
+            state = self._spare_states.pop()
+        except IndexError:
+            state = _aligned(self._slots)
+        kernels.settle(self._wiring, fixed, state, self._noise, counter, columns[1], fields, excess)
+        self._spare_states.append(state)
         field = np.empty((tiles, LANES, kept), complex)
         field.real, field.imag = fields[..., :LANES].swapaxes(1, 2), fields[..., LANES:].swapaxes(1, 2)
         return field.reshape(-1, kept)[:count], beyond | (excess.ravel()[:count] > 0)
+
+
+@cache
+def _quantiles() -> np.ndarray:
+    from scipy.special import ndtri
+
+    values = ndtri((np.arange(2**16) + 0.5) / 2**16)
+    return np.asarray(values / values.std(), np.float32)
 
 
 def _aligned(slots: int) -> np.ndarray:

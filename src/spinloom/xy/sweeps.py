@@ -107,7 +107,7 @@ def tolerance(
         raise InputError(f"Expected a model with the graph's {clean.shape[1]} outputs; it has {wanted.shape[1]}.")
     digest = hashlib.sha256()
     for array in (graph.coupling, graph.source, rows, wanted, np.zeros(0) if truth is None else truth):
-        digest.update(np.ascontiguousarray(array))
+        digest.update(np.ascontiguousarray(array).data)
     settings = {"hardware": str(base), "repeats": repeats, "seed": seed, "inputs": digest.hexdigest()}
     point = partial(_score, graph, rows, wanted, beyond, truth, base, repeats, seed)
     grid = run_grid(
@@ -161,7 +161,7 @@ def _score(
             scores["agreement"].append(agrees(outputs, wanted) & ~beyond)
         if truth is not None:
             scores["accuracy"].append((outputs.argmax(axis=1) == truth) & ~beyond)
-    result = {}
+    result: dict[str, float] = {}
     for name, table in ((name, np.array(table, float)) for name, table in scores.items() if table):
         # Both the rows and the machines are drawn at random, and each draw adds its variance to that of the mean.
         mean, count = float(table.mean()), table.shape[1]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -76,7 +77,7 @@ def best_robust(
         factors = [step, 1 / step]
         while factors:
             values = (min(getattr(design, knob) * factor, _LARGEST[knob]) for factor in factors)
-            better = best(design, *(replace(design, **{knob: value}) for value in values))
+            better = best(design, *(replace(design, **dict[str, Any]({knob: value})) for value in values))
             gain, ratio = costs[design] / costs[better], getattr(better, knob) / getattr(design, knob)
             design, factors = better, [step if ratio > 1 else 1 / step] if gain > 1.02 else []
     graph = build(design)

@@ -86,8 +86,8 @@ def _matmul(tracer: Tracer, a: Value, b: Value, transpose: Sequence[bool] = (Fal
 def _gemm(node: Node) -> Signal:
     a, b, *rest = node.inputs
     flips = [node.attribute("transA"), node.attribute("transB")]
-    y = _matmul(node.tracer, a if isinstance(b, Signal) else node.x, b, flips) * node.attribute("alpha", 1.0)
-    return y + Signal.of(rest[0]) * node.attribute("beta", 1.0) if rest and rest[0] is not None else y
+    y: Signal = _matmul(node.tracer, a if isinstance(b, Signal) else node.x, b, flips) * node.attribute("alpha", 1.0)
+    return y + Signal.of(rest[0]) * float(node.attribute("beta", 1.0)) if rest and rest[0] is not None else y
 
 
 def _batch_norm(node: Node) -> Signal:
@@ -97,7 +97,8 @@ def _batch_norm(node: Node) -> Signal:
         array.reshape(array.shape + (1,) * (len(node.x.shape) - 1 - array.ndim))
         for array in map(node.numbers, range(1, 5))
     )
-    return (node.x - mean) * (scale / np.sqrt(variance + node.attribute("epsilon", 1e-5))) + bias
+    factor: np.ndarray = scale / np.sqrt(variance + node.attribute("epsilon", 1e-5))
+    return (node.x - mean) * factor + np.asarray(bias)
 
 
 def _power(node: Node) -> Signal:
