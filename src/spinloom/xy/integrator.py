@@ -1,12 +1,12 @@
 """The equations of motion of driven spins, and their adaptive integration, for one block of samples.
 
 A state is shaped (parts, spins, lanes). Its parts are Re ψ and Im ψ, in units of the free-running amplitude, and for
-condensates the relative excess of the reservoir. Lanes are samples: they share every time step, so that each inner
-loop is a vector operation, and none needs a sine or a cosine.
+condensates the fast mode z = n + mixing · e, where n and e are the relative excesses of the reservoir and of |ψ|².
+Lanes are samples: they share every time step, so that each inner loop is a vector operation, and none needs a sine.
 
-The method is the fourth-order exponential Runge-Kutta scheme of Cox and Matthews. It takes the reservoir's own fast
-decay exactly, which allows steps several times longer, and is the classical scheme for all else. The slope at the end
-of a step, which starts the next one, also gives an error estimate of third order.
+The method is Krogstad's exponential Runge-Kutta scheme, of fourth order. It takes the decay of z exactly,
+which allows steps several times longer, and is the classical scheme for all else. The slope at the end of a step,
+which starts the next one, also gives an error estimate of third order.
 """
 
 import math
@@ -20,7 +20,7 @@ from spinloom.core.threads import kernel
 LOCKED_LAG = 1e-3  # A spin's lag is its angular speed over its locking rate: how far it has left to go, in rad.
 TRACE_POINTS = 4096
 _WORK_PER_CALL = 3e7  # Steps × lanes × (spins + couplings): some tenths of a second.
-STABLE_STEP = 2.6  # Over the stiffness. The method is stable up to 2.78, but stops damping errors there.
+_STABLE_STEP = 2.6  # Over the stiffness. The method is stable up to 2.78, but stops damping errors there.
 
 
 class Wiring(NamedTuple):
@@ -43,6 +43,8 @@ class Medium(NamedTuple):
     pump: float = 0.0
     self_blueshift: float = 0.0
     reservoir_blueshift: float = 0.0
+    mixing: float = 0.0  # A pure number, like the pump.
+    fast_decay: float = 0.0  # Of z: γ_r p - γ · mixing.
 
 
 class Clock(NamedTuple):
@@ -113,8 +115,8 @@ def _advance(
         next_kick = (kicks + 0.5) * clock.kick_interval if noisy else math.inf
         stop = min(clock.duration, next_kick)
         stiffness = min(medium.stiffness, 2 * clock.follower_rate / time) if time else medium.stiffness
-        taken = min(step, STABLE_STEP / stiffness, stop - time)
-        plain, decaying = _weights(0.0, taken), _weights(medium.reservoir_decay * medium.pump, taken)
+        taken = min(step, _STABLE_STEP / stiffness, stop - time)
+        plain, decaying = _weights(0.0, taken), _weights(medium.fast_decay, taken)
         for stage in range(4):
             _combine(state, slopes, stage, plain[stage], 0, 2, trial)
             _combine(state, slopes, stage, decaying[stage], 2, parts, trial)
@@ -131,7 +133,14 @@ def _advance(
         if time == next_kick:
             kicks += 1
             exposed = time > clock.duration - clock.exposure
-            _kick(state, variance, random, clock.kick_interval / clock.exposure if exposed else 0.0, record.exposed)
+            _kick(
+                state,
+                variance,
+                medium.mixing,
+                random,
+                clock.kick_interval / clock.exposure if exposed else 0.0,
+                record.exposed,
+            )
             _slope(state, pinned_drive, wiring, medium, math.inf, drive, slopes[0])
         points = _trace(state, time, record, points)
         if not noisy and _watch(state, slopes[0], drive, time, taken, record) < clock.resting_lag**2:
@@ -159,12 +168,15 @@ def _slope(
 @kernel
 def _add_up(state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, drive: np.ndarray) -> None:
     starts, sources, rates = wiring.starts, wiring.sources, wiring.rates
-    _copy(pinned_drive, drive)
     for spin in range(len(starts) - 1):
-        stop = int(starts[spin + 1])
-        for edge in range(int(starts[spin]), stop, 2):  # Two at a time, which halves the stores.
-            pair = min(edge + 1, stop - 1)
-            one, other, a, b = sources[edge], sources[pair], rates[edge], rates[pair] * (pair - edge)
+        first, stop = int(starts[spin]), int(starts[spin + 1])
+        # Edges go two at a time, which halves the stores. An odd one goes with the pinned drive.
+        one, a = (sources[first], rates[first]) if (stop - first) % 2 else (np.uint32(0), 0.0)
+        for lane in range(state.shape[2]):
+            drive[0, spin, lane] = pinned_drive[0, spin, lane] + a * state[0, one, lane]
+            drive[1, spin, lane] = pinned_drive[1, spin, lane] + a * state[1, one, lane]
+        for edge in range(first + (stop - first) % 2, stop, 2):
+            one, other, a, b = sources[edge], sources[edge + 1], rates[edge], rates[edge + 1]
             for lane in range(state.shape[2]):
                 drive[0, spin, lane] += a * state[0, one, lane] + b * state[0, other, lane]
                 drive[1, spin, lane] += a * state[1, one, lane] + b * state[1, other, lane]
@@ -198,21 +210,27 @@ def _kuramoto(
 def _polariton(
     state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, medium: Medium, drive: np.ndarray, slope: np.ndarray
 ) -> None:
-    """dψ/dt = (gain + i frequency) ψ + turn S, and dn/dt = -γ_r (p - 1) (|ψ|² - 1) (1 + n), less its decay γ_r p n."""
+    """dψ/dt = (gain + i frequency) ψ + turn S, and dz/dt less its own decay.
+
+    That follows from dn/dt = -γ_r p n - γ_r (p - 1) e (1 + n) and de/dt = γ n (1 + e) + 2 Re(ψ* turn S).
+    """
     _add_up(state, pinned_drive, wiring, drive)
     _, spins, lanes = state.shape
-    depletion = medium.reservoir_decay * (medium.pump - 1)
+    mixing, depletion = medium.mixing, medium.reservoir_decay * (medium.pump - 1)
+    linear, cross = medium.fast_decay * mixing - depletion, medium.decay * mixing - depletion
     for spin in range(spins):
         detuning, cos, sin = wiring.detuning[spin], wiring.turn[spin].real, wiring.turn[spin].imag
         for lane in range(lanes):
-            x, y, reservoir = state[0, spin, lane], state[1, spin, lane], state[2, spin, lane]
-            drive_x, drive_y = drive[0, spin, lane], drive[1, spin, lane]
+            x, y = state[0, spin, lane], state[1, spin, lane]
+            pull_x = cos * drive[0, spin, lane] - sin * drive[1, spin, lane]
+            pull_y = cos * drive[1, spin, lane] + sin * drive[0, spin, lane]
             excess = x * x + y * y - 1
+            reservoir = state[2, spin, lane] - mixing * excess
             gain = medium.decay / 2 * reservoir
             frequency = detuning - medium.self_blueshift * excess - medium.reservoir_blueshift * reservoir
-            slope[0, spin, lane] = gain * x - frequency * y + cos * drive_x - sin * drive_y
-            slope[1, spin, lane] = gain * y + frequency * x + cos * drive_y + sin * drive_x
-            slope[2, spin, lane] = -depletion * excess * (1 + reservoir)
+            slope[0, spin, lane] = gain * x - frequency * y + pull_x
+            slope[1, spin, lane] = gain * y + frequency * x + pull_y
+            slope[2, spin, lane] = (linear + cross * reservoir) * excess + 2 * mixing * (x * pull_x + y * pull_y)
 
 
 @kernel
@@ -226,21 +244,25 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 @kernel
 def _weights(decay: float, step: float) -> tuple[tuple[float, float, float, float], ...]:
     """For each stage, the weights of the state, the first slope, the two middle slopes and the latest slope."""
-    z = -decay * step
-    if z > -1e-2:  # φ_k = Σ z^j / (j + k)!
+    phi0, phi1, phi2, phi3 = _phi(-decay * step)
+    half0, half1, half2, _ = _phi(-decay * step / 2)
+    return (
+        (half0, 0.0, 0.0, step * half1 / 2),
+        (half0, step * (half1 / 2 - half2), 0.0, step * half2),
+        (phi0, step * (phi1 - 2 * phi2), 0.0, step * 2 * phi2),
+        (phi0, step * (phi1 - 3 * phi2 + 4 * phi3), step * (2 * phi2 - 4 * phi3), step * (4 * phi3 - phi2)),
+    )
+
+
+@kernel
+def _phi(z: float) -> tuple[float, float, float, float]:
+    """φ_k(z) = Σ z^j / (j + k)!, for k = 0 to 3."""
+    if z > -1e-2:
         phi3 = 1 / 6 + z * (1 / 24 + z * (1 / 120 + z * (1 / 720 + z / 5040)))
     else:
         phi3 = (math.expm1(z) - z - z * z / 2) / z**3
     phi2 = 1 / 2 + z * phi3
-    phi1 = 1 + z * phi2
-    half, whole = math.exp(z / 2), math.exp(z)
-    middle = step * phi1 / (1 + half)
-    return (
-        (half, 0.0, 0.0, middle),
-        (half, 0.0, 0.0, middle),
-        (whole, middle * (half - 1), 0.0, 2 * middle),
-        (whole, step * (phi1 - 3 * phi2 + 4 * phi3), step * (2 * phi2 - 4 * phi3), step * (4 * phi3 - phi2)),
-    )
+    return math.exp(z), 1 + z * phi2, phi2, phi3
 
 
 @kernel
@@ -313,7 +335,9 @@ def _watch(
 
 
 @kernel
-def _kick(state: np.ndarray, variance: float, random: np.random.Generator, weight: float, total: np.ndarray) -> None:
+def _kick(
+    state: np.ndarray, variance: float, mixing: float, random: np.random.Generator, weight: float, total: np.ndarray
+) -> None:
     """Add the noise of one interval. The mean of the phases before and after it is free of first-order bias."""
     parts, spins, lanes = state.shape
     if weight:
@@ -326,9 +350,12 @@ def _kick(state: np.ndarray, variance: float, random: np.random.Generator, weigh
                 cos, sin = math.cos(angle), math.sin(angle)
                 state[0, spin, lane], state[1, spin, lane] = x * cos - y * sin, x * sin + y * cos
             else:  # The strength goes as R n + γ.
-                spread = math.sqrt(variance * (1 + state[2, spin, lane] / 2))
-                state[0, spin, lane] = x + spread * random.standard_normal()
-                state[1, spin, lane] = y + spread * random.standard_normal()
+                density = x * x + y * y
+                reservoir = state[2, spin, lane] - mixing * (density - 1)
+                spread = math.sqrt(variance * (1 + reservoir / 2))
+                x, y = x + spread * random.standard_normal(), y + spread * random.standard_normal()
+                state[0, spin, lane], state[1, spin, lane] = x, y
+                state[2, spin, lane] += mixing * (x * x + y * y - density)
     if weight:
         _expose(state, weight / 2, total)
 

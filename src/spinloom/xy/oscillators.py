@@ -4,6 +4,7 @@ Times are in ps, lengths in µm and energies in µeV. Only the ratios of a spin'
 spin's are scaled to K = -J · rate / Σ|J|. It then locks at about `rate` times its margin.
 """
 
+import cmath
 import math
 from dataclasses import asdict, dataclass, fields
 from typing import Any, ClassVar
@@ -11,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from spinloom.core.errors import InputError, choose, finite_number
-from spinloom.xy.integrator import STABLE_STEP, Medium
+from spinloom.xy.integrator import Medium
 
 HBAR = 658.2119569  # µeV ps
 
@@ -123,17 +124,19 @@ class Polariton(Oscillator):
 
     def medium(self, largest_drive: float) -> Medium:
         pump = self.operating_pump
-        # Density and reservoir relax with λ² + γ_r p λ + γ γ_r (p - 1) = 0. The integrator damps that at this step.
-        damping, spring = self.reservoir_decay * pump, self.decay * self.reservoir_decay * (pump - 1)
-        step = 1.25 * damping / spring + 2 / max(damping, math.sqrt(spring))
+        # Density and reservoir relax at the two rates λ that solve λ² - γ_r p λ + γ γ_r (p - 1) = 0.
+        half = self.reservoir_decay * pump / 2
+        slow = half - cmath.sqrt(half**2 - self.decay * self.reservoir_decay * (pump - 1))
         return Medium(
-            stiffness=STABLE_STEP / step + 2 * largest_drive * math.hypot(1, self.alpha),
+            stiffness=1.2 * slow.real + abs(slow.imag) + 2 * largest_drive * math.hypot(1, self.alpha),
             diffusion=self.decay / (2 * self.spot_area * self.density) if self.spot_area else 0.0,
             decay=self.decay,
             reservoir_decay=self.reservoir_decay,
             pump=float(pump),
             self_blueshift=self.interaction * self.density / HBAR,
             reservoir_blueshift=self.reservoir_interaction * self.decay / (self.scattering * HBAR),
+            mixing=slow.real / self.decay,
+            fast_decay=2 * half - slow.real,
         )
 
     def response(self, drive: np.ndarray) -> np.ndarray:
