@@ -168,3 +168,8 @@ def test_measure_refuses_bad_options(cli, options):
 
 def test_the_first_format_still_opens():
     assert nqs.Measurement.load(DATA / "measurement-v1.nc").data.sizes["site"] == 6
+
+
+def test_rounding_does_not_put_an_eigenstate_below_its_energy():
+    energy = nqs.measure(nqs.train(nqs.heisenberg("chain:2"), steps=60), samples=1)["energy"]
+    assert abs(energy.mean + 6) <= 3 * energy.error < 1e-4
