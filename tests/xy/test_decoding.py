@@ -82,6 +82,14 @@ def test_a_part_of_the_spins_is_enough(phases, tmp_path):
     assert result.checked == 0
 
 
+def test_columns_named_after_spins_may_stand_in_any_order(phases, tmp_path):
+    header = ",".join(["time", *(f"Spin {spin} (rad)" for spin in reversed(range(GRAPH.n_spins)))])
+    np.savetxt(
+        tmp_path / "m.csv", np.column_stack([range(6), phases[:, ::-1]]), delimiter=",", header=header, comments=""
+    )
+    np.testing.assert_allclose(xy.decode(GRAPH, tmp_path / "m.csv").outputs, OUTPUTS, atol=1e-12)
+
+
 def test_rows_out_of_range_are_nan():
     result = xy.decode(GRAPH, xy.spin_states(GRAPH, [[0, 0, 0], [3, 0, 0]]).phase)
     assert np.isnan(result.outputs[:, 0]).tolist() == [False, True]
@@ -95,6 +103,7 @@ def test_rows_out_of_range_are_nan():
         ("spin,phase\n15,0\n99,0\n", "got 99 in m.csv, line 3"),
         ("spin,phase\n15,0\n16,0\n15,1\n", "returns in m.csv, line 4"),
         ("spin,phase\n15,0\n", "output spin 16"),
+        ("spin_15,spin_17\n0,0\n", "distinct spins from 0 to 16"),
         ("0,nan\n", "m.csv"),
         ("", "empty"),
     ],

@@ -77,6 +77,7 @@ class Circuit:
 
     def __init__(self) -> None:
         self._builder = GraphBuilder()
+        self._builder.layer = "blocks"
         self._features = 0
 
     def input(self, scale: float = 1.0, offset: float = 0.0) -> Spin:

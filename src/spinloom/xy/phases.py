@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import zipfile
 from pathlib import Path
 
@@ -55,15 +56,22 @@ def write_phases(path: PathLike, graph: SpinGraph, samples: Samples) -> None:
 def read_phases(measured: Samples, graph: SpinGraph) -> tuple[np.ndarray, np.ndarray]:
     """Return the spins that were measured, and their phases shaped (samples, spins), NaN where one is missing.
 
-    A table has either a column for every spin, or one for every output, or the columns spin and phase (and row).
+    A table has a column for every spin, or for every output, or columns named like `spin 7`, or the columns spin and
+    phase (and row).
     """
     if not isinstance(measured, str | os.PathLike):
         return _by_width(read_samples(measured), graph, "")
     table = read_table(f"{measured}:phase" if _holds_phase(Path(measured)) else measured)
     spin, phase = table.column("spin", "spin number", "spin id"), table.column("phase", "measured phase", "theta")
-    if spin is None or phase is None:
+    if spin is not None and phase is not None:
+        return _by_line(table, spin, phase, graph)
+    named = [re.fullmatch(r"(?i)\s*spin[\W_]*(\d{1,9})\s*([(\[].*)?", name) for name in table.names]
+    columns = {column: int(match[1]) for column, match in enumerate(named) if match}
+    if not columns:
         return _by_width(table.values, graph, f" in {measured}")
-    return _by_line(table, spin, phase, graph)
+    if len(set(columns.values())) < len(columns) or max(columns.values()) >= graph.n_spins:
+        raise InputError(f"Expected columns for distinct spins from 0 to {graph.n_spins - 1} in {measured}.")
+    return np.array(list(columns.values())), table.values[:, list(columns)]
 
 
 def _holds_phase(path: Path) -> bool:
@@ -77,8 +85,8 @@ def _by_width(values: np.ndarray, graph: SpinGraph, where: str) -> tuple[np.ndar
     if not np.isfinite(values).all():
         raise InputError(f"Expected finite phases; row {np.argwhere(~np.isfinite(values))[0, 0]} has one that is not.")
     table = values.reshape(len(values), -1)
-    for phase in (table, table.T) if table.shape[1] == 1 else (table,):  # One sample may stand in one column.
-        for spins in (np.arange(graph.n_spins), graph.output_spin):
+    for spins in (np.arange(graph.n_spins), graph.output_spin):
+        for phase in (table, table.T) if table.shape[1] == 1 else (table,):  # One sample may stand in one column.
             if phase.shape[1] == len(spins):
                 return spins, phase.astype(float, copy=False)
     raise InputError(
