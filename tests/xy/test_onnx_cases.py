@@ -57,8 +57,8 @@ def largest_error(case):
     rows = x.reshape(1, -1) + np.random.default_rng(0).normal(size=(8, x.size)) * np.arange(8)[:, None] / 8
     network = network_for(source, IDEAL)
     results = [form.evaluate(rows[:1])[0][-len(wanted) :, 0] for form in (network, translate(source, rough=True))]
-    for result in results:
-        np.testing.assert_allclose(result, wanted, 1e-3, 1e-5, err_msg=case.name)
+    for result, slack in zip(results, (1e-5, 7e-3 if source.has_softmax else 1e-5), strict=True):
+        np.testing.assert_allclose(result, wanted, 1e-3, slack, err_msg=case.name)
     graph = lower_exactly(network, calibrate(network, rows, rough=False), 4e-5)
     return np.abs(simulate(graph, rows[:1])[0] - wanted).max() / max(1, np.abs(wanted).max())
 

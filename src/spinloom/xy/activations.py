@@ -23,6 +23,7 @@ CURVES = {
     "gelu gate": Curve(lambda z: np.tanh(np.sqrt(2 / np.pi) * (z + 0.044715 * z**3)), 2.0, 0.8),
     "mish gate": Curve(lambda z: np.tanh(np.logaddexp(0, z)), 2.5, 0.36),
     "decay": Curve(lambda t: np.exp(-t), 2.0, 1.0, one_sided=True),
+    "reciprocal": Curve(lambda t: 1 / (1 + t), 3.0, 1.0, one_sided=True),
     "softplus tail": Curve(lambda t: np.logaddexp(0, -t), 2.0, 0.5, one_sided=True),
 }
 

@@ -120,7 +120,7 @@ def _product(operands: list[_Range], gains: tuple[np.ndarray, np.ndarray]) -> _R
 def _curve(layer: Layer, z: _Range, gadget: Gadget) -> _Range:
     curve = CURVES[layer.function]
     low = np.maximum(z.low, 0) if curve.one_sided else z.low
-    steepest = curve.steepest * (np.exp(z.error) if curve.one_sided else 1)
+    steepest = curve.steepest * (1 / np.maximum(0, 1 - z.error) ** 2 if curve.one_sided else 1)  # Steeper below 0.
     own = _gadget_error(layer.function, gadget, (low - z.error).min(), (z.high + z.error).max())
     ends = curve.function(np.array([low, z.high]))
     return _Range(ends.min(axis=0), ends.max(axis=0), steepest * z.error + own + 16 * SOURCE_ROUNDING)

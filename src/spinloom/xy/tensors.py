@@ -181,6 +181,16 @@ class Tracer:
     def log_add_exp(self, a: Signal, b: Signal) -> Signal:
         return b + self.softplus(a - b)
 
+    def softmax(self, x: Signal, index: np.ndarray) -> Signal:
+        """Over the groups of `index`, as e^{x - m} / Σ e^{x - m}. An error in m cancels while m is above every x."""
+        if self._rough:  # Noise is a share of the range, so first cut that down to the scores that matter.
+            depth = 5 + math.log(index.shape[-1])  # All scores below this add up to a probability under 1%.
+            x = self.kink(x - self.reduce(x, index, self.maximum) + depth)
+        clearance = 0.5 if self._rough else 0.1
+        terms = self.apply("decay", self.reduce(x, index, self.maximum) + clearance - x)
+        scale = math.exp(2 * clearance)  # The sum is at least 1 / scale, even if m is too high by the clearance.
+        return self.multiply(terms, self.apply("reciprocal", self.weighted(terms, index, scale) - 1.0) * scale)
+
     def reduce(self, x: Signal, index: np.ndarray, combine: Callable[[Signal, Signal], Signal]) -> Signal:
         """Combine x[index] over the last axis of `index`, in pairs, as a tree."""
         x = x.take(index)

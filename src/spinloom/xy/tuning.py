@@ -20,7 +20,7 @@ from spinloom.xy.realise import check_limits, overruns, realised
 from spinloom.xy.robust import Design, RobustLowering, gadget_noise, may_pair
 from spinloom.xy.simulate import Machine
 
-GOOD_ENOUGH = 4e-4  # Of the output range, on calibration samples, so that unseen ones stay within 1e-3.
+GOOD_ENOUGH = 3e-4  # Of the output range, on calibration samples, so that unseen ones stay within 1e-3.
 _TOLERANCES = (4e-4, 4e-5, 4e-6, 0.0)  # Of a curve's gadget.
 _LARGEST = {"input_swing": 1.4, "swing": 0.95, "amplitude": 4, "held_amplitude": 3, "output_amplitude": 2.0, "reach": 4}
 _STEPS = (1.6, 1.25)

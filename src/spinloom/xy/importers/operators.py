@@ -217,5 +217,5 @@ OPERATORS: dict[str, Handler] = {
     "ReduceLogSumExp": partial(_reduce, "log_add_exp"),
     "Log": spellings.log,
     "LogSoftmax": spellings.log_softmax,
-    "Softmax": lambda node: node.tracer.apply("decay", spellings.log_softmax(node) * -1.0),
+    "Softmax": spellings.softmax,
 }

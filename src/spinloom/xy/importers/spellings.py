@@ -1,4 +1,4 @@
-"""Operators that spins can do only in company: exporters spell some activations with Where or Log."""
+"""Softmaxes, and operators that depend on the node before: exporters spell some activations with Where or Log."""
 
 from dataclasses import dataclass
 
@@ -48,11 +48,21 @@ def log(node: Node) -> Signal:
     raise InputError("a Log is supported only straight after a Softmax or a Sigmoid")
 
 
+def softmax(node: Node) -> Signal:
+    return node.tracer.softmax(*_scores(node))
+
+
 def log_softmax(node: Node) -> Signal:
-    """z - log Σ e^z, with the sum as a tree of softplus units: no exponential grows and nothing is divided."""
+    """z - log Σ e^z, with the sum as a tree of softplus units."""
+    x, index = _scores(node)
+    return x - node.tracer.reduce(x, index, node.tracer.log_add_exp)
+
+
+def _scores(node: Node) -> tuple[Signal, np.ndarray]:
+    """A softmax's input and its groups. Before opset 13, a group spans every axis from `axis` on."""
     x, rank = node.tracer.held(node.x), len(node.x.shape)
     axes = [node.attribute("axis", -1)] if node.opset >= 13 else range(rank)[node.attribute("axis", 1) :]
-    return x - node.tracer.reduce(x, x.grouped(axes, keep=True), node.tracer.log_add_exp)
+    return x, x.grouped(axes, keep=True)
 
 
 def activation_to_delay(pool: Node) -> Node | None:
