@@ -1,5 +1,7 @@
 """The `spinloom` program: its command groups, and the one place where errors become exit statuses."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -43,6 +45,7 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line and exit with its status."""
+    atexit.register(gc.freeze)  # A last collection over Numba's many objects would add a third of a second.
     try:
         app(arguments, prog_name="spinloom")
     except (InputError, OSError) as error:

@@ -15,7 +15,7 @@ from spinloom.nqs.jacobian import Jacobian, ProductJacobian, StoredJacobian
 from spinloom.nqs.rbm import RBM
 
 Rows = tuple[np.ndarray, ...]
-_SATURATING_WEIGHT = 1.3
+_SATURATING_WEIGHT = 2.5
 
 
 def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:

@@ -66,7 +66,7 @@ class Descent:
 
     def late_positions(self) -> np.ndarray:
         """The stretches that make the result. A dense RBM's path bends, so less of it can be averaged."""
-        return self.trace.late_positions(0.5 if self.coordinates.origin.translation else 0.25)
+        return self.trace.late_positions(0.5 if self.coordinates.origin.translation else 0.125)
 
     def late_filters(self) -> np.ndarray:
         return np.array([self.coordinates.rbm(position).weights for position in self.late_positions()])
@@ -104,7 +104,8 @@ class Descent:
         # The same pull gently reins in saturated hidden units, whose weights would wander off on noise alone.
         remembered = (_MEMORY * self.direction + _DECAY * self.coordinates.excess(self.position)).astype(jacobian.dtype)
         before = jacobian.apply(remembered)
-        shift = _SHIFT * self.caution * max(jacobian.mean_variance, 1e-3)
+        noisiness = math.sqrt(self._first_sweeps / self.sweeps)
+        shift = _SHIFT * self.caution * noisiness * max(jacobian.mean_variance, 1e-3)
         direction = remembered + sr.natural_gradient(jacobian, deviations - before, shift)
         after = jacobian.apply(direction)
         if not np.isfinite(direction).all():

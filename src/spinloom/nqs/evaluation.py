@@ -1,6 +1,7 @@
 """The energy of fixed weights, from fresh samples."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import pieces
 from spinloom.nqs.sampling import Block, Sampler, start_chains
 
+ROUNDING = 3e-7  # Single precision shifts every sample alike, so no number of them averages it away.
 _PILOT_SWEEPS = 32
 _FEWEST_SPINS = 2**22  # In all samples, so that the rare flips of a weak field are seen.
 _MOST_SWEEPS, _MOST_PASSES = 2**14, 4
@@ -28,7 +30,8 @@ def sample_energy(
     def one_pass(sweeps: int) -> Estimate:
         nonlocal chains
         chains = start_chains(sampler.rbm, np.concatenate([block.spins.values for block in chains]), next(passes))
-        return _moments(sampler, chains, sweeps, progress).estimate()
+        found = _moments(sampler, chains, sweeps, progress).estimate()
+        return replace(found, error=math.hypot(found.error, ROUNDING * found.mean))
 
     # Too few chains leave the time to Python. Copies part ways during the first pass.
     chains = chains * max(1, min(1024, 2**16 // sampler.rbm.hidden) // sum(len(block.spins.values) for block in chains))

@@ -9,8 +9,8 @@ from spinloom.nqs import checkpoint as checkpoints
 from spinloom.nqs.denoising import tail_has_settled
 from spinloom.nqs.descent import Descent
 
-MOST_STEPS = 20_480
-_FIRST_JUDGEMENT, _FEWEST_STEPS, _MOST_STEPS_FOR_TAIL = 160, 320, 2560
+MOST_STEPS = 10_240
+_FIRST_JUDGEMENT, _FEWEST_STEPS, _PATIENT_STEPS, _MOST_STEPS_FOR_TAIL = 160, 320, 640, 2560
 _SECONDS_BETWEEN_CHECKPOINTS = 30
 
 
@@ -38,11 +38,12 @@ def _status(descent: Descent, leader: Descent) -> str:
     trace, scale = descent.trace, descent.terms.energy_scale
     (energy, error), (best, best_error) = trace.late_energy(), leader.trace.late_energy()
     gain, symmetric = trace.gain(scale), descent.coordinates.origin.translation
-    # Variance/scale is about the state's own error. Dense RBMs creep for ever, so they stop at a larger share of it.
-    share, floor = (0.005, 5e-7) if symmetric else (0.03, 2e-6)
-    own_error = trace.late_variance() / scale
-    tolerance = share * own_error + floor * abs(energy)
-    if gain <= tolerance and trace.steps >= _FEWEST_STEPS and not _waits_for_tail(descent):
+    own_error, negligible = trace.late_variance() / scale, (5e-7 if symmetric else 2e-6) * abs(energy)
+    # An RBM with many weights creeps for ever. So the longer a run, the more its last quarter must have gained.
+    share = min(0.35, (0.005 if symmetric else 0.03) * max(1, trace.steps / _PATIENT_STEPS) ** 2)
+    tolerance = share * own_error + negligible
+    fewest = _FEWEST_STEPS if symmetric or own_error < negligible else _PATIENT_STEPS
+    if gain <= tolerance and trace.steps >= fewest and not _waits_for_tail(descent):
         return "settled"
     quarters_of_hope = 0 if leader.status == "settled" and trace.steps >= 1.5 * leader.trace.steps else 4
     behind = energy - best - 3 * (error + best_error) - own_error * (trace.steps < _FEWEST_STEPS)

@@ -4,9 +4,10 @@ Each function minimises Σ_(i<j) J_ij cos(φ_i - φ_j) for a symmetric sparse J.
 """
 
 import numpy as np
-import scipy.optimize
 import scipy.sparse as sp
 from scipy.sparse import csgraph
+
+from spinloom.nqs.hamiltonian import Hamiltonian
 
 _RESTARTS = 12
 
@@ -14,6 +15,15 @@ _RESTARTS = 12
 def with_fields(bonds: sp.csr_array, fields: np.ndarray) -> sp.csr_array:
     column = sp.csr_array(fields[:, None])
     return sp.block_array([[bonds, column], [column.T, None]], format="csr")
+
+
+def off_diagonal(hamiltonian: Hamiltonian) -> sp.csr_array:
+    return with_fields(hamiltonian.bond_matrix(hamiltonian.exchange), hamiltonian.x)
+
+
+def has_sign_problem(hamiltonian: Hamiltonian) -> bool:
+    """Whether no sign rotation makes every off-diagonal element negative."""
+    return bool(hamiltonian.exchange.any()) and is_frustrated(off_diagonal(hamiltonian))
 
 
 def tree_signs(couplings: sp.csr_array) -> np.ndarray:
@@ -40,6 +50,8 @@ def is_frustrated(couplings: sp.csr_array) -> bool:
 
 def planar_angles(couplings: sp.csr_array, rng: np.random.Generator) -> np.ndarray:
     """The best angles of several descents, such as the 120° order of the triangular lattice."""
+    import scipy.optimize  # Slow to import, and only frustrated models come here.
+
     couplings = couplings / abs(couplings).max()
 
     def energy(angles: np.ndarray) -> tuple[float, np.ndarray]:

@@ -38,7 +38,7 @@ class Ansatz:
         translations. With one it may have any momentum, so the default is dense and complex.
         """
         alpha = whole_number("alpha", alpha, 1, 1024)
-        sign_problem = signs.is_frustrated(_off_diagonal(hamiltonian))
+        sign_problem = signs.has_sign_problem(hamiltonian)
         invariant = hamiltonian.translation_invariant
         translation = invariant and not sign_problem
         if symmetry is not None:
@@ -150,13 +150,9 @@ def _may_be_even(hamiltonian: Hamiltonian, ansatz: Ansatz) -> bool:
     return ansatz.translation and ansatz.alpha == 1 and not ansatz.is_complex and not hamiltonian.exchange.any()
 
 
-def _off_diagonal(hamiltonian: Hamiltonian) -> sp.csr_array:
-    return signs.with_fields(hamiltonian.bond_matrix(hamiltonian.exchange), hamiltonian.x)
-
-
 def _phase_patterns(hamiltonian: Hamiltonian, ansatz: Ansatz, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Angles φ for the factor e^(i Σ φ s/2) that makes the off-diagonal terms as negative as they can be."""
-    couplings = _off_diagonal(hamiltonian)
+    couplings = signs.off_diagonal(hamiltonian)
     marshall = np.arccos(signs.tree_signs(couplings))
     if not signs.is_frustrated(couplings):
         return {"": marshall[:-1]}

@@ -13,6 +13,7 @@ from spinloom.core.summary import Summarised
 from spinloom.nqs.hamiltonian import Hamiltonian
 from spinloom.nqs.lattice import Lattice
 from spinloom.nqs.rbm import RBM
+from spinloom.nqs.signs import has_sign_problem
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -71,6 +72,8 @@ class State(Summarised):
             doubts.append(f"Training had not converged after {self.steps} steps. Give it more steps or more samples.")
         if not self.energy.mixed:
             doubts.append(f"The chains disagree (R-hat {self.energy.r_hat:.2f} > {LARGEST_R_HAT}): trust no error bar.")
+        if not self.rbm.is_complex and has_sign_problem(self.hamiltonian):
+            doubts.append("The model has a sign problem, so real weights may miss its ground state. Use complex ones.")
         return doubts
 
     @property
