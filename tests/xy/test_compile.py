@@ -207,6 +207,25 @@ def test_activations_as_exporters_spell_them():
     assert_compiles(net.model(gelu, silu, leaky, capped, softplus, *logs), [5])
 
 
+def test_what_else_exporters_leave_in_a_file():
+    """Padding with -∞, limits that mean none, a branch on a shape, an unused input, and nodes out of order."""
+    net = Chain([1, 1, 5])
+    x = net("MaxPool", net("Pad", "x", [0, 0, 2, 0, 0, 1], -np.inf), kernel_shape=[3], strides=[2])
+    x = net("Min", net("Clip", x, -3e38, 1.0), np.inf)
+    branches = {
+        f"{side}_branch": onnx.helper.make_graph(
+            [onnx.helper.make_node(operator, [x], [side])], side, [], [onnx.ValueInfoProto(name=side)]
+        )
+        for side, operator in (("then", "Softsign"), ("else", "Sin"))
+    }
+    model = net.model(net("If", net("Equal", net("Size", x), 3), **branches))
+    unseen = normal(30, 1, 5, seed=2)
+    wanted = onnx_outputs(model, unseen)
+    model.graph.node.reverse()
+    model.graph.input.append(onnx.helper.make_tensor_value_info("training", onnx.TensorProto.BOOL, []))
+    assert relative_error(xy.run(xy.compile(model, normal(50, 5)), unseen), wanted) < 1e-3
+
+
 def test_float64_convolution_and_open_image_sizes():
     net = Chain(["n", 2, "length"], np.float64)
     weights, x = normal(1, 2, 3).astype(float), normal(20, 2, 7, seed=2)
@@ -234,7 +253,8 @@ def test_features_of_any_scale_and_outputs_that_are_constant():
         (lambda net: net("Mul", "x", np.nan), "finite weights"),
         (lambda net: net("MatMul", "x", normal(5, 2)), r"shaped \(1, 3\) and \(5, 2\)"),
         (lambda net: net("Tile", "x", [10**6, 10**6]), "100,000,000 couplings"),
-        (lambda net: net("Relu", "nowhere"), "no earlier node"),
+        (lambda net: net("Relu", "t0"), "without loops"),
+        (lambda net: net("Add", "x", "nowhere"), "no earlier node"),
     ],
 )
 def test_what_spins_cannot_do_is_refused(build, message):

@@ -13,6 +13,7 @@ from spinloom.xy.graph import MAX_COUPLINGS
 from spinloom.xy.network import Affine, Layer
 
 MAX_ELEMENTS = 2**24 - 1  # Of one tensor. Indices up to here are exact in float32, in which operators move them.
+UNBOUNDED = 1e9  # Exporters write a limit this large, or larger, to mean none.
 NARROW = 4  # A sum of this many terms is cheaper to repeat than to keep in a spin.
 
 
@@ -145,14 +146,13 @@ class Tracer:
         return self.apply("kink", x, slope=slope)
 
     def maximum(self, a: Value, b: Value) -> Signal:
-        """max(a, b) = b + relu(a - b)."""
-        if not isinstance(a, Signal):
-            a, b = Signal.of(b), a
-        if not isinstance(b, Signal):  # A bound of -∞, or as good as, bounds nothing.
-            unbounded = np.asarray(b) < -1e30
-            floor = np.where(unbounded, 0.0, b)
-            return self.kink((a - floor) * ~unbounded) + floor + a * unbounded
-        return self.kink(a - b) + b
+        """max(a, b) = b + relu(a - b). A constant is the cheaper b, unless it stands for -∞: then it drops out."""
+        shape, parts = aligned(a, b)
+        both = Affine.stack(parts)
+        is_constant, (first, second) = both.fan_in == 0, np.arange(len(both)).reshape(2, -1)
+        first, second = np.where(is_constant[first], (second, first), (first, second))
+        base = Signal(shape, both[np.where(is_constant[second] & (both.bias[second] <= -UNBOUNDED), first, second)])
+        return self.kink(Signal(shape, both[first]) - base) + base
 
     def minimum(self, a: Value, b: Value) -> Signal:
         return self.maximum(a * -1.0, b * -1.0) * -1.0
@@ -160,7 +160,7 @@ class Tracer:
     def clip(self, x: Signal, low: float, high: float) -> Signal:
         """x held within [low, high], as two kinks side by side. If low > high, the result is high."""
         low = min(low, high)
-        return self.maximum(x, low) - self.kink(x - high) if high < 1e30 else self.maximum(x, low)
+        return self.maximum(x, low) - self.kink(x - high) if high < UNBOUNDED else self.maximum(x, low)
 
     def sigmoid(self, x: Signal) -> Signal:
         return self.apply("tanh", x * 0.5) * 0.5 + 0.5

@@ -23,7 +23,7 @@ from spinloom.xy.simulate import Machine
 GOOD_ENOUGH = 3e-4  # Of the output range, on calibration samples, so that unseen ones stay within 1e-3.
 _TOLERANCES = (4e-4, 4e-5, 4e-6, 0.0)  # Of a curve's gadget.
 _LARGEST = {"input_swing": 1.4, "swing": 0.95, "amplitude": 4, "held_amplitude": 3, "output_amplitude": 2.0, "reach": 4}
-_STEPS = (1.6, 1.25)
+_STEPS = {1.6: 10_000_000, 1.25: 2_000_000}  # The factor of each round, and the most weights for which it is worth it.
 
 
 def best_exact(network: Network, calibration: Calibration, hardware: Hardware, rows: np.ndarray) -> SpinGraph:
@@ -73,7 +73,8 @@ def best_robust(
         if not overruns(graph := build(design), hardware):
             break
     check_limits(graph, hardware)
-    for step, knob in product(_STEPS, _knobs(network)):
+    steps = [step for step, most_weights in _STEPS.items() if network.n_weights <= most_weights]
+    for step, knob in product(steps, _knobs(network)):
         factors = [step, 1 / step]
         while factors:
             values = (min(getattr(design, knob) * factor, _LARGEST[knob]) for factor in factors)

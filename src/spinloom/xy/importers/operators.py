@@ -23,7 +23,7 @@ def _move(node: Node, data: slice = slice(1)) -> list[Signal]:
     inputs = [None if position in positions else node.constant(position) for position in range(len(node.inputs))]
     parts, proto = [Affine.constant(0.0)], node.proto
     if proto.op_type == "Pad":
-        parts = [Affine.constant(node.constant(2, "value", 0.0))]
+        parts = [Affine.constant(np.clip(node.numbers(2, "value", 0.0), -1e38, 1e38))]
         inputs[2:3] = [None] * len(inputs[2:3])
         proto = onnx.helper.make_node("Pad", proto.input, proto.output)
         proto.attribute.extend(one for one in node.proto.attribute if one.name != "value")
@@ -141,6 +141,11 @@ def _celu(node: Node) -> Signal:
     return node.tracer.elu(node.x, alpha, alpha)
 
 
+def _softsign(node: Node) -> Signal:
+    below, above = (node.tracer.apply("reciprocal", node.tracer.kink(node.x * side)) for side in (-1.0, 1.0))
+    return below - above
+
+
 def _where(node: Node) -> Any:
     return spellings.choose(node) if isinstance(node.inputs[0], spellings.Comparison) else _move(node, slice(1, None))
 
@@ -209,6 +214,7 @@ OPERATORS: dict[str, Handler] = {
         node.tracer.elu(node.x, node.attribute("alpha", 1.6732632423543772))
         * node.attribute("gamma", 1.0507009873554805)
     ),
+    "Softsign": _softsign,
     "Celu": _celu,
     "Gelu": _gelu,
     "Swish": lambda node: _gated(node, node.tracer.sigmoid(node.x * node.attribute("alpha", 1.0))),

@@ -1,9 +1,13 @@
 """Run ONNX with code that is not ours: the reference that graphs are judged against, and the meaning of most nodes."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import onnx
+
+# Read when onnxruntime loads. Without it, onnxruntime stores a device identifier and reports its use to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
 
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -46,10 +47,14 @@ class Source:
         proto.CopyFrom(as_onnx(model, samples))
         if proto.functions:
             proto = inliner.inline_local_functions(proto)
+        read = _put_in_order(proto.graph)
         classes = _cut_to_scores(proto.graph, logits)
+        _put_in_order(proto.graph)
         weights = {tensor.name for tensor in proto.graph.initializer}
         if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in proto.graph.initializer):
             raise InputError("Expected a model with its weights loaded; some are still in a side file. Pass its path.")
+        for unused in [value for value in proto.graph.input if value.name not in read]:
+            proto.graph.input.remove(unused)
         inputs = [value for value in proto.graph.input if value.name not in weights]
         if not inputs:
             raise InputError("Expected a model with an input; every value in it is constant.")
@@ -121,6 +126,34 @@ def _feed(value: onnx.ValueInfoProto, given: tuple[int, ...] | None) -> Feed:
     return Feed(value.name, tuple(lengths), helper.tensor_dtype_to_np_dtype(tensor.elem_type), not whole)
 
 
+def _put_in_order(graph: onnx.GraphProto) -> set[str]:
+    """Keep only the nodes that the outputs need, each after those that it reads. Return the names that are read."""
+    maker = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
+    read = {output.name for output in graph.output}
+    before: dict[int, list[int]] = {}
+    waiting = [maker[name] for name in read if name in maker]
+    while waiting:
+        if (index := waiting.pop()) not in before:
+            read.update(names := _names_read(graph.node[index]))
+            before[index] = [maker[name] for name in names if name in maker]
+            waiting += before[index]
+    order = sorted(before)
+    if any(earlier >= index for index in order for earlier in before[index]):
+        try:
+            order = list(TopologicalSorter({index: before[index] for index in order}).static_order())
+        except CycleError as error:
+            raise InputError("Expected a model without loops; its nodes read each other in a circle.") from error
+    nodes = [graph.node[index] for index in order]
+    del graph.node[:]
+    graph.node.extend(nodes)
+    return read
+
+
+def _names_read(node: onnx.NodeProto) -> list[str]:
+    inner = [name for attribute in node.attribute for each in attribute.g.node for name in _names_read(each)]
+    return [*node.input, *inner]
+
+
 def _cut_to_scores(graph: onnx.GraphProto, logits: bool) -> tuple[int | str, ...]:
     """Replace labels and ZipMaps among the outputs by the scores that they are read off. Return any class names."""
     maker = {name: node for node in graph.node for name in node.output}
@@ -140,7 +173,7 @@ def _cut_to_scores(graph: onnx.GraphProto, logits: bool) -> tuple[int | str, ...
             if found := scores(node.input[1]):
                 classes[:] = onnx.numpy_helper.to_array(constants[node.input[0]]).ravel().tolist()
             return found
-        return node.input[0] if node.op_type in ("ZipMap", "ArgMax") else None
+        return node.input[0] if node.op_type in ("ZipMap", "ArgMax", "Binarizer") else None
 
     names = [origin(scores(output.name) or output.name, ("Identity",)) for output in graph.output]
     names = list(dict.fromkeys(names))
@@ -153,10 +186,4 @@ def _cut_to_scores(graph: onnx.GraphProto, logits: bool) -> tuple[int | str, ...
         node.CopyFrom(helper.make_node("Identity", node.input, node.output, node.name))
     del graph.output[:], graph.value_info[:]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    needed = set(names)
-    for index in reversed(range(len(graph.node))):
-        if needed.isdisjoint(graph.node[index].output):
-            del graph.node[index]
-        else:
-            needed.update(graph.node[index].input)
     return tuple(label.decode() if isinstance(label, bytes) else label for label in classes)

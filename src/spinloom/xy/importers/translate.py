@@ -15,7 +15,7 @@ from spinloom.xy.importers.source import Source
 from spinloom.xy.importers.spellings import Comparison, activation_to_delay
 from spinloom.xy.network import Affine, Layer, Network
 from spinloom.xy.passes import without_unread_units
-from spinloom.xy.tensors import Signal, Tracer, check_size
+from spinloom.xy.tensors import MAX_ELEMENTS, Signal, Tracer
 
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 OUTPUTS = "outputs"
@@ -25,30 +25,34 @@ def translate(source: Source, rough: bool = False) -> Network:
     """The Network for one sample. `rough` is as for a Tracer."""
     graph = source.model.graph
     tracer = Tracer(math.prod(source.input_shape), rough)
-    try:
-        values: dict[str, Any] = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-        values |= {"": None, **_inputs(source)}
-    except (ValueError, TypeError) as error:
-        raise InputError(f"Cannot read the model's weights and inputs: {error}.") from error
+    values: dict[str, Any] = {"": None, **_inputs(source)}
     makers: dict[str, Node] = {}
-    for position, proto in enumerate(graph.node):
-        tracer.name = proto.name or f"{proto.op_type}_{position}"
-        try:
-            node = Node(proto, [_value(values, name) for name in proto.input], source.model, tracer, makers)
-            with np.errstate(all="ignore"):  # What is not finite is refused below, with its place.
-                results = _results(node)
-        except (ValueError, IndexError, TypeError) as error:
-            raise InputError(f"Cannot compile node {tracer.name!r} ({proto.op_type}): {error}.") from error
-        for result in results:
-            if isinstance(result, Signal):
-                _check_finite(result.sums, tracer.name)
-        values |= {name: result for name, result in zip(proto.output, results, strict=False) if name}
-        if isinstance(results[0], Signal):
-            makers[proto.output[0]] = replace(node, results=results)
-    makers.clear()  # Nodes refer back to it, and that cycle would keep every tensor in memory.
+
+    def walk(graph: onnx.GraphProto) -> None:
+        values.update({tensor.name: _weights(tensor) for tensor in graph.initializer})
+        for position, proto in enumerate(graph.node):
+            tracer.name = name = proto.name or f"{proto.op_type}_{position}"
+            try:
+                node = Node(proto, [_value(values, each) for each in proto.input], source.model, tracer, makers)
+                if proto.op_type == "If":  # Exporters branch on shapes, which are known here.
+                    walk(branch := node.attribute("then_branch" if node.constant(0) else "else_branch"))
+                    results = [_value(values, output.name) for output in branch.output]
+                else:
+                    results = _results(node)
+                if isinstance(results[0], Signal):
+                    _check_finite(results[0].sums)
+                    makers[proto.output[0]] = replace(node, results=results)
+            except (ValueError, IndexError, TypeError) as error:
+                raise InputError(f"Cannot compile node {name!r} ({proto.op_type}): {error}.") from error
+            values.update({each: result for each, result in zip(proto.output, results, strict=False) if each})
+
+    with np.errstate(all="ignore"):  # What is not finite is refused, with its place.
+        walk(graph)
     if any(isinstance(values.get(output.name), Comparison) for output in graph.output):
         raise InputError("Expected the model's outputs to be scores; one is a comparison, and spins cannot jump.")
     outputs = [Signal.of(_value(values, output.name)).sums for output in graph.output]
+    for kept in (values, makers):  # Both are in reference cycles, which would keep every tensor in memory.
+        kept.clear()
     output = Affine.stack([sums[np.arange(len(sums) // source.batch)] for sums in outputs])
     if not output.matrix.nnz:
         raise InputError("Expected the model's outputs to depend on its input; they are constant or empty.")
@@ -61,7 +65,8 @@ def _inputs(source: Source) -> dict[str, Signal]:
     signals, first = {}, 0
     for feed in source.feeds:
         size, total = math.prod(feed.sample_shape), math.prod(feed.shape)
-        check_size(total)
+        if total > MAX_ELEMENTS:
+            raise InputError(f"Expected an input of at most {MAX_ELEMENTS:,} values; {feed.name!r} has {total:,}.")
         sums = Affine.stack([Affine.units(first, size), Affine.constant(np.zeros(total - size))])
         signals[feed.name], first = Signal(feed.shape, sums), first + size
     return signals
@@ -93,6 +98,13 @@ def _results(node: Node) -> list[Any]:
     return results if isinstance(results, list) else [results]
 
 
-def _check_finite(sums: Affine, name: str) -> None:
+def _weights(tensor: onnx.TensorProto) -> np.ndarray:
+    try:
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(f"Cannot read the model's weights {tensor.name!r}: {error}.") from error
+
+
+def _check_finite(sums: Affine) -> None:
     if not (np.isfinite(sums.matrix.data).all() and np.isfinite(sums.bias).all()):
-        raise InputError(f"Expected finite weights; node {name!r} gives NaN or infinity.")
+        raise InputError("it must have finite weights, but gives NaN or infinity")
