@@ -36,7 +36,7 @@ COMMANDS = [
     ("{rows} rows", "xy run graph.npz rows.npy --out y.npy"),
     ("{few} rows", "xy run graph.npz few.npy --out y.npy --phases phases.npz"),
     ("{few} rows", "xy decode graph.npz phases.npz --out y.npy"),
-    ("{few} rows", "xy run graph.npz few.npy --out y.npy --dynamics kuramoto"),
+    ("64-{width}-10, 4 rows", "xy run graph.npz four.npy --out y.npy --dynamics kuramoto"),
     ("{rows} rows", "xy check graph.npz model.onnx rows.npy"),
     ("{few} rows", "xy tolerance graph.npz few.npy --noise 0,1e-6,1e-5,1e-4 --out tolerance"),
     ("64-{width}-10", "xy export graph.npz --out tables"),
@@ -53,6 +53,7 @@ def report():
             rows = np.random.default_rng(0).uniform(-1, 1, (sizes["rows"], 64)).astype(np.float32)
             np.save(Path(folder, "rows.npy"), rows)
             np.save(Path(folder, "few.npy"), rows[: sizes["few"]])
+            np.save(Path(folder, "four.npy"), rows[:4])
             onnx.save(inputs.perceptron(64, sizes["width"], 10), Path(folder, "model.onnx"))
         for label, line in COMMANDS:
             words = line.split()

@@ -11,7 +11,7 @@ TEMPERATURE = 0.7
 PRECISION = 0.01
 # The best settings found: for the sweep rate, and for the time to a specific heat.
 SWEEPING = {"dwave": {"chains": 8, "sweeps": 1000, "draws": 2}, "thrml": {"chains": 32, "sweeps": 100, "draws": 2}}
-MEASURING = {"dwave": {"chains": 128, "sweeps": 20, "draws": 50}, "thrml": {"chains": 64, "sweeps": 1, "draws": 1000}}
+MEASURING = {"dwave": {"chains": 128, "sweeps": 10, "draws": 80}, "thrml": {"chains": 64, "sweeps": 1, "draws": 800}}
 
 
 def specific_heat():

@@ -16,6 +16,7 @@ from spinloom.core.summary import Summarised
 from spinloom.core.threads import parallel_map, pieces, serial_blas
 from spinloom.nqs.equilibrium import chain_count, equilibrate
 from spinloom.nqs.estimators import Estimators
+from spinloom.nqs.evaluation import ROUNDING
 from spinloom.nqs.lattice import Lattice
 from spinloom.nqs.sampling import Block, Sampler
 from spinloom.nqs.state import State
@@ -31,7 +32,6 @@ _USUAL_SAMPLED_SPINS = 2**25
 _SWEEPS_BETWEEN_DRAWS = 4  # A draw costs more than these sweeps do.
 _DRAWS_AT_ONCE = 16
 _MOST_DOUBLINGS = 4
-_ROUNDING = 3e-7  # Of an energy in single precision. It is all the error that an eigenstate has.
 _LABELS = {
     "energy": "Energy",
     "variance": "Variance",
@@ -182,7 +182,7 @@ def _variables(means: Means, lattice: Lattice) -> dict[str, Any]:
     numbers = {name: _mean(means[name]) for name in ("energy", "abs_magnetisation", "magnetisation_squared", "purity")}
     numbers |= {f"magnetisation_{axis}": _mean(means[axis].mean(axis=1)) for axis in "zx"}
     energy, error = numbers["energy"]
-    numbers["energy"] = energy, math.hypot(error, _ROUNDING * energy)
+    numbers["energy"] = energy, math.hypot(error, ROUNDING * energy)
     numbers["variance"] = _jackknife(lambda energy, square: (square - energy**2).clip(0), *energies)
     # Wu et al., Science 386, 296. The energy at infinite temperature is 0, since H has no trace.
     numbers["v_score"] = _jackknife(lambda energy, square: lattice.sites * (square / energy**2 - 1).clip(0), *energies)
