@@ -33,7 +33,7 @@ PROBES = 64
 LEAST_COHERENCE = 0.5  # Under noise, a spin is unlocked if its mean e^{iθ} over the exposure is shorter.
 NOISY_DURATION, QUIET_DURATION = 200, 5000  # Over the rate.
 HORIZON = 1e13  # Over the rate. A spin that needs longer has a margin at the level of rounding.
-FOLLOWER_RATE = 200.0
+FOLLOWER_RATE = 100.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)

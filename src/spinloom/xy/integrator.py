@@ -143,8 +143,11 @@ def _advance(
             )
             _slope(state, pinned_drive, wiring, medium, math.inf, drive, slopes[0])
         points = _trace(state, time, record, points)
-        if not noisy and _watch(state, slopes[0], drive, time, taken, record) < clock.resting_lag**2:
-            time = clock.duration
+        if not noisy:
+            lag = math.sqrt(_watch(state, slopes[0], drive, time, taken, record))
+            # Tiny margins amplify rounding into a lag that never dies; by then, all that can decay has done so.
+            if lag < clock.resting_lag or (lag < LOCKED_LAG / 100 and time > 5 * record.settled.max()):
+                time = clock.duration
     return time, step, kicks, points
 
 
