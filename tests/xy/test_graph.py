@@ -138,6 +138,7 @@ def test_hardware_files_as_people_save_them(tmp_path):
         ("phase_noise = 'low'", "a number"),
         ("coupling_bits = 1", "from 2 to 52"),
         ("coupling_bits = 8\nCoupling_Bits = 9", "twice"),
+        ("", "is empty"),
         ("phase_noise: 0.1", "TOML.*line 1"),
     ],
 )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from spinloom.core.errors import InputError, choose, whole_number
-from spinloom.core.files import PathLike
+from spinloom.core.files import PathLike, check_readable
 
 PRESETS = Path(__file__).with_name("presets")
 
@@ -68,6 +68,7 @@ class Hardware:
             path = PRESETS / f"{choose('the hardware', str(hardware), preset_names())}.toml"
         if not path.is_file():
             raise InputError(f"Expected a hardware file at {path}, or one of {', '.join(preset_names())}.")
+        check_readable(path)
         try:
             return cls.from_settings({"name": path.stem, **tomllib.loads(path.read_text(encoding="utf-8-sig"))})
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:

@@ -90,6 +90,9 @@ def _on_axis_references(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) 
     allowed = np.ones(parts.shape)
     if hardware.coupling_bits:
         wanted = np.ceil(parts / largest) + 1  # One to spare, since absorbing the rounding errors moves c.
+        if hardware.phase_noise:  # With k references, rounding turns a wide sum by about √fan-in / (7 k levels).
+            enough = np.ceil(np.sqrt(fan_in) / (2 ** (hardware.coupling_bits - 1) * hardware.phase_noise))
+            wanted = np.minimum(wanted, np.maximum(enough, 32))
         pool = _shared(wanted.max(axis=1, keepdims=True), _reference_budget(graph, hardware))
         allowed = np.minimum(pool, _shared(wanted, np.maximum(2, (hardware.max_fan_in or MAX_SPINS) - fan_in)))
     full = np.maximum(largest, (parts / allowed).max(axis=0))
