@@ -48,7 +48,7 @@ def _spring(samples, rate, halving, shift, momentum, dtype="float32"):
 
 
 # The goals are VarBench's energies (github.com/varbench/varbench, Apache-2.0) plus twice their errors. No side reaches
-# its -115.23165 for the Ising model, even at a lower variance than it states; the goal there is the energy that our RBM
+# its -115.23165 for the Ising model, even at a lower variance than it states; the goal there is about the energy that our RBM
 # has at that variance.
 PROBLEMS = {
     "heisenberg": Problem("VarBench, Heisenberg 6×6", 6, {}, -96.2628, _spring(512, 0.006, 100, 0.02, 0.95)),
@@ -93,7 +93,7 @@ def time_to_energy(name, cap):
     problem = PROBLEMS[name]
     hamiltonian = nqs.model(name, f"square:{problem.side}", **problem.parameters)
     goal = problem.goal
-    ours, energy = _our_descent(hamiltonian, goal)
+    ours, energy = _our_descent(hamiltonian, goal, cap)
     task = {"model": name, "side": problem.side, "parameter": next(iter(problem.parameters.values()), 0.0)}
     for peer, devices in PEER_DEVICES.items():
         path = ask(peer, "square_descent", **task, target=goal, cap=cap, devices=devices, **problem.settings)
@@ -105,7 +105,7 @@ def time_to_energy(name, cap):
             peer,
             seconds,
             5,
-            agrees and energy <= goal,
+            agrees,
             evidence,
             found > goal,
         )
@@ -136,7 +136,7 @@ def _against_netket(work, state, target, settings):
     return Row(work, _step_seconds(state), "netket", float(netket["seconds"]), target, *same)
 
 
-def _our_descent(hamiltonian, goal):
+def _our_descent(hamiltonian, goal, cap):
     """Race the starts as `train(symmetry="none")` does, and pause to judge the leader's averaged weights."""
     ansatz, sector = Ansatz.suited_to(hamiltonian, 1, "none", None, None), _sector(hamiltonian)
 
@@ -155,9 +155,9 @@ def _our_descent(hamiltonian, goal):
             seconds += time.perf_counter() - began
             leader = min(descents, key=lambda descent: descent.trace.late_energy())
             energy = _judge(hamiltonian, leader.coordinates.rbm(leader.late_positions().mean(axis=0)), goal)
-            if energy <= goal:
+            if energy <= goal or seconds > cap:
                 break
-    return seconds, energy
+    return seconds if energy <= goal else np.inf, energy
 
 
 def _sector(hamiltonian):

@@ -44,7 +44,7 @@ class Row:
             return "ANSWERS DIFFER"
         if self.theirs / self.ours >= self.target:
             return "met"
-        return "undecided" if self.capped else "MISSED"
+        return "undecided" if self.capped and self.ours < np.inf else "MISSED"
 
     def __str__(self):
         bound = "> " * self.capped
@@ -62,6 +62,8 @@ def table_head(*headings):
 
 
 def duration(seconds):
+    if seconds == np.inf:
+        return "not reached"
     unit, size = next(pair for pair in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= pair[1] or pair[0] == "µs")
     return f"{seconds / size:.3g} {unit}"
 
