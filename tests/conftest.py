@@ -1,9 +1,12 @@
 import json
+import os
 from dataclasses import dataclass
 
 import pytest
 
 from spinloom.cli.app import main
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Tests import onnxruntime before the library can say so.
 
 
 @dataclass

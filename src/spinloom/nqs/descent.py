@@ -60,6 +60,12 @@ class Descent:
         return min(self._last_sweeps, self._first_sweeps * (1 + self.trace.steps // _STEPS_BETWEEN_GROWTH))
 
     @property
+    def samples_so_far(self) -> int:
+        """Roughly: as if they had grown evenly."""
+        chains = sum(len(block.spins.values) for block in self.chains)
+        return self.trace.steps * chains * (self._first_sweeps + self.sweeps) // 2
+
+    @property
     def has_even_ring_filter(self) -> bool:
         coordinates = self.coordinates
         return isinstance(coordinates, FourierCoordinates) and coordinates.even and len(coordinates.shape) == 1

@@ -19,10 +19,17 @@ _SWEEPS_AT_ONCE = 64
 
 
 def sample_energy(
-    sampler: Sampler, chains: list[Block], *, seed: int = 0, rough: bool = False, progress: Progress = silent
+    sampler: Sampler,
+    chains: list[Block],
+    *,
+    seed: int = 0,
+    budget: int = 2**21,
+    rough: bool = False,
+    progress: Progress = silent,
 ) -> Estimate:
     """Sample from where the chains stand until the error bar is small enough, or only briefly if `rough`.
 
+    A pass takes at most `budget` samples for the sake of the error bar, and more only for the chains to mix.
     Each pass warms the chains and sizes the next one. Only the last gives the result.
     """
     passes = iter(np.random.SeedSequence(seed, spawn_key=(2**30,)).spawn(1 + _MOST_PASSES))
@@ -39,13 +46,19 @@ def sample_energy(
     found = one_pass(sweeps)
     if rough:
         return one_pass(2 * sweeps)
-    fewest = max(sweeps, _FEWEST_SPINS / sum(block.spins.values.size for block in chains))
+    count = sum(len(block.spins.values) for block in chains)
+    fewest, affordable = max(sweeps, _FEWEST_SPINS / (count * sampler.rbm.visible)), budget / count
     for attempt in range(_MOST_PASSES):
         goal = _goal(found, sampler.terms.energy_scale)
-        if attempt and ((found.error <= 1.35 * goal and found.mixed) or sweeps == _MOST_SWEEPS):
+        precise = found.error <= 1.35 * goal or sweeps >= affordable
+        if attempt and ((precise and found.mixed) or sweeps == _MOST_SWEEPS):
             break
         for_error = sweeps * (found.error / goal) ** 2 if goal > 0 else 0
-        needed = max(fewest, for_error, _SWEEPS_PER_AUTOCORRELATION_TIME * found.autocorrelation_time)
+        needed = max(
+            min(max(fewest, for_error), affordable),
+            _PILOT_SWEEPS,
+            _SWEEPS_PER_AUTOCORRELATION_TIME * found.autocorrelation_time,
+        )
         sweeps = min(_MOST_SWEEPS, 2 * math.ceil(needed / 2))
         found = one_pass(sweeps)
     return found

@@ -16,7 +16,7 @@ MOST_TABLE_ENTRIES = 2**25  # In a full W, or in a table of moves by hidden unit
 
 # One peak, (0.2, 0.55, 0.2) on a chain: small random filters can end with several peaks, and ten times the error.
 _PEAK, _SHOULDERS, _TAIL = 0.55, 0.4, 0.4
-_NOISE = 0.15  # The length of a hidden unit's random weights.
+_NOISE, _IMAGINARY_LENGTH = 0.15, 0.6  # The lengths of a hidden unit's random weights.
 
 
 @dataclass(frozen=True)
@@ -137,6 +137,12 @@ def starts(
             else:
                 rbm = replace(rbm, a=0.5j * angles)
             found.append(Start.of(order_name + phase_name, rbm, ansatz.biases, even=even, order=pattern))
+    if ansatz.is_complex and magnetisation is not None:
+        # Imaginary weights make cos units, which can cut nodes into Ψ. The real peaks above never turn into them.
+        first = found[0].coordinates.origin
+        length = _IMAGINARY_LENGTH / np.sqrt(hamiltonian.sites)
+        weights = length * (0.1 * rng.normal(size=first.weights.shape) + 1j * rng.normal(size=first.weights.shape))
+        found.append(Start.of(f"{found[0].name}, imaginary", replace(first, weights=weights), ansatz.biases))
     return found
 
 

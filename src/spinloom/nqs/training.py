@@ -101,5 +101,9 @@ def _finish(descent: Descent, seed: int, progress: Progress) -> Branch:
     # Every branch draws the same random numbers. Two that found one state then get nearly one energy, and taking the
     # lower does not pick a lucky fluctuation.
     sampler, rough = Sampler(descent.terms, rbm), descent.status == "beaten"
-    energy = sample_energy(sampler, descent.chains, seed=seed, rough=rough, progress=progress)
+    # Measuring should not take longer than training did, unless it is as cheap as on the ring.
+    budget = max(
+        2**17, descent.samples_so_far * (32 if descent.has_even_ring_filter and descent.status == "settled" else 1)
+    )
+    energy = sample_energy(sampler, descent.chains, seed=seed, budget=budget, rough=rough, progress=progress)
     return Branch(descent.name, rbm, energy, descent.status == "settled", np.array(descent.trace.energies), filters)
