@@ -73,12 +73,16 @@ def test_a_spin_budget_is_met_on_a_machine_without_noise():
         ({"max_spins": 30, "phase_noise": 0.01}, "max_spins is 30 but the graph needs 41, 11 too many"),
         ({"max_spins": 30}, "max_spins is 30 but the graph needs 57, 27 too many"),
         ({"max_fan_in": 2}, "max_fan_in is 2 but the graph needs 4"),
-        ({"min_margin": 0.99}, "min_margin is 0.99 but the graph has"),
     ],
 )
 def test_what_cannot_fit_is_refused_with_the_limit_that_binds(settings, message):
     with pytest.raises(InputError, match=message):
         xy.compile(MODEL, X[:30], hardware=xy.Hardware(**settings))
+
+
+def test_a_margin_that_cannot_be_kept_is_refused():
+    with pytest.raises(InputError, match=r"min_margin is 1 but the graph has 0\.\d+, .* too little"):
+        xy.compile(perceptron([12, 3]), X[:30], hardware=xy.Hardware(min_margin=1))
 
 
 def test_tolerance_curves_match_an_independent_simulation():

@@ -7,6 +7,7 @@ Every step adds the remainder of the expansion that its gadget rests on, and the
 import json
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -42,39 +43,30 @@ def error_bound(graph: SpinGraph, network: Network, low: np.ndarray, high: np.nd
     gadgets = {name: Gadget.from_fields(fields) for name, fields in json.loads(str(graph.notes["gadgets"])).items()}
     units = _Range(*np.zeros((3, network.n_units)))
     units.low[: len(low)], units.high[: len(low)] = low, high
+    summed = partial(_summed, units, encoding)
     with np.errstate(all="ignore"):
         for layer, place in network.placed():
-            gain = np.abs(encoding.gain[place])
+            gain, offset, sums = np.abs(encoding.gain[place]), encoding.offset[place], layer.operands[0]
             if layer.function == "kink":
                 gain = gain / kink_gain(layer.slope)
-                found = _kink(layer, _summed(layer.operands[0], units, encoding, gain, 0.0), gain)
+                found = _kink(layer, summed(sums, gain, 0.0), gain)
             elif layer.function == "product":
                 first = graph.notes["unit_first_gain"][place]
                 gains = (first, gain / (PRODUCT_GAIN * first))
-                found = _product(
-                    [_summed(z, units, encoding, g, 0.0) for z, g in zip(layer.operands, gains, strict=True)], gains
-                )
+                found = _product(summed(sums, gains[0], 0.0), summed(layer.operands[1], gains[1], 0.0), gains)
             elif layer.function == "identity":
-                found = _summed(layer.operands[0], units, encoding, gain, encoding.offset[place])
+                found = summed(sums, gain, offset)
             else:
                 gadget = gadgets[layer.function]
-                found = _curve(
-                    layer, _summed(layer.operands[0], units, encoding, gadget.amplitude, gadget.centre), gadget
-                )
-            if not np.isfinite(found.error).all():
+                found = _curve(layer, summed(sums, gadget.amplitude, gadget.centre), gadget)
+            if not (gain * found.reach(offset) < 1).all():  # Also where an error is infinite or NaN.
                 return math.inf
-            if (
-                layer.function != "kink"
-                and layer.function not in CURVES
-                and (gain * found.reach(encoding.offset[place]) > 1).any()
-            ):
-                return math.inf  # The phase might wrap.
             units.low[place], units.high[place], units.error[place] = found.low, found.high, found.error
     return float(found.error.max())
 
 
 def _summed(
-    sums: Affine, units: _Range, encoding: Encoding, gain: np.ndarray | float, centre: np.ndarray | float
+    units: _Range, encoding: Encoding, sums: Affine, gain: np.ndarray | float, centre: np.ndarray | float
 ) -> _Range:
     """A sum as read from tan θ or, if its gain is an array, from θ. For a source at the phase p, sin p is within p³/6
     of p, and cos p within p²/2 of 1. A copy on another carrier has a smaller p, and up to 8 times the drive.
@@ -106,9 +98,8 @@ def _kink(layer: Layer, z: _Range, gain: np.ndarray) -> _Range:
     return _Range(ends.min(axis=1), ends.max(axis=1), np.maximum(1, np.abs(layer.slope)) * z.error + own)
 
 
-def _product(operands: list[_Range], gains: tuple[np.ndarray, np.ndarray]) -> _Range:
+def _product(x: _Range, y: _Range, gains: tuple[np.ndarray, np.ndarray]) -> _Range:
     """With both phases within p, the real part is off by p⁴/4 at most, and the imaginary part, 1, by 6εp."""
-    x, y = operands
     phase, size = np.maximum(gains[0] * x.reach(), gains[1] * y.reach()), x.reach() * y.reach()
     own = (phase**4 / 2 + 32 * ROUNDING / PRODUCT_GAIN) / (gains[0] * gains[1])
     own += size * (7 * PRODUCT_GAIN * phase + SOURCE_ROUNDING)

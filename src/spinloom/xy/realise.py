@@ -1,4 +1,4 @@
-"""Make a finished graph buildable on some hardware: round couplings, split references, share out readers."""
+"""Make a finished graph buildable on some hardware: round it, share out each spin's readers, and check the limits."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,13 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from spinloom.core.errors import InputError
-from spinloom.core.threads import kernel
-from spinloom.xy.graph import MAX_SPINS, SpinGraph
+from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware, HardwareLike
+from spinloom.xy.rounding import on_axis_references, reference_budget
 from spinloom.xy.samples import Samples, flat_samples
-from spinloom.xy.simulate import Machine, built_drive
-
-USEFUL_REFERENCES = 500  # More would buy under one bit, and only on spins with thousands of sources.
+from spinloom.xy.simulate import Machine
 
 
 def fit_to_hardware(graph: SpinGraph, hardware: HardwareLike, samples: Samples) -> SpinGraph:
@@ -29,9 +27,9 @@ def fit_to_hardware(graph: SpinGraph, hardware: HardwareLike, samples: Samples) 
 
 def realised(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -> SpinGraph:
     """As `fit_to_hardware`, on flat samples, but refusing nothing."""
-    too_many = len(graph.reference_spin) > _reference_budget(graph, hardware)
+    too_many = len(graph.reference_spin) > reference_budget(graph, hardware)
     if hardware.coupling_bits or hardware.reference_bits or too_many:
-        graph = _on_axis_references(graph, hardware, rows)
+        graph = on_axis_references(graph, hardware, rows)
     while hardware.max_fan_out and np.bincount(graph.source).max(initial=0) > hardware.max_fan_out:
         graph = _with_copies(graph, hardware.max_fan_out)
     return replace(graph, hardware=hardware)
@@ -68,124 +66,6 @@ def overruns(graph: SpinGraph, hardware: Hardware, rows: np.ndarray | None = Non
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 1 else f"{value:.3g}"
-
-
-def _reference_budget(graph: SpinGraph, hardware: Hardware) -> int:
-    others = graph.n_spins - len(graph.reference_spin)
-    return max(2, min(hardware.max_references or USEFUL_REFERENCES, (hardware.max_spins or MAX_SPINS) - others))
-
-
-def _on_axis_references(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -> SpinGraph:
-    """Rebuild each spin's constant c from references at 0 and π/2, which any reference precision can set.
-
-    A constant is often fifty times the largest signal coupling, and would take six of its bits. So it is spread over
-    several references, each coupled no more strongly than the signals.
-    """
-    kept = np.setdiff1d(np.arange(graph.n_spins), graph.reference_spin)
-    drive = graph.drive[kept]
-    signal, constant = drive[:, kept], drive[:, graph.reference_spin] @ np.exp(1j * graph.reference_phase)
-    fan_in, parts = np.diff(signal.indptr), np.abs([constant.real, constant.imag])
-    largest = abs(signal).max(axis=1).toarray().ravel()
-    largest = np.where(largest > 0, largest, np.maximum(parts.max(axis=0), 1e-300))
-    allowed = np.ones(parts.shape)
-    if hardware.coupling_bits:
-        wanted = np.ceil(parts / largest) + 1  # One to spare, since absorbing the rounding errors moves c.
-        if hardware.phase_noise:  # With k references, rounding turns a wide sum by about √fan-in / (7 k levels).
-            enough = np.ceil(np.sqrt(fan_in) / (2 ** (hardware.coupling_bits - 1) * hardware.phase_noise))
-            wanted = np.minimum(wanted, np.maximum(enough, 32))
-        pool = _shared(wanted.max(axis=1, keepdims=True), _reference_budget(graph, hardware))
-        allowed = np.minimum(pool, _shared(wanted, np.maximum(2, (hardware.max_fan_in or MAX_SPINS) - fan_in)))
-    full = np.maximum(largest, (parts / allowed).max(axis=0))
-    signal.data = signal.data / np.repeat(full, fan_in)
-    constant = constant / full
-    if hardware.coupling_bits:
-        levels = 2.0 ** (hardware.coupling_bits - 1) - 1
-        rounded, lost = round_together(signal.indptr, signal.indices, signal.data * levels, *_swings(graph, kept, rows))
-        signal.data, constant = rounded / levels, np.round(constant * levels + lost) / levels
-    else:
-        constant = np.round(constant, 15)  # Drop what rounding leaves of cos(π/2).
-    axes = [
-        _spread(np.clip(part, -most, most)) for part, most in zip((constant.real, constant.imag), allowed, strict=True)
-    ]
-    count = sum(axis.shape[1] for axis in axes)
-    rewired = sparse.vstack(
-        [sparse.csr_array((count, count + len(kept))), sparse.hstack([*axes, signal], "csr")], "csr"
-    )
-    rewired.eliminate_zeros()
-    new_index = np.zeros(graph.n_spins, np.int32)
-    new_index[kept] = count + np.arange(len(kept))
-    names = tuple(dict.fromkeys((*graph.layer_names, "references")))
-    layer = np.append(np.full(count, names.index("references")), graph.layer[kept]) if graph.layer.size else graph.layer
-    graph = graph.rewired(
-        rewired,
-        new_index,
-        reference_spin=np.arange(count),
-        reference_phase=np.repeat([0, np.pi / 2], [axis.shape[1] for axis in axes]),
-        layer=layer,
-        layer_names=names,
-    )
-    settled = built_drive(graph, Hardware(coupling_bits=hardware.coupling_bits))
-    return replace(graph, coupling=-settled.data, source=settled.indices)
-
-
-def _swings(graph: SpinGraph, spins: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The spins' means, and their cosines and sines in a few samples, shaped (spins, samples)."""
-    rows = rows[: np.clip(2**23 // graph.n_spins, 8, 256)]
-    cos, sin = np.empty((2, len(spins), len(rows)), np.float32)
-    for piece, states in Machine(graph).stream(rows, spins):
-        unit = states.field.T.astype(np.complex64)
-        unit /= np.abs(unit) + 1e-30
-        cos[:, piece], sin[:, piece] = unit.real, unit.imag
-    return cos.mean(axis=1, dtype=float) + 1j * sin.mean(axis=1, dtype=float), cos, sin
-
-
-@kernel
-def round_together(
-    starts: np.ndarray, sources: np.ndarray, drives: np.ndarray, mean: np.ndarray, cos: np.ndarray, sin: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Round each drive up or down, whichever better cancels the error that its spin has gathered in the samples.
-
-    Sources vary together, so this beats rounding to the nearest. Half the weight still goes to the drive's own error,
-    since the samples are few. Also return what each spin's sum loses on average, which its constant can make up.
-    """
-    rounded, lost = np.rint(drives), np.zeros(len(mean), np.complex128)
-    gathered, effect = np.empty(cos.shape[1], np.float32), np.empty(cos.shape[1], np.float32)
-    for spin in range(len(mean)):
-        gathered[:] = 0
-        for edge in range(starts[spin], starts[spin + 1]):
-            source, drive = sources[edge], drives[edge]
-            if abs(drive - rounded[edge]) < 1e-6:
-                continue
-            centre_cos, centre_sin = np.float32(mean[source].real), np.float32(mean[source].imag)
-            overlap, size = np.float32(0), np.float32(1e-30)
-            for sample in range(len(effect)):  # Only the part at right angles to the spin turns it.
-                effect[sample] = (sin[source, sample] - centre_sin) * cos[spin, sample] - (
-                    cos[source, sample] - centre_cos
-                ) * sin[spin, sample]
-                overlap += effect[sample] * gathered[sample]
-                size += effect[sample] * effect[sample]
-            rounded[edge] = min(max(np.rint(drive - 0.5 * overlap / size), np.floor(drive)), np.ceil(drive))
-            error = np.float32(rounded[edge] - drive)
-            for sample in range(len(effect)):
-                gathered[sample] += error * effect[sample]
-            lost[spin] -= error * mean[source]
-    return rounded, lost
-
-
-def _shared(wanted: np.ndarray, room: np.ndarray | int) -> np.ndarray:
-    """Cut two counts, shaped (2, spins), in proportion where together they exceed the room."""
-    second = np.clip(np.round(room * wanted[1] / wanted.sum(axis=0)), 1, room - 1)
-    return np.where(wanted.sum(axis=0) > room, [room - second, second], wanted)
-
-
-def _spread(totals: np.ndarray) -> sparse.csr_array:
-    """Write each total as a row of couplings of size 1, and then what remains."""
-    counts = np.ceil(np.abs(totals) - 1e-14).astype(np.int32)
-    starts = np.append(0, np.cumsum(counts)).astype(np.int32)
-    column = np.arange(starts[-1], dtype=np.int32) - np.repeat(starts[:-1], counts)
-    total = np.repeat(totals, counts)
-    values = np.sign(total) * np.minimum(1, np.abs(total) - column)
-    return sparse.csr_array((values, column, starts), shape=(len(totals), counts.max()))
 
 
 def _with_copies(graph: SpinGraph, fan_out: int) -> SpinGraph:

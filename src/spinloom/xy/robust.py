@@ -32,82 +32,110 @@ class Design:
     mirrors: bool = True  # Two input spins for each feature.
 
 
-class RobustLowering:
-    """Builds the graph for one design after another. A few samples give the mean of each spin."""
+def lower_robustly(
+    network: Network,
+    calibration: Calibration,
+    hardware: Hardware,
+    design: Design,
+    sample: tuple[np.ndarray, list[list[np.ndarray]]],
+) -> SpinGraph:
+    """The graph with exact couplings. `sample`, what `network.evaluate` gives for a few rows, sets each spin's mean."""
+    return _Lowering(network, calibration, hardware, design, *sample).graph()
 
-    def __init__(self, network: Network, calibration: Calibration, hardware: Hardware, rows: np.ndarray) -> None:
-        self.network, self.calibration, self.hardware = network, calibration, hardware
-        self.values, self.sums = network.evaluate(rows)
 
-    def graph(self, design: Design) -> SpinGraph:
-        """The graph with exact couplings."""
-        builder, encoding = GraphBuilder(), Encoding.blank(self.network)
-        self._inputs(builder, encoding, design)
-        for index, (layer, units) in enumerate(self.network.placed()):
-            builder.layer, spans = layer.name, self.calibration.sums[index]
-            is_last = index == len(self.network.layers) - 1
-            if layer.function == "identity":
-                centre, radius = _shared_range(spans[0]) if is_last else (spans[0].centre, None)
-                radii = [spans[0].radius(centre) if radius is None else radius]
-                amplitude = design.output_amplitude if is_last else design.held_amplitude
-                gadget, shift = None, 0.0
-            else:
-                gadget = robust_gadget(self._goal(layer, design), design.gadget_spins, self.hardware.coupling_bits)
-                centre, radii = np.zeros(len(layer)), [_radius(layer, span, design.reach) for span in spans]
-                amplitude, shift = gadget.amplitude, gadget.centre
+@dataclass
+class _Lowering:
+    network: Network
+    calibration: Calibration
+    hardware: Hardware
+    design: Design
+    values: np.ndarray
+    sums: list[list[np.ndarray]]
+
+    def __post_init__(self) -> None:
+        self.builder, self.encoding = GraphBuilder(), Encoding.blank(self.network)
+
+    def graph(self) -> SpinGraph:
+        self._inputs()
+        *hidden, (last, outputs) = self.network.placed()
+        for index, (layer, units) in enumerate(hidden):
+            self.builder.layer = layer.name
             # Half the units are mirror images, so that their cosines, the cross-talk, cancel in the next sum.
-            polarity = np.ones(len(layer)) if is_last else np.random.default_rng(index).choice([-1.0, 1.0], len(layer))
-            operands = []
-            for sums, span, radius in zip(layer.operands, spans, radii, strict=True):
-                gain = polarity * amplitude / radius
-                operands.append(weighted_sums(builder, encoding, sums, gain, centre + shift * radius))
-                _watch(builder, layer, operands[-1], gain, HEADROOM * span.radius(centre))
-            scaled = np.array(
-                [(z - centre[:, None]) / r[:, None] for z, r in zip(self.sums[index], radii, strict=True)]
-            )
-            if gadget is None:
-                spins, phase = operands[0], np.arctan(amplitude * scaled[0])
-                sine, cosine, nominal = phase if is_last else np.sin(phase), np.cos(phase), amplitude
-            else:
-                partners, spins = gadget.wire(builder, np.column_stack(operands), 0.0, polarity).T[-2:]
-                encoding.partner_spin[units], encoding.share[units] = partners, gadget.share
-                output = gadget.output(scaled.reshape(len(scaled), -1)).reshape(scaled[0].shape)
-                sine, cosine, nominal = output.imag, output.real, gadget.gain
-            gain, offset = _regression(self.values[units], sine, nominal, np.prod(radii, axis=0), is_last)
-            encoding.spin[units], encoding.gain[units], encoding.offset[units] = spins, polarity * gain, offset
-            encoding.cosine[units] = cosine.mean(axis=1)
-        shape, notes = self.network.input_shape, encoding.notes(self.network)
-        return builder.build(spins, 0.0, 1 / gain, offset, input_shape=shape, notes=notes)
+            polarity = np.random.default_rng(index).choice([-1.0, 1.0], len(layer))
+            (self._identity if layer.function == "identity" else self._gadget)(index, units, polarity)
+        self.builder.layer = last.name
+        return self._outputs(outputs)
 
-    def _inputs(self, builder: GraphBuilder, encoding: Encoding, design: Design) -> None:
-        span, features = self.calibration.features, np.arange(self.network.n_features)
-        values, radius = self.values[features], span.radius(span.centre)
-        scale = design.input_swing / radius
-        encoding.spin[features] = builder.inputs(features, scale, -scale * span.centre)
-        tails = np.abs(values.mean(axis=1) - span.centre) + 6 * values.std(axis=1)  # Room for a normal distribution,
-        at_ends = np.mean(np.abs(values - span.centre[:, None]) > 0.8 * radius[:, None]) > 0.1  # if it may be one.
-        limit = INPUT_HEADROOM * radius if at_ends else np.clip(tails, INPUT_HEADROOM * radius, HEADROOM * radius)
-        builder.watch(encoding.spin[features], 0, scale * limit)
-        phase = scale[:, None] * (values - span.centre[:, None])
-        encoding.gain[features], encoding.offset[features] = _regression(
-            values, np.sin(phase), design.input_swing, radius
-        )
-        encoding.cosine[features] = 0 if design.mirrors else np.cos(phase).mean(axis=1)
-        if design.mirrors:
-            encoding.partner_spin[features] = builder.inputs(features, -scale, scale * span.centre)
-            encoding.share[features] = 0.5
+    def _inputs(self) -> None:
+        span, features, swing = self.calibration.features, slice(self.network.n_features), self.design.input_swing
+        radius, index = span.radius(span.centre), np.arange(self.network.n_features)
+        scaled, scale = (self.values[features] - span.centre[:, None]) / radius[:, None], swing / radius
+        spins = self.builder.inputs(index, scale, -scale * span.centre)
+        self.builder.watch(spins, 0, swing * _input_headroom(scaled))
+        seen = np.exp(1j * swing * scaled)
+        if self.design.mirrors:
+            self.encoding.partner_spin[features] = self.builder.inputs(index, -scale, scale * span.centre)
+            self.encoding.share[features], seen = 0.5, 1j * seen.imag
+        self._place(features, spins, seen, swing, radius, 1.0)
 
-    def _goal(self, layer: Layer, design: Design) -> Goal:
-        noise = gadget_noise(self.hardware)
-        return Goal(
-            layer.function,
-            design.swing,
-            design.amplitude,
-            float(layer.slope[0]),
-            noise,
-            self.hardware.min_margin,
-            may_pair(self.hardware),
-        )
+    def _identity(self, index: int, units: slice, polarity: np.ndarray) -> None:
+        span, amplitude = self.calibration.sums[index][0], self.design.held_amplitude
+        radius = span.radius(span.centre)
+        spins, scaled = self._operands(index, polarity * amplitude, span.centre, [radius])
+        self._place(units, spins[:, 0], np.exp(1j * np.arctan(amplitude * scaled[0])), amplitude, radius, polarity)
+
+    def _gadget(self, index: int, units: slice, polarity: np.ndarray) -> None:
+        layer, design, hardware = self.network.layers[index], self.design, self.hardware
+        conditions = gadget_noise(hardware), hardware.min_margin, may_pair(hardware)
+        goal = Goal(layer.function, design.swing, design.amplitude, float(layer.slope[0]), *conditions)
+        gadget = robust_gadget(goal, design.gadget_spins, hardware.coupling_bits)
+        radii = [_radius(layer, span, design.reach) for span in self.calibration.sums[index]]
+        operands, scaled = self._operands(index, polarity * gadget.amplitude, np.full(len(layer), gadget.centre), radii)
+        partners, spins = gadget.wire(self.builder, operands, 0.0, polarity).T[-2:]
+        self.encoding.partner_spin[units], self.encoding.share[units] = partners, gadget.share
+        output = gadget.output(scaled.reshape(len(radii), -1) + gadget.centre).reshape(len(layer), -1)
+        self._place(units, spins, output, gadget.gain, np.prod(radii, axis=0), polarity)
+
+    def _outputs(self, units: slice) -> SpinGraph:
+        """Outputs are read as phases, not sines. Those that share a scale share an offset too."""
+        encoding, amplitude = self.encoding, self.design.output_amplitude
+        centre, radius = _shared_range(self.calibration.sums[-1][0])
+        spins, scaled = self._operands(-1, amplitude, centre, [radius])
+        self._place(units, spins[:, 0], 1j * np.arctan(amplitude * scaled[0]), amplitude, radius, 1.0)
+        if np.ptp(radius) == np.ptp(centre) == 0:
+            encoding.offset[units] = encoding.offset[units].mean()
+        readout = encoding.spin[units], 0.0, 1 / encoding.gain[units], encoding.offset[units]
+        return self.builder.build(*readout, input_shape=self.network.input_shape, notes=encoding.notes(self.network))
+
+    def _operands(
+        self, index: int, amplitude: np.ndarray | float, centre: np.ndarray, radii: list[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Spins with tan θ = amplitude · x, shaped (units, operands), and x = (z - centre) / radius in the sample."""
+        layer, spins, scaled = self.network.layers[index], [], []
+        for sums, span, z, radius in zip(
+            layer.operands, self.calibration.sums[index], self.sums[index], radii, strict=True
+        ):
+            spins.append(weighted_sums(self.builder, self.encoding, sums, amplitude / radius, centre))
+            _watch(self.builder, layer, spins[-1], amplitude / radius, HEADROOM * span.radius(centre))
+            scaled.append((z - centre[:, None]) / radius[:, None])
+        return np.column_stack(spins), np.array(scaled)
+
+    def _place(
+        self,
+        units: slice,
+        spins: np.ndarray,
+        seen: np.ndarray,
+        nominal_gain: float,
+        radius: np.ndarray,
+        polarity: np.ndarray | float,
+    ) -> None:
+        """Record the line that best gives the units' values from the sines `seen` in the sample, one slope for all."""
+        encoding, values, sine = self.encoding, self.values[units], seen.imag
+        swings, prior = sine - sine.mean(axis=1, keepdims=True), 1e-6 * sine.size * nominal_gain**2
+        slope = (np.vdot(swings, values / radius[:, None]) + prior / nominal_gain) / (np.vdot(swings, swings) + prior)
+        encoding.spin[units], encoding.gain[units] = spins, polarity / (slope * radius)
+        encoding.offset[units] = values.mean(axis=1) - slope * radius * sine.mean(axis=1)
+        encoding.cosine[units] = seen.real.mean(axis=1)
 
 
 def may_pair(hardware: Hardware) -> bool:
@@ -125,6 +153,13 @@ def gadget_noise(hardware: Hardware) -> tuple[float, float, float]:
     )
 
 
+def _input_headroom(scaled: np.ndarray) -> np.ndarray | float:
+    """In radii. Features that crowd the ends of their ranges are bounded; others get room for six deviations."""
+    if np.mean(np.abs(scaled) > 0.8) > 0.1:
+        return INPUT_HEADROOM
+    return np.asarray(np.clip(np.abs(scaled.mean(axis=1)) + 6 * scaled.std(axis=1), INPUT_HEADROOM, HEADROOM))
+
+
 def _radius(layer: Layer, span: Span, reach: float) -> np.ndarray:
     """The value of a sum that its gadget takes as 1. A ReLU is flat below 0, however far, so that side counts less."""
     if layer.function in CURVES:
@@ -138,7 +173,9 @@ def _shared_range(span: Span) -> tuple[np.ndarray, np.ndarray]:
     """Outputs of like size share one scale, so that its distortion cannot change which is largest."""
     centre, radius = (span.low.min() + span.high.max()) / 2, (span.high.max() - span.low.min()) / 2
     own = span.radius(span.centre)
-    return (np.full(len(own), centre), np.full(len(own), radius)) if 0 < radius < 8 * own.min() else (span.centre, own)
+    if 0 < radius < 8 * np.sort(own)[len(own) // 4]:
+        return np.full(len(own), centre), np.full(len(own), radius)
+    return span.centre, own
 
 
 def _watch(builder: GraphBuilder, layer: Layer, spins: np.ndarray, gain: np.ndarray, limit: np.ndarray) -> None:
@@ -147,13 +184,3 @@ def _watch(builder: GraphBuilder, layer: Layer, spins: np.ndarray, gain: np.ndar
     high = np.arctan(np.abs(gain) * limit)
     low = np.full(len(high), -np.pi) if layer.function == "kink" and not layer.slope.any() else -high
     builder.watch(spins, np.sign(gain) * (high + low) / 2, (high - low) / 2)
-
-
-def _regression(
-    values: np.ndarray, sine: np.ndarray, nominal: float, radius: np.ndarray, shared: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
-    """The gains and offsets that best give values from sines, both (units, samples), with one slope for all units."""
-    swings, prior = sine - sine.mean(axis=1, keepdims=True), 1e-6 * sine.size * nominal**2
-    slope = (np.vdot(swings, values / radius[:, None]) + prior / nominal) / (np.vdot(swings, swings) + prior)
-    offset = values.mean(axis=1) - slope * radius * sine.mean(axis=1)
-    return 1 / (slope * radius), np.full(len(offset), offset.mean()) if shared and np.ptp(radius) == 0 else offset

@@ -17,7 +17,7 @@ from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware
 from spinloom.xy.network import Network
 from spinloom.xy.realise import check_limits, overruns, realised
-from spinloom.xy.robust import Design, RobustLowering, gadget_noise, may_pair
+from spinloom.xy.robust import Design, gadget_noise, lower_robustly, may_pair
 from spinloom.xy.simulate import Machine
 
 GOOD_ENOUGH = 3e-4  # Of the output range, on calibration samples, so that unseen ones stay within 1e-3.
@@ -49,11 +49,11 @@ def best_robust(
 ) -> SpinGraph:
     """Coordinate descent on the error of the outputs, with the hardware's noise drawn alike for every design."""
     rows = affordable(network, rows[np.arange(1024) % len(rows)], 1024, work=1.2e8)  # Repeats get fresh noise.
-    lowering, wanted = RobustLowering(network, calibration, hardware, rows), _outputs(network, rows)
+    sample, wanted = network.evaluate(rows), _outputs(network, rows)
     costs: dict[Design, float] = {}
 
     def build(design: Design) -> SpinGraph:
-        return realised(lowering.graph(design), hardware, rows)
+        return realised(lower_robustly(network, calibration, hardware, design, sample), hardware, rows)
 
     def cost(design: Design) -> float:
         graph = build(design)
