@@ -7,7 +7,7 @@ import numpy as np
 
 from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike, load_arrays, save_arrays
-from spinloom.nqs.couplings import Field
+from spinloom.nqs.couplings import Field, Samples
 from spinloom.nqs.descent import Descent
 from spinloom.nqs.trace import Trace
 
@@ -24,6 +24,7 @@ def save(path: PathLike, descents: Sequence[Descent]) -> None:
             "caution": descent.caution,
             "status": descent.status,
             "spins": np.concatenate([block.spins.values for block in descent.chains]).astype(np.int8),
+            "tanh": np.concatenate([block.last.tanh.values if block.last else [] for block in descent.chains]),
             "streams": [block.stream for block in descent.chains],
             "energies": trace.energies,
             "variances": trace.variances,
@@ -46,11 +47,10 @@ def restore(path: PathLike, descents: Sequence[Descent]) -> None:
         lists = saved["energies"].tolist(), saved["variances"].tolist(), list(saved["stretches"])
         descent.trace = Trace(*lists, int(saved["length"]))
         ends = np.cumsum([len(block.spins.values) for block in descent.chains])
-        for block, spins, stream in zip(
-            descent.chains, np.split(saved["spins"], ends[:-1]), saved["streams"], strict=True
-        ):
+        rows = (np.split(saved[name], ends[:-1]) for name in ("spins", "tanh"))
+        for block, spins, tanh, stream in zip(descent.chains, *rows, saved["streams"], strict=True):
             block.spins = Field(spins.astype(np.float32))
-            block.stream = stream.copy()
+            block.stream, block.last = stream.copy(), Samples(block.spins, Field(tanh)) if tanh.size else None
 
 
 def _settings(descents: Sequence[Descent]) -> str:

@@ -68,9 +68,9 @@ def sum_over_filters(spectra: np.ndarray) -> np.ndarray:
     return spectra[:, 0] if spectra.shape[1] == 1 else spectra.sum(axis=1)
 
 
-def _sizes(rbm: RBM) -> np.ndarray:
-    squares = 2 * abs(rbm.weights) ** 2
-    return np.array([abs(rbm.weights.real).max(), squares.sum(axis=None if rbm.translation else 1).max()])
+def _sizes(rbm: RBM) -> tuple[float, float]:
+    rows = rbm.weights.reshape(1, -1) if rbm.translation else rbm.weights
+    return float(abs(rows.real).max()), 2 * float(np.vecdot(rows, rows).real.max())
 
 
 class Couplings:
@@ -78,12 +78,11 @@ class Couplings:
 
     def __init__(self, rbm: RBM, *, rough: bool = False) -> None:
         self.rbm = rbm
-        sizes = _sizes(rbm)
-        self.real = np.dtype(
-            np.float32 if (sizes <= (_ROUGH_SINGLE_LIMITS if rough else _SINGLE_LIMITS)).all() else np.float64
-        )
+        largest, strength = _sizes(rbm)
+        single = _ROUGH_SINGLE_LIMITS if rough else _SINGLE_LIMITS
+        self.real = np.dtype(np.float32 if largest <= single[0] and strength <= single[1] else np.float64)
         self.dtype = np.result_type(self.real, np.complex64) if rbm.is_complex else self.real
-        self.saturated = bool((sizes > _DOUBLE_LIMITS).any())
+        self.saturated = largest > _DOUBLE_LIMITS[0] or strength > _DOUBLE_LIMITS[1]
         self.shape = rbm.weights.shape[1:]
         self.uses_fft = rbm.translation and not rbm.is_complex and rbm.visible >= FEWEST_SITES_FOR_FFT
         self._b, weights = rbm.b.real.astype(self.real), rbm.weights.real.astype(self.real)
@@ -95,7 +94,7 @@ class Couplings:
     @staticmethod
     def saturates(rbm: RBM) -> bool:
         """Whether the weights are beyond the tanh formulas even in double precision."""
-        return bool((_sizes(rbm) > _DOUBLE_LIMITS).any())
+        return any(size > limit for size, limit in zip(_sizes(rbm), _DOUBLE_LIMITS, strict=True))
 
     def to_hidden(self, spins: Field) -> np.ndarray:
         """s Re W, shaped (rows, M)."""

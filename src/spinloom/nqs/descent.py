@@ -88,13 +88,15 @@ class Descent:
         measured = [item for block in sampler.collect(self.chains, self.sweeps, measure) for item in block]
         energies = np.concatenate([energies for energies, _ in measured])
         jacobian = self.coordinates.jacobian([rows for _, rows in measured])
-        deviations = (energies - energies.mean()) / self.terms.energy_scale
+        mean = energies.sum() / len(energies)
+        variance = float(np.vdot(energies - mean, energies - mean).real) / len(energies)
+        deviations = (energies - mean) / self.terms.energy_scale
         if rbm.is_complex:  # Near a node of Ψ the local energy diverges, and one sample would steer the whole step.
             deviations /= np.maximum(1, abs(deviations) / (_OUTLIER * abs(deviations).mean() or 1))
             deviations -= deviations.mean()
         deviations = deviations.astype(jacobian.dtype)
         gradient = self.terms.energy_scale / jacobian.samples * jacobian.adjoint(deviations).astype(self.position.dtype)
-        self.trace.record(self.position, gradient, float(energies.mean().real), float(energies.var()))
+        self.trace.record(self.position, gradient, float(mean.real), variance)
         self._move(jacobian, deviations)
 
     def _usual_samples(self) -> tuple[int, int]:

@@ -8,7 +8,7 @@ import scipy.linalg
 
 from spinloom.core.threads import parallel_map, pieces
 
-_ENTRIES_PER_PIECE = 4_000_000  # Of a matrix product. Less is not worth a thread.
+_ENTRIES_PER_PIECE = 6_000_000  # Of a matrix product. Less is not worth a thread.
 Map = Callable[[np.ndarray], np.ndarray]
 
 

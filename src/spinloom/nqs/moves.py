@@ -19,6 +19,8 @@ def flips(sites: int) -> np.ndarray:
 
 def move_signs(rbm: RBM, ends: np.ndarray) -> np.ndarray:
     """The factor ±1 that each move puts on Ψ through `sign_sites`."""
+    if not rbm.sign_sites.any():
+        return np.ones(len(ends))
     result: np.ndarray = np.append(np.where(rbm.sign_sites, -1.0, 1.0), 1.0)[ends].prod(axis=1)
     return result
 
@@ -118,7 +120,7 @@ class RingFlips:
                 terms[n % 2] += term
         logarithm, *even = (from_spectrum(sum_over_filters(term), shape) for term in terms)
         by_filter = tanh.reshape(len(tanh), -1, *shape)
-        offsets = self._log_cosh + np.einsum("sfj,sfj->sf", by_filter, by_filter) @ self._mean_second_term
+        offsets = self._log_cosh + np.vecdot(by_filter, by_filter) @ self._mean_second_term
         kernels.series_logarithm(spins, logarithm, self._twice_a, offsets)
         if even:
             logarithm += even[0]

@@ -31,6 +31,7 @@ class Block:
 
     spins: Field
     stream: np.ndarray  # The states of SFC64 generators, (4, generators).
+    last: Samples | None = None  # Kept while training; see `Sampler`.
 
     def random(self, count: int) -> np.ndarray:
         """`count` uniform int32."""
@@ -68,6 +69,8 @@ class Sampler:
     """Advances chains under one RBM, and evaluates its local energy.
 
     `for_gradient` spends less on precision, and leaves out reversals that no even function of the spins can see.
+    Its Gibbs chains then also begin with tanh θ as the last step left it. That is one chain over visible and hidden
+    spins, whose weights change after the hidden half of a sweep, and it saves a product with W.
     """
 
     def __init__(self, terms: Terms, rbm: RBM, *, for_gradient: bool = False) -> None:
@@ -75,14 +78,16 @@ class Sampler:
         self.couplings = Couplings(rbm, rough=for_gradient)
         self.local_energy = LocalEnergy(terms, self.couplings, rough=for_gradient)
         self._reverses = not rbm.magnetisation and (rbm.has_biases or not for_gradient)
+        self._keeps_last = for_gradient and uses_gibbs(rbm) and not self._reverses
         self._sweep = self._gibbs_sweep() if uses_gibbs(rbm) else self._metropolis_sweep()
 
     def walk(self, block: Block, sweeps: int) -> Iterator[Samples]:
         """Advance a block of chains, and yield its samples after each sweep."""
-        samples = self.couplings.evaluate(block.spins)
+        samples = (self._keeps_last and block.last) or self.couplings.evaluate(block.spins)
         for sweep in range(1, sweeps + 1):
             block.spins = self._sweep(block, samples)
             samples = self.couplings.evaluate(block.spins)
+            block.last = samples if self._keeps_last else None
             yield samples
             if not self._reverses:
                 continue

@@ -69,6 +69,9 @@ def by_conjugate_gradients(jacobian: Jacobian, energies: np.ndarray, shift: floa
 def _solve_shifted(hermitian: np.ndarray, shift: float, right: np.ndarray) -> np.ndarray:
     hermitian.flat[:: len(hermitian) + 1] += shift
     # The transpose is in LAPACK's order, which saves a copy; it is also the conjugate.
-    factor = scipy.linalg.cho_factor(hermitian.T, lower=True, overwrite_a=True, check_finite=False)
-    solution: np.ndarray = scipy.linalg.cho_solve(factor, right.conj(), check_finite=False).conj()
+    solve = scipy.linalg.get_lapack_funcs("posv", (hermitian,))
+    _, conjugate, failed = solve(hermitian.T, right.conj(), lower=True, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError
+    solution: np.ndarray = conjugate.conj()
     return solution
