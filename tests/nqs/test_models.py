@@ -4,7 +4,8 @@ import pytest
 
 from spinloom import InputError, nqs
 from spinloom.nqs import signs
-from spinloom.nqs.starts import Ansatz, starts
+from spinloom.nqs.ansatz import Ansatz
+from spinloom.nqs.starts import starts
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,9 @@ def denoised(filters: np.ndarray) -> np.ndarray:
     Each profile w becomes the u that minimises Σ (u_d - w_d)² + Σ (d/onset)⁸ (u_(d+1) - u_d)², which keeps the peak
     and the sum. The onset is the one with which each half of the stretches best predicts the other; it may be none.
     """
-    length = filters.shape[1]
+    length, pattern = filters.shape[1], _pattern(filters)
     distance = np.minimum(np.arange(length), length - np.arange(length))
-    profiles, copies = filters[:, : length // 2 + 1].T, np.bincount(distance)[:, None]
+    profiles, copies = (pattern * filters)[:, : length // 2 + 1].T, np.bincount(distance)[:, None]
 
     def smooth(columns: np.ndarray, onset: float) -> np.ndarray:
         stiffness = np.minimum(((np.arange(length // 2) + 0.5) / onset) ** 8, 10 * length**2)
@@ -27,16 +27,23 @@ def denoised(filters: np.ndarray) -> np.ndarray:
     onsets = [*np.geomspace(3, length, _CANDIDATES), np.inf]
     onset = min(onsets, key=lambda onset: (copies * (smooth(halves, onset) - halves[:, ::-1]) ** 2).sum())
     # All the data have half the noise of either half, and so want less smoothing.
-    return smooth(profiles, 1.2 * onset)[distance].T
+    result: np.ndarray = pattern * smooth(profiles, 1.2 * onset)[distance].T
+    return result
 
 
 def tail_has_settled(filters: np.ndarray) -> bool:
     """Whether the mean of the farthest eighth of the weights is precise, and has stopped drifting."""
     length = filters.shape[1]
     farthest = abs(np.arange(length) - length / 2) <= max(0.5, length / 16)
-    tails = length * denoised(filters)[:, farthest].mean(axis=1)
+    tails = length * (_pattern(filters) * denoised(filters))[:, farthest].mean(axis=1)
     batches = np.array([batch.mean() for batch in np.array_split(tails, 8)])
     return bool(
         batches.std(ddof=1) / np.sqrt(8) <= _TAIL_ERROR
         and abs(batches[:4].mean() - batches[4:].mean()) <= 2 * _TAIL_ERROR
     )
+
+
+def _pattern(filters: np.ndarray) -> np.ndarray:
+    """The alternating signs of an antiferromagnet's filter, or else ones."""
+    length = filters.shape[1]
+    return (-1.0 if length % 2 == 0 and filters[-1, 0] * filters[-1, 1] < 0 else 1.0) ** np.arange(length)

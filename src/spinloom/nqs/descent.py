@@ -14,9 +14,11 @@ from spinloom.nqs.sampling import Sampler, start_chains, uses_gibbs
 from spinloom.nqs.starts import Start
 from spinloom.nqs.trace import Trace
 
+MOST_SAMPLED_UNITS = 2**28  # Samples a step, times hidden units.
+
 _TIME_STEP = 0.75  # In units of 1/(the highest excitation energy); imaginary time is stable up to 2.
 _SHIFT = 0.02  # Of the mean diagonal of S.
-_MEMORY = 0.9
+_MEMORY = 0.9  # The share of the last direction that the shift pulls towards.
 _DECAY = 0.002
 _LARGEST_MOVE = 0.03  # In the Fubini-Study distance, per root of the number of sites.
 _LARGEST_WEIGHT_CHANGE = 0.1
@@ -104,7 +106,9 @@ class Descent:
         if self.has_even_ring_filter:
             return 1024, 1024
         fewest = 2048 if self.coordinates.origin.translation else 4096
-        return 512, min(8192, max(fewest, 8 * self.coordinates.size))
+        return 512, min(
+            8192, MOST_SAMPLED_UNITS // self.coordinates.origin.hidden, max(fewest, 8 * self.coordinates.size)
+        )
 
     def _move(self, jacobian: Jacobian, deviations: np.ndarray) -> None:
         # The shift pulls the solution towards the last direction instead of zero (Goldshlager et al.,

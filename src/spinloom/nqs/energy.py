@@ -8,7 +8,7 @@ from spinloom.nqs.couplings import Couplings, Samples
 from spinloom.nqs.hamiltonian import Hamiltonian
 from spinloom.nqs.moves import Moves, RingFlips, flips, move_signs
 
-# On flip ratios: a hundredth of our error bars for a result, and less for a gradient, which a smooth error barely moves.
+# On flip ratios: a hundredth of our error bars for a result, and looser for a gradient, which is noisy anyway.
 FINE_TOLERANCE, _ROUGH_TOLERANCE = 1e-7, 1e-4
 
 

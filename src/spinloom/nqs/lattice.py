@@ -47,7 +47,7 @@ class Lattice:
         if Path(spelling).is_file():
             return cls.read(spelling)
         raise InputError(
-            f"Expected the lattice to be chain:L, square:AxB, triangular:AxB or an existing edge list; got {spelling!r}."
+            f"Expected the lattice chain:L, square:AxB, triangular:AxB or an existing edge list; got {spelling!r}."
         )
 
     @classmethod

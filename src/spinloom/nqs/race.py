@@ -25,7 +25,8 @@ def race(descents: Sequence[Descent], steps: int | None, checkpoint: PathLike | 
             descent.step()
         if active[0].trace.can_judge and done + 1 >= _FIRST_JUDGEMENT:
             for descent in active:
-                descent.status = _status(descent, min(descents, key=lambda each: each.trace.late_energy()))
+                leader = min(descents, key=lambda each: each.trace.late_energy())
+                descent.status = _status(descent, leader, may_stop=steps is None)
         progress("Training", done + 1, steps)
         if checkpoint is not None and time.monotonic() - last_saved > _SECONDS_BETWEEN_CHECKPOINTS:
             checkpoints.save(checkpoint, descents)
@@ -34,7 +35,7 @@ def race(descents: Sequence[Descent], steps: int | None, checkpoint: PathLike | 
         checkpoints.save(checkpoint, descents)
 
 
-def _status(descent: Descent, leader: Descent) -> str:
+def _status(descent: Descent, leader: Descent, may_stop: bool) -> str:
     trace, scale = descent.trace, descent.terms.energy_scale
     (energy, error), (best, best_error) = trace.late_energy(), leader.trace.late_energy()
     gain, symmetric = trace.gain(scale), descent.coordinates.origin.translation
@@ -43,7 +44,9 @@ def _status(descent: Descent, leader: Descent) -> str:
     share = min(0.35, (0.005 if symmetric else 0.03) * max(1, trace.steps / _PATIENT_STEPS) ** 2)
     tolerance = share * own_error + negligible
     fewest = _FEWEST_STEPS if symmetric or own_error < negligible else _PATIENT_STEPS
-    if gain <= tolerance and trace.steps >= fewest and not _waits_for_tail(descent):
+    if descent.status == "settled" and gain <= 3 * tolerance:  # Noise alone must not undo the verdict.
+        return "settled"
+    if gain <= tolerance and (trace.steps >= fewest or not may_stop) and not _waits_for_tail(descent):
         return "settled"
     quarters_of_hope = 0 if leader.status == "settled" and trace.steps >= 1.5 * leader.trace.steps else 4
     behind = energy - best - 3 * (error + best_error) - own_error * (trace.steps < _FEWEST_STEPS)

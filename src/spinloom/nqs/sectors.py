@@ -19,9 +19,9 @@ def candidate_sectors(hamiltonian: Hamiltonian, rough_energy: Callable[[int], fl
     sites = hamiltonian.sites
     if _is_least_magnetised(hamiltonian):
         return [sites % 2]
-    fields = hamiltonian.z
-    lowest, highest = sites % 2 if (fields <= 0).all() else -sites, sites if (fields <= 0).any() else -(sites % 2)
-    sectors = range(lowest, highest + 1, 2)
+    sectors = range(-sites, sites + 1, 2)
+    if not np.ptp(hamiltonian.z):  # Of ±Σz, a uniform field prefers one sign.
+        sectors = range(sites % 2, sites + 1, 2) if hamiltonian.z[0] <= 0 else range(-sites, 1, 2)
     energy = cache(lambda index: rough_energy(sectors[index]))
     # A coarse grid first, since the energy need not be convex: easy-axis ferromagnets jump to full polarisation.
     best = min(np.linspace(0, len(sectors) - 1, _COARSE_POINTS).round().astype(int).tolist(), key=energy)

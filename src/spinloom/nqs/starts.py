@@ -1,84 +1,20 @@
-"""Which RBM suits a Hamiltonian, and the weights that training starts from."""
+"""The weights that training starts from."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 
-from spinloom.core.errors import InputError, choose, whole_number
 from spinloom.nqs import signs
+from spinloom.nqs.ansatz import Ansatz
 from spinloom.nqs.coordinates import Coordinates, DenseCoordinates, FourierCoordinates
 from spinloom.nqs.hamiltonian import Hamiltonian
 from spinloom.nqs.rbm import RBM
 from spinloom.nqs.sampling import random_spins
 
-MOST_TABLE_ENTRIES = 2**25  # In a full W, or in a table of moves by hidden units.
-
 # One peak, (0.2, 0.55, 0.2) on a chain: small random filters can end with several peaks, and ten times the error.
 _PEAK, _SHOULDERS, _TAIL = 0.55, 0.4, 0.4
 _NOISE, _IMAGINARY_LENGTH = 0.15, 0.6  # The lengths of a hidden unit's random weights.
-
-
-@dataclass(frozen=True)
-class Ansatz:
-    """The kind of RBM to train."""
-
-    alpha: int
-    translation: bool
-    is_complex: bool
-    biases: bool
-
-    @classmethod
-    def suited_to(
-        cls, hamiltonian: Hamiltonian, alpha: int, symmetry: str | None, is_complex: bool | None, biases: bool | None
-    ) -> "Ansatz":
-        """Fill in what the user left open.
-
-        Without a sign problem the ground state is positive after a sign rotation, and so shares the lattice's
-        translations. With one it may have any momentum, so the default is dense and complex.
-        """
-        alpha = whole_number("alpha", alpha, 1, 1024)
-        sign_problem = signs.has_sign_problem(hamiltonian)
-        invariant = hamiltonian.translation_invariant
-        translation = invariant and not sign_problem
-        if symmetry is not None:
-            translation = choose("the symmetry", symmetry, ("translation", "none")) == "translation"
-        if translation and not invariant:
-            raise InputError(f"Translation symmetry needs a periodic, uniform model; got {hamiltonian}.")
-        is_complex = sign_problem if is_complex is None else is_complex
-        biases = not translation or bool(hamiltonian.z.any()) if biases is None else biases
-        swaps = np.count_nonzero(hamiltonian.exchange)
-        entries = (hamiltonian.sites + swaps) * alpha * hamiltonian.sites
-        is_ring = translation and hamiltonian.lattice.kind == "chain" and not is_complex and not swaps
-        if entries > MOST_TABLE_ENTRIES and not is_ring:
-            raise InputError(
-                f"Expected (sites + exchange bonds) × hidden units to be at most {MOST_TABLE_ENTRIES:,}; "
-                f"got {entries:,}. Only Ising rings with translation symmetry may be larger."
-            )
-        return cls(alpha, translation, is_complex, biases)
-
-    @classmethod
-    def of(
-        cls,
-        rbm: RBM,
-        hamiltonian: Hamiltonian,
-        alpha: int,
-        symmetry: str | None,
-        is_complex: bool | None,
-        biases: bool | None,
-    ) -> "Ansatz":
-        """The kind of a saved RBM, widened where the user or the Hamiltonian asks for more."""
-        if rbm.visible != hamiltonian.sites:
-            raise InputError(f"Expected a start with {hamiltonian.sites} sites; got one with {rbm.visible}.")
-        fits = rbm.translation and rbm.weights.shape[1:] == hamiltonian.lattice.shape
-        symmetry = symmetry or ("translation" if fits and hamiltonian.translation_invariant else "none")
-        is_complex = rbm.is_complex or None if is_complex is None else is_complex
-        biases = bool(rbm.a.real.any() or rbm.b.any()) or None if biases is None else biases
-        whole_number("alpha", alpha)
-        ansatz = cls.suited_to(hamiltonian, max(alpha, -(-rbm.hidden // rbm.visible)), symmetry, is_complex, biases)
-        if (ansatz.translation and not fits) or (rbm.is_complex and not ansatz.is_complex):
-            raise InputError(f"A start can gain freedom but not lose it, and this one has {rbm}.")
-        return ansatz
 
 
 @dataclass(frozen=True)
@@ -100,17 +36,18 @@ class Start:
         cls, rbm: RBM, hamiltonian: Hamiltonian, ansatz: Ansatz, sector: int | None, rng: np.random.Generator
     ) -> "Start":
         """Go on from trained weights. Hidden units that the ansatz adds start small and random."""
-        weights = rbm.weights if ansatz.translation else rbm.W
-        fresh = _first_weights(hamiltonian, ansatz, None, _NOISE, rng)
-        fresh[tuple(map(slice, weights.shape))] = weights + (
-            1j * fresh.imag[tuple(map(slice, weights.shape))] if ansatz.is_complex and not rbm.is_complex else 0
-        )
+        old = rbm.weights if ansatz.translation else rbm.W
+        weights, kept = _first_weights(hamiltonian, ansatz, None, _NOISE, rng), tuple(map(slice, old.shape))
+        if rbm.is_complex:
+            weights[kept] = old
+        else:  # Any random imaginary part stays: real weights are a saddle that the gradient never leaves.
+            weights.real[kept] = old
         b = np.pad(rbm.b, (0, ansatz.alpha * rbm.visible - rbm.hidden))
-        patterns = _phase_patterns(hamiltonian, ansatz, rng)
-        sign_sites = np.cos(patterns[""]) < 0 if "" in patterns and not rbm.is_complex else rbm.sign_sites
-        wider = RBM.of(fresh, rbm.a, b, translation=ansatz.translation, sign_sites=sign_sites, magnetisation=sector)
-        mirrored = np.roll(np.flip(fresh[0]), 1, tuple(range(fresh.ndim - 1)))
-        even = _may_be_even(hamiltonian, ansatz) and np.allclose(fresh[0], mirrored)
+        sign_sites = rbm.sign_sites
+        if not rbm.is_complex and not signs.has_sign_problem(hamiltonian):  # The new model may need another rotation.
+            sign_sites = signs.tree_signs(signs.off_diagonal(hamiltonian))[:-1] < 0
+        wider = RBM.of(weights, rbm.a, b, translation=ansatz.translation, sign_sites=sign_sites, magnetisation=sector)
+        even = _may_be_even(hamiltonian, ansatz) and np.allclose(weights, _even_part(weights), rtol=0, atol=1e-9)
         return cls.of("saved", wider, ansatz.biases, even=even)
 
     def spins(self, chains: int, rng: np.random.Generator) -> np.ndarray:
@@ -131,6 +68,7 @@ def starts(
     for order_name, pattern in orders.items():
         for phase_name, angles in phases.items():
             weights = _first_weights(hamiltonian, ansatz, pattern, 0 if even else _NOISE, rng)
+            weights = _even_part(weights) if even else weights
             rbm = RBM.of(weights, translation=ansatz.translation, magnetisation=magnetisation)
             if np.allclose(np.sin(angles), 0):
                 rbm = replace(rbm, sign_sites=np.cos(angles) < 0)
@@ -154,6 +92,13 @@ def classical_order(hamiltonian: Hamiltonian) -> np.ndarray:
 def _may_be_even(hamiltonian: Hamiltonian, ansatz: Ansatz) -> bool:
     """The one real filter of an Ising model is kept symmetric about its peak."""
     return ansatz.translation and ansatz.alpha == 1 and not ansatz.is_complex and not hamiltonian.exchange.any()
+
+
+def _even_part(filters: np.ndarray) -> np.ndarray:
+    """(w_d + w_(-d))/2."""
+    axes = tuple(range(1, filters.ndim))
+    result: np.ndarray = (filters + np.roll(np.flip(filters, axes), 1, axes)) / 2
+    return result
 
 
 def _phase_patterns(hamiltonian: Hamiltonian, ansatz: Ansatz, rng: np.random.Generator) -> dict[str, np.ndarray]:

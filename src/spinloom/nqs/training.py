@@ -10,8 +10,9 @@ from spinloom.core.files import PathLike, check_writable
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import serial_blas
 from spinloom.nqs import checkpoint as checkpoints
+from spinloom.nqs.ansatz import Ansatz
 from spinloom.nqs.denoising import denoised
-from spinloom.nqs.descent import Descent
+from spinloom.nqs.descent import MOST_SAMPLED_UNITS, Descent
 from spinloom.nqs.energy import Terms
 from spinloom.nqs.evaluation import sample_energy
 from spinloom.nqs.exact_states import exact_energy
@@ -19,10 +20,9 @@ from spinloom.nqs.hamiltonian import Hamiltonian
 from spinloom.nqs.race import race
 from spinloom.nqs.sampling import Sampler
 from spinloom.nqs.sectors import candidate_sectors, checked_sector
-from spinloom.nqs.starts import Ansatz, Start, starts
+from spinloom.nqs.starts import Start, starts
 from spinloom.nqs.state import Branch, State
 
-MOST_SAMPLED_UNITS = 2**28  # Samples a step, times hidden units.
 _STEPS_IN_SECTOR_SEARCH = 160
 
 
