@@ -15,10 +15,10 @@ Folder = Annotated[Path, typer.Option(help="The folder for the report and the fi
 @app.command()
 def demo(out: Folder = Path("demo"), seed: Seed = 0, as_json: Json = False) -> None:
     """Do both jobs on built-in examples, and write one HTML report. It takes under a minute."""
-    from spinloom.papers import demo as study
+    from spinloom.papers.demo import run
 
     with progress_bars() as progress:
-        result = study.run(out, seed=seed, progress=progress)
+        result = run(out, seed=seed, progress=progress)
     finish(result, {"report": result.path, **result.numbers}, as_json, result.doubts)
 
 

@@ -53,7 +53,7 @@ def to_spectrum(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 def convolver(filters: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """What a spectrum is multiplied by, in order to convolve it with the filters."""
-    return to_spectrum(filters, shape) * math.sqrt(math.prod(shape))
+    return np.asarray(to_spectrum(filters, shape) * math.sqrt(math.prod(shape)))
 
 
 def from_spectrum(spectrum: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

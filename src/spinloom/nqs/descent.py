@@ -105,10 +105,9 @@ class Descent:
         """With fewer samples than a few for each parameter, SR fits their noise."""
         if self.has_even_ring_filter:
             return 1024, 1024
-        fewest = 2048 if self.coordinates.origin.translation else 4096
-        return 512, min(
-            8192, MOST_SAMPLED_UNITS // self.coordinates.origin.hidden, max(fewest, 8 * self.coordinates.size)
-        )
+        origin = self.coordinates.origin
+        wanted = max(2048 if origin.translation else 4096, 8 * self.coordinates.size)
+        return 512, min(wanted, 8192, MOST_SAMPLED_UNITS // origin.hidden)
 
     def _move(self, jacobian: Jacobian, deviations: np.ndarray) -> None:
         # The shift pulls the solution towards the last direction instead of zero (Goldshlager et al.,

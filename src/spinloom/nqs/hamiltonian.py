@@ -14,7 +14,7 @@ Terms = Iterable[Iterable[float]]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Hamiltonian:
-    """H = Σ_b [zz_b z_i z_j + exchange_b (x_i x_j + y_i y_j)] + Σ_i (x_i-field x_i + z_i-field z_i).
+    """H = Σ_b [zz[b] z_i z_j + exchange[b] (x_i x_j + y_i y_j)] + Σ_i (x[i] x_i + z[i] z_i).
 
     `bonds` (B, 2) lists each coupled pair once, sorted, with i < j. `x` and `z` hold the coefficient of each site.
     Hamiltonians on one lattice can be added, and multiplied by numbers.
@@ -44,8 +44,8 @@ class Hamiltonian:
         exchange_sums = _sums(pair[len(zz_sites) :], exchange_values, len(pairs))
         coupled = (zz_sums != 0) | (exchange_sums != 0)
         bonds = np.column_stack(np.divmod(pairs[coupled], sites))
-        fields = (_sums(*_checked(name, terms, 1, sites), sites) for name, terms in (("x", x), ("z", z)))
-        return cls(lattice, bonds, zz_sums[coupled], exchange_sums[coupled], *fields)
+        x_sums, z_sums = _sums(*_checked("x", x, 1, sites), sites), _sums(*_checked("z", z, 1, sites), sites)
+        return cls(lattice, bonds, zz_sums[coupled], exchange_sums[coupled], x_sums, z_sums)
 
     @property
     def sites(self) -> int:

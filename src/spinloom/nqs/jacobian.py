@@ -70,11 +70,11 @@ class StoredJacobian:
             result: np.ndarray = (self.rows[part] @ step).conj() @ self.rows[part]
             return result
 
-        return _summed(piece, self, self.cost_of_product_entry * self.parameters).conj() / self.samples
+        return np.asarray(_summed(piece, self, self.cost_of_product_entry * self.parameters).conj() / self.samples)
 
     def covariance(self) -> np.ndarray:
         """S."""
-        return (
+        return np.asarray(
             _summed(lambda part: self.rows[part].conj().T @ self.rows[part], self, self.parameters**2 / 2)
             / self.samples
         )
@@ -114,7 +114,7 @@ class ProductJacobian:
             result: np.ndarray = self._adjoint(values, part) - values.sum() * self._mean.conj()
             return result
 
-        return _summed(piece, self, 2 * self.parameters) / self.samples
+        return np.asarray(_summed(piece, self, 2 * self.parameters) / self.samples)
 
     def gram(self) -> np.ndarray:
         """(s sᵀ) ∘ (t t†), centred on both sides."""

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from spinloom.core.errors import InputError, choose, whole_number
 from spinloom.core.files import PathLike
 
 MOST_SITES = 65_536
+Steps = list[tuple[int, ...]]
 
 # The steps from a site to half of its nearest neighbours, and to half of its second neighbours.
-_STEPS = {
+_STEPS: dict[str, tuple[Steps, Steps]] = {
     "chain": ([(1,)], [(2,)]),
     "square": ([(1, 0), (0, 1)], [(1, 1), (1, -1)]),
     "triangular": ([(1, 0), (0, 1), (1, -1)], [(1, 1), (2, -1), (1, -2)]),
@@ -65,7 +67,7 @@ class Lattice:
         return cls(kind, shape, periodic, edges, np.ones(len(edges)))
 
     @classmethod
-    def from_edges(cls, rows: object, *, source: str = "the edge list") -> "Lattice":
+    def from_edges(cls, rows: ArrayLike, *, source: str = "the edge list") -> "Lattice":
         """Any graph, from rows of (site, site) or (site, site, weight). Sites count from 0, or from 1 if none is 0."""
         table = np.asarray(rows, dtype=float)
         if table.ndim != 2 or table.shape[1] not in (2, 3) or not len(table):
@@ -131,9 +133,9 @@ def _cells(shape: tuple[int, ...]) -> np.ndarray:
     return np.indices(shape).reshape(len(shape), -1).T
 
 
-def _bonds(shape: tuple[int, ...], periodic: bool, steps: object) -> np.ndarray:
+def _bonds(shape: tuple[int, ...], periodic: bool, steps: Steps) -> np.ndarray:
     ends = _cells(shape)[:, None] + np.array(steps)
     inside = periodic | ((ends >= 0) & (ends < shape)).all(axis=2)
     second = np.ravel_multi_index(tuple(np.moveaxis(ends, 2, 0)), shape, mode="wrap")
     first = np.broadcast_to(np.arange(len(ends))[:, None], second.shape)
-    return np.stack([first, second], axis=2)[inside & (first != second)]
+    return np.asarray(np.stack([first, second], axis=2)[inside & (first != second)])

@@ -62,7 +62,7 @@ def planar_angles(couplings: sp.csr_array, rng: np.random.Generator) -> np.ndarr
     starts = rng.uniform(0, 2 * np.pi, (_RESTARTS, couplings.shape[0]))
     descents = (scipy.optimize.minimize(energy, start, jac=True, method="L-BFGS-B", tol=1e-12) for start in starts)
     angles: np.ndarray = min(descents, key=lambda descent: descent.fun).x
-    return angles - angles[-1]
+    return np.asarray(angles - angles[-1])
 
 
 def nearest_signs(couplings: sp.csr_array, angles: np.ndarray) -> np.ndarray:

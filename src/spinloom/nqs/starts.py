@@ -135,4 +135,4 @@ def _first_weights(
     weights[:, :columns] += peaks[:, :columns].toarray()
     if order is not None:
         weights[:, :columns] += size * _TAIL / sites * np.outer(order, order[:columns])
-    return weights.T.reshape(-1, *hamiltonian.lattice.shape) if ansatz.translation else weights
+    return np.asarray(weights.T.reshape(-1, *hamiltonian.lattice.shape) if ansatz.translation else weights)

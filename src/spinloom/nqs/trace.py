@@ -43,7 +43,7 @@ class Trace:
         """The mean position of each full stretch in the last `share` of the run."""
         full = self.steps // self.length
         late: np.ndarray = np.array([sums[0] for sums in self.stretches[full - int(share * full) : full]])
-        return late / self.length
+        return np.asarray(late / self.length)
 
     def late_energy(self) -> tuple[float, float]:
         """The mean energy of the last quarter, and its error."""
@@ -67,7 +67,7 @@ class Trace:
             return third - fourth - float(np.hypot(third_error, fourth_error))
 
         eighth = self.steps // self.length // 8
-        means = [sum(self.stretches[k * eighth : (k + 1) * eighth]) / (eighth * self.length) for k in range(4, 8)]
+        means = [np.sum(self.stretches[k * eighth : (k + 1) * eighth], 0) / (eighth * self.length) for k in range(4, 8)]
         # The move of the third quarter against the gradient of the fourth: their noises are independent. dE = 2 g†dx.
         move, gradient = 2 * (means[1] - means[0])[0], (means[2] + means[3])[1] / 2
         creep = -2 * float(np.vdot(gradient, move).real)

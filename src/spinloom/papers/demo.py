@@ -109,7 +109,7 @@ def _spins(compiled: xy.Compiled, seed: int) -> Section:
         "A small tanh network that tells two rings of points apart (Table 1 of Stroev and Berloff), compiled for ideal "
         "hardware. Each spin settles at the phase of its summed drives, and nothing else computes.",
         compiled.summary(),
-        Picture(draw_graph(compiled.graph), "The graph that a laboratory would wire. Signals run from left to right."),
+        Picture(draw_graph(compiled.graph), "The graph that a laboratory would wire. Signals run from top to bottom."),
         Picture(decision_maps(unseen, labels, TABLE_1, models), "Decisions (above) and scores (below) on new points."),
         Picture(accuracy_figure(check), "The spins against ONNX Runtime, and the error after each layer."),
     ]

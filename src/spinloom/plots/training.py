@@ -18,6 +18,6 @@ def training_figure(state: State) -> Figure:
     panel.axhline(final, color="0.3", linestyle="--", linewidth=1, label="averaged weights")
     panel.set(xlabel="Step", xscale="log", ylabel="Relative energy error" if exact else "Energy")
     if final is not None and exact:
-        panel.set_yscale("symlog", linthresh=max(abs(final), 1e-6) / 10)
+        panel.set(yscale="log", ylim=(max(final, 1e-6) / 4, None))
     panel.legend(frameon=False)
     return figure
