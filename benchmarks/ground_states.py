@@ -14,11 +14,12 @@ from spinloom import nqs
 from spinloom.core.estimates import estimate
 from spinloom.core.progress import silent
 from spinloom.core.threads import serial_blas
+from spinloom.nqs.ansatz import Ansatz
 from spinloom.nqs.descent import Descent
 from spinloom.nqs.energy import Terms
 from spinloom.nqs.equilibrium import equilibrate
 from spinloom.nqs.race import race
-from spinloom.nqs.starts import Ansatz, Start, starts
+from spinloom.nqs.starts import Start, starts
 
 SAMPLES = 1024
 FIELD = 0.9
@@ -48,8 +49,8 @@ def _spring(samples, rate, halving, shift, momentum, dtype="float32"):
 
 
 # The goals are VarBench's energies (github.com/varbench/varbench, Apache-2.0) plus twice their errors. No side reaches
-# its -115.23165 for the Ising model, even at a lower variance than it states; the goal there is about the energy that our RBM
-# has at that variance.
+# its -115.23165 for the Ising model, even at a lower variance than it states; the goal there is about the energy that our
+# RBM has at that variance.
 PROBLEMS = {
     "heisenberg": Problem("VarBench, Heisenberg 6×6", 6, {}, -96.2628, _spring(512, 0.006, 100, 0.02, 0.95)),
     "tfi": Problem("-115.229, TFI 6×6", 6, {"field": 3.0}, -115.229, _spring(512, 0.008, 1000, 0.01, 0.99)),
