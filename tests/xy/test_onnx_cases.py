@@ -7,9 +7,9 @@ import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 from spinloom import InputError
-from spinloom.xy.calibration import calibrate
-from spinloom.xy.compiler import network_for
-from spinloom.xy.exact import lower_exactly
+from spinloom.xy.compiling.calibration import calibrate
+from spinloom.xy.compiling.compiler import network_for
+from spinloom.xy.compiling.exact import lower_exactly
 from spinloom.xy.hardware import IDEAL
 from spinloom.xy.importers.operators import OPERATORS
 from spinloom.xy.importers.source import Source

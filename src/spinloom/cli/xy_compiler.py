@@ -71,7 +71,7 @@ def run(
     from spinloom import xy
     from spinloom.core.files import check_writable
     from spinloom.core.tables import check_array_path, write_array
-    from spinloom.xy.phases import check_phases_path
+    from spinloom.xy.laboratory.phases import check_phases_path
     from spinloom.xy.samples import flat_samples
 
     if (settings or plot) and not dynamics:

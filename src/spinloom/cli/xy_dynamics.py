@@ -41,8 +41,8 @@ def run_dynamics(
     progress: Progress,
 ) -> tuple["Evolution", dict[str, Any]]:
     """Integrate, plot if asked, and return the result with its fields for `--json`."""
-    from spinloom.xy.dynamics import evolve
-    from spinloom.xy.oscillators import oscillator
+    from spinloom.xy.physics.dynamics import evolve
+    from spinloom.xy.physics.oscillators import oscillator
 
     values = dict(map(_setting, settings))
     duration, exposure = values.pop("duration", None), values.pop("exposure", None)

@@ -11,7 +11,7 @@ from scipy.optimize import isotonic_regression
 
 from spinloom.plots.style import COLOURS, panels
 from spinloom.xy.graph import SpinGraph, wrap
-from spinloom.xy.schedule import Schedule
+from spinloom.xy.laboratory.schedule import Schedule
 
 MOST_DRAWN_SPINS = 100
 MOST_DRAWN_COUPLINGS = 600

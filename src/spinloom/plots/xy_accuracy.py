@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from spinloom.core.files import PathLike
 from spinloom.plots.report import Picture, Section, Table, write_report
 from spinloom.plots.style import COLOURS, panels
-from spinloom.xy.checking import Check
+from spinloom.xy.checks.checking import Check
 
 _AXES = {"phase_noise": "phase noise (rad)", "coupling_bits": "coupling bits", "coupling_disorder": "coupling disorder"}
 MOST_POINTS = 4000

@@ -2,20 +2,20 @@
 
 from spinloom.xy.blocks import Circuit, scaling_coupling
 from spinloom.xy.builder import GraphBuilder
-from spinloom.xy.checking import Check, check
-from spinloom.xy.compiler import Compiled, compile
-from spinloom.xy.decoding import Decoded, decode
-from spinloom.xy.dynamics import Evolution, evolve
-from spinloom.xy.export import export_graph, export_schedule
+from spinloom.xy.checks.checking import Check, check
+from spinloom.xy.checks.sweeps import Tolerance, tolerance
+from spinloom.xy.compiling.compiler import Compiled, compile
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware
-from spinloom.xy.oscillators import Kuramoto, Polariton
-from spinloom.xy.phases import write_phases
+from spinloom.xy.laboratory.decoding import Decoded, decode
+from spinloom.xy.laboratory.export import export_graph, export_schedule
+from spinloom.xy.laboratory.phases import write_phases
+from spinloom.xy.laboratory.schedule import Schedule, self_lock
+from spinloom.xy.physics.dynamics import Evolution, evolve
+from spinloom.xy.physics.oscillators import Kuramoto, Polariton
 from spinloom.xy.realise import fit_to_hardware
 from spinloom.xy.running import Run, run
-from spinloom.xy.schedule import Schedule, self_lock
 from spinloom.xy.simulate import simulate, spin_states
-from spinloom.xy.sweeps import Tolerance, tolerance
 
 __all__ = [
     "Check",

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from spinloom.core.errors import InputError
 from spinloom.xy.importers.runtime import Runner
-from spinloom.xy.tensors import Signal, Tracer, check_size
+from spinloom.xy.importers.tensors import Signal, Tracer, check_size
 
 SMALL = 64  # Inputs up to this size may be shapes. As weights, they tell the size of the result before it is made.
 

@@ -11,8 +11,8 @@ import onnx
 from spinloom.core.errors import InputError
 from spinloom.xy.importers import spellings, windows
 from spinloom.xy.importers.nodes import Node
+from spinloom.xy.importers.tensors import Signal, Tracer, Value, check_size
 from spinloom.xy.network import Affine
-from spinloom.xy.tensors import Signal, Tracer, Value, check_size
 
 Handler = Callable[[Node], Any]
 

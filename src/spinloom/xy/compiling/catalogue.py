@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from spinloom.xy.activations import CURVES
-from spinloom.xy.fitting import Goal, misfit, refine, rounded, search
-from spinloom.xy.gadgets import Gadget
+from spinloom.xy.compiling.fitting import Goal, misfit, refine, rounded, search
+from spinloom.xy.compiling.gadgets import Gadget
 
 FILE = Path(__file__).with_suffix(".json")
 TINY_SWING = 1e-7  # Radians. So small that cosines stay constant, yet a billion times the rounding error.

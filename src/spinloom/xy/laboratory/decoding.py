@@ -10,8 +10,8 @@ from spinloom.core.errors import InputError
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import parallel_map, pieces
 from spinloom.xy.graph import SpinGraph, wrap
+from spinloom.xy.laboratory.phases import read_phases
 from spinloom.xy.listing import first_few
-from spinloom.xy.phases import read_phases
 from spinloom.xy.probes import probe_samples
 from spinloom.xy.running import GraphLike, as_graph
 from spinloom.xy.samples import Samples, flat_samples

@@ -12,10 +12,10 @@ import numpy as np
 
 from spinloom.xy.activations import CURVES
 from spinloom.xy.builder import GraphBuilder
-from spinloom.xy.calibration import Calibration, Span
-from spinloom.xy.catalogue import TINY_SWING, exact_gadget
+from spinloom.xy.compiling.calibration import Calibration, Span
+from spinloom.xy.compiling.catalogue import TINY_SWING, exact_gadget
+from spinloom.xy.compiling.lowering import Encoding, weighted_sums
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.lowering import Encoding, weighted_sums
 from spinloom.xy.network import Layer, Network
 
 SWING = 1e-3  # Radians, of the sums that enter kinks and products. Their errors are of order SWING².

@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from spinloom.core.errors import InputError
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
-from spinloom.xy.accuracy import Accuracy
-from spinloom.xy.bound import error_bound
-from spinloom.xy.calibration import affordable
-from spinloom.xy.compiler import doubts, network_for, source_of
+from spinloom.xy.checks.bound import error_bound
+from spinloom.xy.compiling.accuracy import Accuracy
+from spinloom.xy.compiling.calibration import affordable
+from spinloom.xy.compiling.compiler import doubts, network_for, source_of
+from spinloom.xy.compiling.lowering import Encoding, fingerprint
 from spinloom.xy.graph import SpinGraph, wrap
 from spinloom.xy.hardware import Hardware, HardwareLike
-from spinloom.xy.lowering import Encoding, fingerprint
 from spinloom.xy.network import Network
 from spinloom.xy.running import GraphLike, as_graph, outputs_and_range
 from spinloom.xy.samples import Samples, flat_samples

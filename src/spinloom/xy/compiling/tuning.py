@@ -10,14 +10,14 @@ import numpy as np
 from spinloom.core.progress import Progress
 from spinloom.core.threads import parallel_map
 from spinloom.xy.activations import CURVES
-from spinloom.xy.calibration import Calibration, affordable
-from spinloom.xy.catalogue import LARGEST_ROBUST
-from spinloom.xy.exact import lower_exactly
+from spinloom.xy.compiling.calibration import Calibration, affordable
+from spinloom.xy.compiling.catalogue import LARGEST_ROBUST
+from spinloom.xy.compiling.exact import lower_exactly
+from spinloom.xy.compiling.robust import Design, gadget_noise, lower_robustly, may_pair
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware
 from spinloom.xy.network import Network
 from spinloom.xy.realise import check_limits, overruns, realised
-from spinloom.xy.robust import Design, gadget_noise, lower_robustly, may_pair
 from spinloom.xy.simulate import Machine
 
 GOOD_ENOUGH = 3e-4  # Of the output range, on calibration samples, so that unseen ones stay within 1e-3.

@@ -14,9 +14,9 @@ from spinloom.core.summary import Summarised
 from spinloom.core.threads import parallel_map, pieces, thread_count
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware, HardwareLike
-from spinloom.xy.integrator import TRACE_POINTS, Clock, Medium, Record, Wiring, integrate
 from spinloom.xy.listing import first_few
-from spinloom.xy.oscillators import Kuramoto, Oscillator, Polariton, oscillator
+from spinloom.xy.physics.integrator import TRACE_POINTS, Clock, Medium, Record, Wiring, integrate
+from spinloom.xy.physics.oscillators import Kuramoto, Oscillator, Polariton, oscillator
 from spinloom.xy.probes import probe_samples
 from spinloom.xy.running import GraphLike, Run, as_graph, outputs_and_range
 from spinloom.xy.samples import Samples, flat_samples

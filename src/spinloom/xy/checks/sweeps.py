@@ -14,8 +14,8 @@ from spinloom.core.files import PathLike, save_dataset
 from spinloom.core.progress import Progress, silent
 from spinloom.core.ranges import Values, parse_values
 from spinloom.core.summary import Summarised
-from spinloom.xy.accuracy import agrees
-from spinloom.xy.compiler import source_of
+from spinloom.xy.compiling.accuracy import agrees
+from spinloom.xy.compiling.compiler import source_of
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware, HardwareLike
 from spinloom.xy.running import GraphLike, as_graph

@@ -14,8 +14,8 @@ from spinloom.core.files import PathLike, atomic_path
 from spinloom.core.tables import as_text
 from spinloom.core.threads import pieces
 from spinloom.xy.graph import SpinGraph
+from spinloom.xy.laboratory.schedule import Schedule
 from spinloom.xy.running import GraphLike, as_graph
-from spinloom.xy.schedule import Schedule
 
 Columns = Mapping[str, np.ndarray]  # In a column of objects, None is an empty cell.
 

@@ -1,0 +1,1 @@
+"""To the laboratory and back: tables to wire, schedules to run, and measured phases to decode."""

@@ -1,0 +1,1 @@
+"""Spins as oscillators and condensates, followed in time."""
