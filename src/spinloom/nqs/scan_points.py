@@ -11,10 +11,10 @@ import numpy as np
 from spinloom.core.errors import InputError, whole_number
 from spinloom.core.files import PathLike
 from spinloom.core.ranges import Values, parse_values
+from spinloom.nqs.ansatz import Ansatz
 from spinloom.nqs.hamiltonian import Hamiltonian
 from spinloom.nqs.lattice import Lattice
 from spinloom.nqs.models import model
-from spinloom.nqs.starts import Ansatz
 from spinloom.nqs.state import State
 from spinloom.nqs.thermodynamics import thermal
 from spinloom.nqs.training import train

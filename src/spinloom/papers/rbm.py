@@ -83,7 +83,8 @@ def _figure_sections(study: Study) -> list[Section]:
         "The energy": Picture(figures.energies(study), "The RBM's energy against the exact one, from free fermions."),
         "The weights against distance": Picture(
             figures.profiles(study),
-            f"L = {length}. The distance d counts from the largest weight, whose peak is cut off. Bands are errors.",
+            f"L = {length}. The distance d counts from the largest weight, whose peak is cut off. Bands are errors. "
+            "Training smooths the far weights as much as cross-validation supports, which is why they show no noise.",
         ),
         "The tail": Picture(
             figures.tails(study),

@@ -40,9 +40,9 @@ def energies(study: Study) -> Figure:
     energy.legend(frameon=False)
     relative = data.assign(relative_error_error=data["energy_error"] / abs(data["exact_energy"]))
     draw_series(error, relative, "relative_error", "field", scale=100, color=COLOURS[1])
-    error.axhline(0.1, color="0.5", linestyle="--", linewidth=1, label="The paper's bound")
+    error.axhline(0.1, color="0.5", linestyle="--", linewidth=1)
+    error.text(1.5, 0.102, "The paper's bound", color="0.4", ha="right", va="bottom")
     error.set(ylabel="Relative error (%)", title="(b)")
-    error.legend(frameon=False, loc="center right")
     return figure
 
 
