@@ -49,8 +49,8 @@ def _spring(samples, rate, halving, shift, momentum, dtype="float32"):
 
 
 # The goals are VarBench's energies (github.com/varbench/varbench, Apache-2.0) plus twice their errors. No side reaches
-# its -115.23165 for the Ising model, even at a lower variance than it states; the goal there is about the energy that our
-# RBM has at that variance.
+# its -115.23165 for the Ising model, even at a lower variance than it states; the goal there is about the energy that
+# our RBM has at that variance.
 PROBLEMS = {
     "heisenberg": Problem("VarBench, Heisenberg 6×6", 6, {}, -96.2628, _spring(512, 0.006, 100, 0.02, 0.95)),
     "tfi": Problem("-115.229, TFI 6×6", 6, {"field": 3.0}, -115.229, _spring(512, 0.008, 1000, 0.01, 0.99)),
@@ -83,10 +83,16 @@ def dense_step():
 
 
 def scaling():
-    short, long = (_step_seconds(_trained_ring(length)) for length in (256, 4096))
-    error = _trained_ring(4096).relative_error
+    """The long ring starts from the short one's filter, with its tail spread over all the sites."""
+    state, hamiltonian = _trained_ring(256), nqs.tfi("chain:4096", FIELD)
+    (weights,) = state.rbm.weights
+    tail = np.median(weights)
+    stretched = np.insert(weights - tail, 128, np.zeros(4096 - 256)) + tail * 256 / 4096
+    short, _ = _time_steps(state.hamiltonian, state.rbm)
+    long, energy = _time_steps(hamiltonian, nqs.RBM.of(stretched[None], translation=True))
+    error = 1 - energy / nqs.exact(hamiltonian).energy
     evidence = f"{long / short:.1f} times the time; relative error {error:.1e}"
-    yield Row("SR step, ring of 4096", long, "25 of ours at 256", 25 * short, 1, error < 2e-3, evidence)
+    yield Row("SR step, ring of 4096", long, "25 of ours at 256", 25 * short, 1, abs(error) < 2e-3, evidence)
 
 
 def time_to_energy(name, cap):
@@ -96,6 +102,9 @@ def time_to_energy(name, cap):
     goal = problem.goal
     ours, energy = _our_descent(hamiltonian, goal, cap)
     task = {"model": name, "side": problem.side, "parameter": next(iter(problem.parameters.values()), 0.0)}
+    # The best start found for the peers: narrow, and with wide imaginary parts where the weights are complex.
+    real, imaginary = np.random.default_rng(0).normal(size=(2, hamiltonian.sites, hamiltonian.sites))
+    task["start"] = 0.01 * real + (0.15j * imaginary if problem.settings["dtype"] == "complex64" else 0)
     for peer, devices in PEER_DEVICES.items():
         path = ask(peer, "square_descent", **task, target=goal, cap=cap, devices=devices, **problem.settings)
         seconds, found, agrees = _first_arrival(hamiltonian, path, goal)
@@ -117,12 +126,15 @@ def _trained_ring(length, symmetry="translation"):
     return nqs.train(nqs.tfi(f"chain:{length}", FIELD), symmetry=symmetry, steps=200, samples=256)
 
 
-def _step_seconds(state):
-    hamiltonian, rng = state.hamiltonian, np.random.default_rng(0)
-    ansatz = Ansatz.of(state.rbm, hamiltonian, 1, None, None, None)
+def _time_steps(hamiltonian, rbm):
+    """The time of one step, and the mean energy of those taken."""
+    ansatz = Ansatz.of(rbm, hamiltonian, 1, None, None, None)
+    start = Start.saved(rbm, hamiltonian, ansatz, None, np.random.default_rng(0))
     with serial_blas():
-        descent = Descent(Terms(hamiltonian), Start.saved(state.rbm, hamiltonian, ansatz, None, rng), SAMPLES, (0, 0))
-        return timed(descent.step)[0]
+        descent = Descent(Terms(hamiltonian), start, SAMPLES, (0, 0))
+        for _ in range(20):  # The chains start at random, and order grows slowly on a long ring.
+            descent.step()
+        return timed(descent.step)[0], np.mean(descent.trace.energies[20:])
 
 
 def _against_netket(work, state, target, settings):
@@ -134,7 +146,7 @@ def _against_netket(work, state, target, settings):
     energies = netket["energies"]
     error = np.sqrt(4 * state.energy.variance / (SAMPLES * len(energies)))  # Its autocorrelation time is under 4.
     same = agreement(state.energy.mean, state.energy.error, energies.mean(), error)
-    return Row(work, _step_seconds(state), "netket", float(netket["seconds"]), target, *same)
+    return Row(work, _time_steps(state.hamiltonian, rbm)[0], "netket", float(netket["seconds"]), target, *same)
 
 
 def _our_descent(hamiltonian, goal, cap):

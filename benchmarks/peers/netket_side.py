@@ -53,9 +53,11 @@ def ring_step(a, b, weights, symmetric, spins, field, samples, chains, devices, 
     return time_steps(stepper(nk, hamiltonian, state, 0.0, diag_shift=0.01), seconds)
 
 
-def square_descent(model, side, parameter, target, cap, dtype, samples, rate, halving, shift, momentum, devices):
+def square_descent(model, side, parameter, start, target, cap, dtype, samples, rate, halving, shift, momentum, devices):
     """Train a dense RBM with as many hidden units as sites, on the periodic square lattice."""
     nk = load(devices)
+    import jax.numpy as jnp
+
     graph = nk.graph.Square(side, max_neighbor_order=2 if model == "j1j2" else 1)
     hilbert = nk.hilbert.Spin(0.5, side**2, total_sz=None if model == "tfi" else 0)
     if model == "tfi":
@@ -65,7 +67,7 @@ def square_descent(model, side, parameter, target, cap, dtype, samples, rate, ha
         terms = {"J": [1.0, parameter], "sign_rule": [True, False]} if model == "j1j2" else {}
         hamiltonian = nk.operator.Heisenberg(hilbert, graph, dtype="float32", **terms).to_jax_operator()
         sampler = nk.sampler.MetropolisExchange(hilbert, graph=graph, n_chains=samples)
-    rbm = nk.models.RBM(alpha=1, param_dtype=dtype)
+    rbm = nk.models.RBM(alpha=1, param_dtype=dtype, kernel_init=lambda *_: jnp.asarray(start, dtype))
     state = nk.vqs.MCState(sampler, rbm, n_samples=samples, n_discard_per_chain=0, seed=0, sampler_seed=1)
 
     def weights():

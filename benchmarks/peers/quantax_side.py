@@ -7,9 +7,10 @@ import numpy as np
 from exchange import descend, serve
 
 
-def square_descent(model, side, parameter, target, cap, dtype, samples, rate, halving, shift, momentum, devices):
+def square_descent(model, side, parameter, start, target, cap, dtype, samples, rate, halving, shift, momentum, devices):
     """Train a dense RBM with as many hidden units as sites, on the periodic square lattice."""
     os.environ["JAX_NUM_CPU_DEVICES"] = str(devices)
+    import equinox
     import jax
     import quantax as qtx
 
@@ -17,11 +18,11 @@ def square_descent(model, side, parameter, target, cap, dtype, samples, rate, ha
     qtx.set_default_dtype(dtype)
     qtx.set_random_seed(0)
     qtx.sites.Square(side, Nparticles=None if model == "tfi" else (sites // 2, sites // 2))
+    layer = (jax.numpy.asarray(start.T, dtype), jax.numpy.full(sites, 0.01, dtype))
+    rbm = qtx.model.RBM_Dense(sites, dtype=dtype)
+    rbm = equinox.tree_at(lambda rbm: (rbm.layers[0].weight, rbm.layers[0].bias), rbm, layer)
     # Without a chunk size it compiles again at every step, since the number of connected states changes.
-    state = qtx.state.Variational(qtx.model.RBM_Dense(sites, dtype=dtype), max_parallel=(4096, samples, 4096))
-    state.update(
-        0.9 * state.get_params_flatten()
-    )  # Starts as narrow as NetKet does, for which the settings were tuned.
+    state = qtx.state.Variational(rbm, max_parallel=(4096, samples, 4096))
     if model == "tfi":
         hamiltonian, moves = qtx.operator.Ising(h=parameter), qtx.sampler.LocalFlip
     else:
