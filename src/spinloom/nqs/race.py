@@ -48,8 +48,12 @@ def _status(descent: Descent, leader: Descent, may_stop: bool) -> str:
         return "settled"
     if gain <= tolerance and (trace.steps >= fewest or not may_stop) and not _waits_for_tail(descent):
         return "settled"
+    if descent is not leader and not symmetric and not descent.rbm.is_complex and trace.steps >= _FEWEST_STEPS:
+        return "beaten"  # By now, real dense starts have either met or parted for good.
     quarters_of_hope = 0 if leader.status == "settled" and trace.steps >= 1.5 * leader.trace.steps else 4
-    behind = energy - best - 3 * (error + best_error) - own_error * (trace.steps < _FEWEST_STEPS)
+    behind = energy - best - 3 * (error + best_error)
+    if symmetric and trace.steps < _FEWEST_STEPS:  # Near a crossing, the ordered start takes this long to relax.
+        behind -= own_error
     return "beaten" if behind > quarters_of_hope * max(gain, tolerance) else "running"
 
 
