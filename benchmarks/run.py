@@ -23,7 +23,7 @@ def main():
     parser.add_argument(
         "names", nargs="*", help="step, dense, scaling, heisenberg, tfi, j1j2, heat, mnist, dynamics, breadth"
     )
-    parser.add_argument("--cap", type=float, default=60, help="seconds of training after which a side is stopped")
+    parser.add_argument("--cap", type=float, default=100, help="seconds of training after which a side is stopped")
     parser.add_argument("--network", type=Path, help="a trained ONNX model for `mnist`, instead of random weights")
     parser.add_argument("--images", type=Path, help="its inputs (.npy), instead of random strokes")
     options = parser.parse_args()
