@@ -19,7 +19,7 @@ MOST_SAMPLED_UNITS = 2**28  # Samples a step, times hidden units.
 _TIME_STEP = 0.75  # In units of 1/(the highest excitation energy); imaginary time is stable up to 2.
 _SHIFT = 0.02  # Of the mean diagonal of S.
 _MEMORY = 0.9  # The share of the last direction that the shift pulls towards.
-_DECAY = 0.002
+_DECAY = 0.002  # Of the part of a weight that saturates its hidden unit.
 _LARGEST_MOVE = 0.03  # In the Fubini-Study distance, per root of the number of sites.
 _LARGEST_WEIGHT_CHANGE = 0.1
 _OUTLIER = 30  # Mean absolute deviations.
@@ -125,6 +125,8 @@ class Descent:
         overshot = np.vdot(before, after).real < -0.6 * np.linalg.norm(before) * np.linalg.norm(after)
         self.caution = min(8.0, self.caution * 1.1) if overshot else max(1.0, self.caution / 1.03)
         time_step = _TIME_STEP / self.caution
+        if self.has_even_ring_filter:  # The noise in the weights goes as time step × parameters/samples.
+            time_step *= min(1, 2 * jacobian.samples / jacobian.parameters)
         distance = time_step * float(np.linalg.norm(after)) / math.sqrt(jacobian.samples * self.terms.sites)
         weight_change = time_step * float(abs(direction).max()) * self.coordinates.weight_per_unit
         direction /= max(1, distance / _LARGEST_MOVE, weight_change / _LARGEST_WEIGHT_CHANGE)

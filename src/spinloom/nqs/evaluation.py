@@ -13,7 +13,7 @@ from spinloom.nqs.sampling import Block, Sampler, start_chains
 ROUNDING = 3e-7  # Single precision shifts every sample alike, so no number of them averages it away.
 _PILOT_SWEEPS = 32
 _FEWEST_SPINS = 2**22  # In all samples, so that the rare flips of a weak field are seen.
-_MOST_SWEEPS, _MOST_PASSES = 2**14, 4
+_SWEEPS_TO_MIX, _MOST_SWEEPS, _MOST_PASSES = 2**10, 2**14, 4
 _SWEEPS_PER_AUTOCORRELATION_TIME = 30  # Holds R-hat near 1.03.
 _SWEEPS_AT_ONCE = 64
 
@@ -48,10 +48,11 @@ def sample_energy(
         return one_pass(2 * sweeps)
     count = sum(len(block.spins.values) for block in chains)
     fewest, affordable = max(sweeps, _FEWEST_SPINS / (count * sampler.rbm.visible)), budget / count
+    most = min(_MOST_SWEEPS, max(affordable, _SWEEPS_TO_MIX))
     for attempt in range(_MOST_PASSES):
         goal = _goal(found, sampler.terms.energy_scale)
         precise = found.error <= 1.35 * goal or sweeps >= affordable
-        if attempt and ((precise and found.mixed) or sweeps == _MOST_SWEEPS):
+        if attempt and ((precise and found.mixed) or sweeps >= most):
             break
         for_error = sweeps * (found.error / goal) ** 2 if goal > 0 else 0
         needed = max(
@@ -59,7 +60,7 @@ def sample_energy(
             _PILOT_SWEEPS,
             _SWEEPS_PER_AUTOCORRELATION_TIME * found.autocorrelation_time,
         )
-        sweeps = min(_MOST_SWEEPS, 2 * math.ceil(needed / 2))
+        sweeps = 2 * math.ceil(min(needed, most) / 2)
         found = one_pass(sweeps)
     return found
 
