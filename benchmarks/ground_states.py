@@ -14,12 +14,12 @@ from spinloom import nqs
 from spinloom.core.estimates import estimate
 from spinloom.core.progress import silent
 from spinloom.core.threads import serial_blas
-from spinloom.nqs.ansatz import Ansatz
-from spinloom.nqs.descent import Descent
-from spinloom.nqs.energy import Terms
-from spinloom.nqs.equilibrium import equilibrate
-from spinloom.nqs.race import race
-from spinloom.nqs.starts import Start, starts
+from spinloom.nqs.montecarlo.energy import Terms
+from spinloom.nqs.montecarlo.equilibrium import equilibrate
+from spinloom.nqs.optimisation.ansatz import Ansatz
+from spinloom.nqs.optimisation.descent import Descent
+from spinloom.nqs.optimisation.race import race
+from spinloom.nqs.optimisation.starts import Start, starts
 
 SAMPLES = 1024
 FIELD = 0.9

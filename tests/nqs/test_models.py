@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from spinloom import InputError, nqs
-from spinloom.nqs import signs
-from spinloom.nqs.ansatz import Ansatz
-from spinloom.nqs.starts import starts
+from spinloom.nqs.optimisation.ansatz import Ansatz
+from spinloom.nqs.optimisation.starts import starts
+from spinloom.nqs.system import signs
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ import scipy.stats
 
 from spinloom import nqs
 from spinloom.core.estimates import estimate
-from spinloom.nqs import kernels
-from spinloom.nqs.couplings import Couplings, Field
-from spinloom.nqs.energy import Terms
-from spinloom.nqs.moves import Moves, RingFlips, flips
+from spinloom.nqs.montecarlo import kernels
+from spinloom.nqs.montecarlo.couplings import Couplings, Field
+from spinloom.nqs.montecarlo.energy import Terms
+from spinloom.nqs.montecarlo.moves import Moves, RingFlips, flips
+from spinloom.nqs.montecarlo.sampling import Sampler, random_spins, start_chains
 from spinloom.nqs.rbm import RBM
-from spinloom.nqs.sampling import Sampler, random_spins, start_chains
 
 MODELS = [
     nqs.tfi("chain:6", 0.8),

@@ -13,8 +13,8 @@ from pauli import state_of
 from spinloom import InputError, nqs
 from spinloom.core.estimates import Estimate
 from spinloom.core.threads import limit_threads
-from spinloom.nqs import scan_points
-from spinloom.nqs.scan_points import parse_lattices
+from spinloom.nqs.analysis import scan_points
+from spinloom.nqs.analysis.scan_points import parse_lattices
 
 SMALL = "nqs scan --lattice chain:4,6 --field 2,3 --steps 60 --temperatures 0.5,1 --no-refine"
 

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 from spinloom import nqs
-from spinloom.nqs import sr
-from spinloom.nqs.coordinates import DenseCoordinates, FourierCoordinates
-from spinloom.nqs.couplings import Couplings, Field
-from spinloom.nqs.sampling import random_spins
+from spinloom.nqs.montecarlo.couplings import Couplings, Field
+from spinloom.nqs.montecarlo.sampling import random_spins
+from spinloom.nqs.optimisation import sr
+from spinloom.nqs.optimisation.coordinates import DenseCoordinates, FourierCoordinates
 
 CASES = [
     (lattice, symmetry, imaginary, biases)

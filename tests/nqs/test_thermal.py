@@ -7,8 +7,9 @@ from pauli import all_spins, random_state, state_of
 
 from spinloom import InputError, nqs
 from spinloom.core.threads import limit_threads
-from spinloom.nqs import thermal_chains, thermal_kernels
-from spinloom.nqs.thermodynamics import locate_peak
+from spinloom.nqs.classical import chains as thermal_chains
+from spinloom.nqs.classical import kernels as thermal_kernels
+from spinloom.nqs.classical.thermodynamics import locate_peak
 
 QUANTITIES = ("energy", "energy_variance", "specific_heat", "magnetisation", "susceptibility", "binder_cumulant")
 

@@ -7,11 +7,11 @@ import scipy.stats
 
 from spinloom import InputError, nqs
 from spinloom.core.threads import limit_threads
-from spinloom.nqs import sr
-from spinloom.nqs.denoising import denoised
-from spinloom.nqs.descent import Descent
-from spinloom.nqs.energy import Terms
-from spinloom.nqs.starts import Start
+from spinloom.nqs.montecarlo.energy import Terms
+from spinloom.nqs.optimisation import sr
+from spinloom.nqs.optimisation.denoising import denoised
+from spinloom.nqs.optimisation.descent import Descent
+from spinloom.nqs.optimisation.starts import Start
 
 
 def assert_honest(state, within):

@@ -6,7 +6,7 @@ import pytest
 from spinloom import nqs
 from spinloom.core.estimates import Estimate
 from spinloom.core.threads import limit_threads
-from spinloom.nqs import scan_points
+from spinloom.nqs.analysis import scan_points
 from spinloom.papers import rbm
 from spinloom.papers.rbm_study import Plan
 

@@ -10,10 +10,10 @@ from spinloom.core.errors import InputError
 from spinloom.core.estimates import LARGEST_R_HAT, Estimate
 from spinloom.core.files import PathLike, load_dataset, save_dataset
 from spinloom.core.summary import Summarised
-from spinloom.nqs.hamiltonian import Hamiltonian
-from spinloom.nqs.lattice import Lattice
 from spinloom.nqs.rbm import RBM
-from spinloom.nqs.signs import has_sign_problem
+from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.system.lattice import Lattice
+from spinloom.nqs.system.signs import has_sign_problem
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -9,7 +9,7 @@ from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 
 from spinloom.nqs import Scan, Thermodynamics, Weights
-from spinloom.nqs.transition import competing
+from spinloom.nqs.analysis.transition import competing
 from spinloom.plots.style import panels
 
 LABELS = {

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from spinloom.nqs.observables import Measurement
+from spinloom.nqs.analysis.observables import Measurement
 from spinloom.plots.style import panels
 
 

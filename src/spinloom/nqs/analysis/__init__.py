@@ -1,0 +1,1 @@
+"""Physics read out of trained states: observables, weight profiles and scans."""

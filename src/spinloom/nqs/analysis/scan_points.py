@@ -1,0 +1,140 @@
+"""The axes of a scan, and the work at one of its points."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spinloom.core.errors import InputError, whole_number
+from spinloom.core.files import PathLike
+from spinloom.core.ranges import Values, parse_values
+from spinloom.nqs.analysis.weight_profile import weights
+from spinloom.nqs.classical.thermodynamics import thermal
+from spinloom.nqs.optimisation.ansatz import Ansatz
+from spinloom.nqs.optimisation.training import train
+from spinloom.nqs.state import State
+from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.system.lattice import Lattice
+from spinloom.nqs.system.models import model
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Lattices = Lattice | PathLike | Sequence[Lattice | PathLike]
+
+MODEL_OPTIONS = ("field", "longitudinal", "coupling", "delta", "j2")
+_LEAST = {"alpha": 1, "steps": 1, "samples": 2, "magnetisation": -(2**31), "seed": 0}  # The options of training.
+_MOST_LATTICES = 1_000
+
+
+def parse_lattices(lattices: Lattices, periodic: bool) -> tuple[str, dict[Any, Lattice]]:
+    """Read `chain:32,64`, `chain:8:32:8` or `square:4x4,4x6`, and return the name and the labels of their axis.
+
+    The axis is `length`, unless that would not tell the lattices apart; it is then `shape`.
+    """
+    several = re.fullmatch(r"\s*(\w{2,})\s*:([-\d\s,:xX×]+)", lattices) if isinstance(lattices, str) else None
+    if several:
+        sizes = [
+            size
+            for part in several[2].split(",")
+            for size in ([part] if re.search("[xX×]", part) else [f"{n:.0f}" for n in parse_values("the length", part)])
+        ]
+        lattices = [f"{several[1]}:{size}" for size in sizes]
+    listed = lattices if isinstance(lattices, Sequence) and not isinstance(lattices, str) else [lattices]
+    whole_number("the number of lattices", len(listed), 1, _MOST_LATTICES)
+    distinct = {_digest(each): each for each in (Lattice.parse(name, periodic=periodic) for name in listed)}
+    parsed = sorted(distinct.values(), key=lambda lattice: (lattice.sites, lattice.shape))
+    for axis, labels in (
+        ("length", [lattice.shape[0] for lattice in parsed]),
+        ("shape", ["x".join(map(str, lattice.shape)) for lattice in parsed]),
+    ):
+        if len(set(labels)) == len(parsed):
+            return axis, dict(zip(labels, parsed, strict=True))
+    raise InputError(f"Expected the lattices of a scan to differ in size; got {parsed}.")
+
+
+def parse_options(options: Mapping[str, Values | None]) -> dict[str, list[Any]]:
+    """The values of each numeric option that is given."""
+    values: dict[str, list[Any]] = {}
+    for name, given in options.items():
+        if given is not None:
+            values[name] = parse_values(name, given)
+            if name in _LEAST:
+                values[name] = [whole_number(name, value, _LEAST[name], 2**53 - 1) for value in values[name]]
+    return values
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that the points of a scan share. It holds the lattices themselves, so a worker needs no file."""
+
+    model: str
+    size_axis: str
+    lattices: Mapping[Any, Lattice]
+    fixed: Mapping[str, Any]
+    symmetry: str | None
+    complex_weights: bool | None
+    biases: bool | None
+    temperatures: list[float] | None
+    precision: float
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The recipe in JSON's types."""
+        plain = ("model", "symmetry", "complex_weights", "biases", "temperatures", "precision")
+        lattices = [f"{lattice} {_digest(lattice)}" for lattice in self.lattices.values()]
+        return {name: getattr(self, name) for name in plain} | {"lattices": lattices, **self.fixed}
+
+    def check(self, point: Mapping[str, Any]) -> None:
+        """Refuse at once a point whose model or RBM makes no sense."""
+        alpha = {**self.fixed, **point}.get("alpha", 1)
+        ansatz = Ansatz.suited_to(self._hamiltonian(point), alpha, self.symmetry, self.complex_weights, self.biases)
+        if ansatz.is_complex and self.temperatures:
+            raise InputError("Expected real weights for the thermal analysis; these would be complex.")
+
+    def __call__(self, **point: Any) -> tuple[State, "xr.Dataset"]:
+        options = {name: value for name, value in {**self.fixed, **point}.items() if name in _LEAST}
+        kind: dict[str, Any] = {name: getattr(self, name) for name in ("symmetry", "complex_weights", "biases")}
+        state = train(self._hamiltonian(point), **kind, **options)
+        results = _describe(state)
+        if self.temperatures:
+            heat = thermal(state, self.temperatures, precision=self.precision, seed=state.seed).dataset
+            heat = heat.drop_vars(["method", "sweeps", "autocorrelation_time"])
+            results.update(heat.rename(energy="thermal_energy", energy_error="thermal_energy_error"))
+        return state, results
+
+    def _hamiltonian(self, point: Mapping[str, Any]) -> Hamiltonian:
+        parameters = {name: value for name, value in {**self.fixed, **point}.items() if name in MODEL_OPTIONS}
+        return model(self.model, self.lattices[point[self.size_axis]], **parameters)
+
+
+def _describe(state: State) -> "xr.Dataset":
+    import xarray as xr
+
+    tails = [weights(state, branch).tail for branch in state.branches]
+    by_branch = {
+        "energy": [branch.energy.mean for branch in state.branches],
+        "energy_error": [branch.energy.error for branch in state.branches],
+        "w_tail": [tail.mean for tail in tails],
+        "w_tail_error": [tail.error for tail in tails],
+    }
+    variables: dict[str, Any] = {name: values[0] for name, values in by_branch.items()}
+    variables |= {
+        "variance": state.energy.variance,
+        "exact_energy": np.nan if state.exact_energy is None else state.exact_energy,
+        "relative_error": np.nan if state.relative_error is None else state.relative_error,
+        "converged": state.converged,
+        "steps_taken": state.steps,
+        "branch_converged": ("branch", [float(branch.converged) for branch in state.branches]),
+    }
+    variables |= {f"branch_{name}": ("branch", values) for name, values in by_branch.items()}
+    return xr.Dataset(variables, {"branch": [branch.name for branch in state.branches]}).sortby("branch")
+
+
+def _digest(lattice: Lattice) -> str:
+    return hashlib.sha256(lattice.edges.astype("<i8").tobytes() + lattice.weights.astype("<f8").tobytes()).hexdigest()[
+        :8
+    ]

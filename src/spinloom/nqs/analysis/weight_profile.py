@@ -1,0 +1,178 @@
+"""The weights of a trained RBM against distance, and their long-range tail (Nomura, J. Phys. Soc. Jpn. 91, 054709)."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from spinloom import __version__
+from spinloom.core.estimates import Estimate
+from spinloom.core.files import PathLike, load_dataset, save_dataset
+from spinloom.core.summary import Summarised
+from spinloom.nqs.state import Branch, State
+from spinloom.nqs.system import signs
+from spinloom.nqs.system.hamiltonian import Hamiltonian
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_FORMAT = "spinloom weights", 1
+_TAIL_BEGINS = 7 / 8  # Of the largest distance: on a ring, the paper's L/2 - L/16 ≤ d ≤ L/2 + L/16.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Weights(Summarised):
+    """W(d), with the largest weight at d = 0 and positive.
+
+    `dataset` holds `profile` and `profile_error` over `distance`, averaged over directions. On a periodic lattice it
+    also holds `map` over the displacements `dx` (and `dy`), and `filters` for a translation-invariant RBM.
+    """
+
+    dataset: "xr.Dataset"
+
+    @property
+    def sites(self) -> int:
+        return int(self.dataset.attrs["sites"])
+
+    @property
+    def tail(self) -> Estimate:
+        """The mean of W over the farthest eighth of the distances."""
+        return Estimate(float(self.dataset["w_tail"]), float(self.dataset["w_tail_error"]))
+
+    @property
+    def scaled_tail(self) -> Estimate:
+        """N·W_tail, which stays finite in an ordered phase as the lattice grows."""
+        return Estimate(self.sites * self.tail.mean, self.sites * self.tail.error)
+
+    def summary(self) -> dict[str, str]:
+        about, profile = self.dataset.attrs, self.dataset["profile"][:5]
+        return {
+            "Model": about["model"],
+            "RBM": about["rbm"],
+            "W(d)": ", ".join(
+                f"{w:.4f} at {d:.3g}" for w, d in zip(profile.data, profile["distance"].data, strict=True)
+            ),
+            "W_tail": f"{self.tail}" + ", staggered" * about["staggered"],
+            f"{self.sites}·W_tail": str(self.scaled_tail),
+            "Errors from": about["errors_from"],
+        }
+
+    def save(self, path: PathLike) -> None:
+        """Write the dataset as netCDF."""
+        save_dataset(path, *_FORMAT, self.dataset)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Weights":
+        return cls(load_dataset(path, *_FORMAT))
+
+
+def weights(state: State, branch: Branch | None = None) -> Weights:
+    """Align the weights of the lowest branch, or of another of the state's, and measure their tail.
+
+    Each filter, or each hidden unit of a dense RBM, is centred on its largest weight W₀. They combine as
+    Σ W₀ W(d) / √(Σ W₀²), which leaves one filter as it is and gives idle ones no say. Of complex weights the real
+    part counts. Where the couplings favour an antiferromagnetic pattern, that pattern is divided out.
+    """
+    import xarray as xr
+
+    hamiltonian, branch = state.hamiltonian, branch or state.branches[0]
+    rbm, lattice = branch.rbm, hamiltonian.lattice
+    pattern = _ising_pattern(hamiltonian)
+    units = rbm.weights.real.reshape(-1, rbm.visible) if rbm.translation else rbm.weights.real.T
+    origins = abs(units).argmax(axis=1)
+    peaks = (units * pattern)[np.arange(len(units)), origins]
+    shares = peaks / (math.sqrt(peaks @ peaks * (1 if rbm.translation else rbm.visible)) or 1)
+    distances = _distances(hamiltonian, origins)
+    radii, shell = np.unique(distances.round(9), return_inverse=True)
+    in_tail = distances >= _TAIL_BEGINS * distances.max(axis=1, keepdims=True) - 1e-9
+    # A shell that only some units reach, as on an open lattice, is averaged over those.
+    shell_sizes = np.bincount(shell.ravel()) / len(units)
+
+    def measure(rows: np.ndarray, chosen: slice = slice(None)) -> np.ndarray:
+        """The chosen units' part of the profile, and after it of the tail."""
+        weighted = rows.reshape(units.shape)[chosen].real * pattern * shares[chosen, None]
+        profile = np.bincount(shell[chosen].ravel(), weighted.ravel(), len(radii)) / shell_sizes
+        return np.append(profile, weighted.mean(axis=1, where=in_tail[chosen]).sum())
+
+    values = measure(units)
+    if len(branch.late_weights) >= 8:
+        source, errors = "late training steps", _error_of_mean(np.array([measure(w) for w in branch.late_weights]))
+    elif not rbm.translation:
+        parts = np.array([measure(units, slice(unit, unit + 1)) for unit in range(len(units))])
+        typical = np.outer(shares**2 / (shares @ shares or 1), values)
+        source, errors = "the scatter between hidden units", np.linalg.norm(parts - typical, axis=0)
+    else:
+        source, errors = "nothing: the state holds no late training steps", np.full(values.size, np.nan)
+    dataset = xr.Dataset(
+        {
+            "profile": ("distance", values[:-1]),
+            "profile_error": ("distance", errors[:-1]),
+            "w_tail": values[-1],
+            "w_tail_error": errors[-1],
+        },
+        {"distance": radii},
+        {
+            "model": repr(hamiltonian),
+            "rbm": repr(rbm),
+            "sites": rbm.visible,
+            "errors_from": source,
+            "staggered": int((pattern < 0).any()),
+            "tail_begins": _TAIL_BEGINS * radii[-1],
+            "basis": lattice.basis.ravel(),
+            "spinloom_version": __version__,
+        },
+    )
+    if lattice.periodic:
+        axes = ("dx", "dy")[: len(lattice.shape)]
+        moved = [
+            np.roll(unit.reshape(lattice.shape), -cell, range(len(axes)))
+            for unit, cell in zip(units * pattern, lattice.cells[origins], strict=True)
+        ]
+        dataset.coords.update({axis: np.arange(length) for axis, length in zip(axes, lattice.shape, strict=True)})
+        dataset["map"] = axes, np.tensordot(shares, moved, 1)
+        if rbm.translation:
+            dataset["filters"] = ("filter", *axes), (np.transpose(moved) * np.where(peaks < 0, -1, 1)).T
+    return Weights(dataset)
+
+
+def _ising_pattern(hamiltonian: Hamiltonian) -> np.ndarray:
+    """The ±1 that satisfy every zz coupling, or all +1 if none do."""
+    couplings = signs.with_fields(hamiltonian.bond_matrix(hamiltonian.zz), np.zeros(hamiltonian.sites))
+    return np.ones(hamiltonian.sites) if signs.is_frustrated(couplings) else signs.tree_signs(couplings)[:-1]
+
+
+def _distances(hamiltonian: Hamiltonian, origins: np.ndarray) -> np.ndarray:
+    """From each origin to every site: to its nearest image on a lattice, and in hops on an edge list."""
+    lattice = hamiltonian.lattice
+    if lattice.kind == "graph":
+        links = hamiltonian.bond_matrix(np.ones(len(hamiltonian.bonds)))
+        hops: np.ndarray = csgraph.shortest_path(links, unweighted=True, indices=origins)
+        return np.where(np.isinf(hops), hops.max(where=np.isfinite(hops), initial=0) + 1, hops)
+    cells = lattice.cells
+    steps = cells - cells[origins, None]
+    if not lattice.periodic:
+        direct: np.ndarray = np.linalg.norm(steps @ lattice.basis, axis=2)
+        return direct
+    # On a long, thin triangular torus the nearest image may lie many turns round the short way.
+    turns = [1 + max(lattice.shape) // length for length in lattice.shape]
+    images = (np.indices([2 * turn + 1 for turn in turns]).reshape(len(turns), -1).T - turns) * lattice.shape
+    nearest = np.min([np.linalg.norm((cells + image) @ lattice.basis, axis=1) for image in images], axis=0)
+    wrapped: np.ndarray = nearest[np.ravel_multi_index(tuple(np.moveaxis(steps, 2, 0)), lattice.shape, mode="wrap")]
+    return wrapped
+
+
+def _error_of_mean(series: np.ndarray) -> np.ndarray:
+    """The standard error of the mean of each column of a short series that relaxes at a single rate.
+
+    The lag-one correlation ρ is corrected for its bias in a short series (Kendall, 1954). A column that only drifts
+    counts as two independent values.
+    """
+    count, centred = len(series), series - series.mean(axis=0)
+    power = (centred**2).sum(axis=0)
+    seen = (centred[1:] * centred[:-1]).sum(axis=0) / np.where(power > 0, power, 1)
+    rho = np.clip((count * seen + 1) / (count - 4), 0, 1)
+    independent = np.maximum(2, count * (1 - rho) / (1 + rho))
+    errors: np.ndarray = np.sqrt(power / count / (independent - 1))
+    return errors

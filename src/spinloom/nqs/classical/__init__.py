@@ -1,0 +1,1 @@
+"""The RBM as a classical Ising system."""

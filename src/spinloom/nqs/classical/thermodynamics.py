@@ -1,0 +1,177 @@
+"""The RBM as a classical Ising system of visible and hidden spins, at any temperature."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spinloom import __version__
+from spinloom.core.errors import InputError, choose, whole_number
+from spinloom.core.estimates import Estimate
+from spinloom.core.files import PathLike, load_dataset, save_dataset
+from spinloom.core.progress import Progress, silent
+from spinloom.core.ranges import Values, parse_values
+from spinloom.core.summary import Summarised
+from spinloom.core.threads import parallel_map, serial_blas
+from spinloom.nqs.classical.chains import ClassicalSystem
+from spinloom.nqs.classical.exact import sum_exactly
+from spinloom.nqs.classical.moments import Measurement
+from spinloom.nqs.classical.sampling import FEWEST_BLOCKS, Effort, sample_alone, sample_tempered
+from spinloom.nqs.rbm import RBM
+from spinloom.nqs.state import State
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+METHODS = ("auto", "gibbs", "cluster", "tempering", "metropolis", "exact")
+MOST_EXACT_SITES = 24
+MOST_TEMPERATURES = 1_000
+COLDEST, HOTTEST = 1e-3, 1e6
+
+_FORMAT = "spinloom thermodynamics", 1
+_EXACT_BY_DEFAULT = 16  # Visible spins up to which the sum is quicker than sampling.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Thermodynamics(Summarised):
+    """`dataset` holds each quantity and its `_error` over `temperature`, with `equilibrated` and the `method` used."""
+
+    dataset: "xr.Dataset"
+
+    @property
+    def peak_temperature(self) -> Estimate:
+        """Where the specific heat is largest. It is NaN if that is at an end of the range."""
+        return Estimate(float(self.dataset["peak_temperature"]), float(self.dataset["peak_temperature_error"]))
+
+    @property
+    def peak_height(self) -> Estimate:
+        return Estimate(float(self.dataset["peak_height"]), float(self.dataset["peak_height_error"]))
+
+    @property
+    def doubts(self) -> list[str]:
+        """The reasons not to trust these numbers in full, as sentences."""
+        unsettled = self.dataset["temperature"].values[~self.dataset["equilibrated"].values]
+        listed = ", ".join(f"{temperature:g}" for temperature in unsettled)
+        return [f"The chains had not equilibrated at T = {listed}: trust neither value nor error there."] * bool(listed)
+
+    def summary(self) -> dict[str, str]:
+        data = self.dataset
+        temperature = data["temperature"].values
+        found = not math.isnan(self.peak_height.mean)
+        return {
+            "RBM": data.attrs["rbm"],
+            "Temperatures": f"{temperature.size} from {temperature[0]:g} to {temperature[-1]:g}",
+            "Method": ", ".join(dict.fromkeys(data["method"].values)),
+            "Equilibrated": f"{int(data['equilibrated'].sum())} of {temperature.size}",
+            "Peak of C": f"{self.peak_height} at T = {self.peak_temperature}" if found else "not inside this range",
+        }
+
+    def save(self, path: PathLike) -> None:
+        """Write the dataset as netCDF."""
+        save_dataset(path, *_FORMAT, self.dataset)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Thermodynamics":
+        return cls(load_dataset(path, *_FORMAT))
+
+
+def thermal(
+    state: State | RBM,
+    temperatures: Values = "0.3:1.5:0.05",
+    *,
+    method: str = "auto",
+    precision: float = 0.01,
+    sweeps: int | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Thermodynamics:
+    """Find the thermodynamics of E = -a·s - s W h - b·h. At T = 1, summing out h gives back the wave function.
+
+    Each temperature is sampled until its specific heat has the relative `precision`, unless `sweeps` fixes the length
+    of each chain. The `auto` method sums a small RBM exactly. It samples others by block Gibbs, adds cluster moves
+    where that is slow, and tempers where those are too. The signs and the sector of a state play no part.
+    """
+    rbm = state.rbm if isinstance(state, State) else state
+    grid = check_temperatures(temperatures)
+    method = choose("the method", method, METHODS)
+    fixed = None if sweeps is None else whole_number("sweeps", sweeps, FEWEST_BLOCKS)
+    effort = Effort(check_precision(precision), fixed, whole_number("the seed", seed, 0))
+    if rbm.is_complex:
+        raise InputError("Expected an RBM with real weights; this one is complex, so it is no classical spin system.")
+    if method == "exact":
+        whole_number("the number of visible spins in an exact sum", rbm.visible, 1, MOST_EXACT_SITES)
+    used = "exact" if method == "auto" and rbm.visible <= _EXACT_BY_DEFAULT else method
+    with serial_blas():
+        results = _measure(rbm, grid, used, effort, progress)
+    about = {"rbm": repr(rbm), "method": method, "precision": precision, "sweeps": fixed or 0, "seed": str(seed)}
+    if isinstance(state, State):
+        about["model"] = repr(state.hamiltonian)
+    return Thermodynamics(_dataset(grid, results, about))
+
+
+def check_temperatures(temperatures: Values) -> list[float]:
+    """Return the temperatures that a list or a range names, in rising order."""
+    grid = parse_values("the temperatures", temperatures)
+    whole_number("the number of temperatures", len(grid), 1, MOST_TEMPERATURES)
+    for temperature in (grid[0], grid[-1]):
+        if not COLDEST <= temperature <= HOTTEST:
+            raise InputError(f"Expected positive temperatures, from {COLDEST:g} to {HOTTEST:g}; got {temperature:g}.")
+    return grid
+
+
+def check_precision(precision: float) -> float:
+    if not 1e-4 <= precision <= 1:
+        raise InputError(f"Expected the precision to be a fraction from 0.0001 to 1; got {precision}.")
+    return precision
+
+
+def locate_peak(x: np.ndarray, y: np.ndarray, error: np.ndarray) -> tuple[Estimate, Estimate]:
+    """The place and height of the parabola through the highest point and its neighbours, with resampled errors."""
+    if not 0 < y.argmax() < y.size - 1:
+        return Estimate(math.nan, math.nan), Estimate(math.nan, math.nan)
+    curves = np.vstack([y, y + error * np.random.default_rng(0).normal(size=(1000, y.size))])
+    near = curves[:, 1:-1].argmax(axis=1)[:, None] + np.arange(3)
+    (x0, x1, x2), (y0, y1, y2) = x[near].T, np.take_along_axis(curves, near, axis=1).T
+    rise, fall = (y1 - y0) / (x1 - x0), (y2 - y1) / (x2 - x1)
+    curvature = (fall - rise) / (x2 - x0)
+    place = np.clip((x0 + x1 - rise / curvature) / 2, x0, x2)
+    height = y0 + (place - x0) * (rise + curvature * (place - x1))
+    return Estimate(place[0], np.std(place - place[0])), Estimate(height[0], np.std(height - height[0]))
+
+
+def _measure(rbm: RBM, grid: list[float], method: str, effort: Effort, progress: Progress) -> list[Measurement]:
+    system = ClassicalSystem(rbm)
+    results: dict[float, Measurement] = {}
+
+    def measure_alone(temperature: float) -> None:
+        exact = method == "exact"
+        results[temperature] = (
+            sum_exactly(rbm, temperature) if exact else sample_alone(system, temperature, method, effort)
+        )
+        progress("Temperatures", len(results), len(grid))
+
+    progress("Temperatures", 0, len(grid))
+    if method != "tempering":
+        parallel_map(measure_alone, grid)
+    stuck = [point for point in grid if method == "tempering" or (method == "auto" and not results[point].equilibrated)]
+    if stuck:
+        progress("Tempering", 0, None)
+        results.update(zip(stuck, sample_tempered(system, stuck, effort), strict=True))
+    return [results[temperature] for temperature in grid]
+
+
+def _dataset(grid: list[float], results: list[Measurement], about: dict[str, Any]) -> "xr.Dataset":
+    import xarray as xr
+
+    series = {}
+    for name in results[0].values:
+        series[name] = np.array([result.values[name] for result in results])
+        series[f"{name}_error"] = np.array([result.errors[name] for result in results])
+    for name in ("equilibrated", "method", "autocorrelation_time", "sweeps"):
+        series[name] = np.array([getattr(result, name) for result in results])
+    variables: dict[str, Any] = {name: ("temperature", values) for name, values in series.items()}
+    peak = locate_peak(np.array(grid), series["specific_heat"], series["specific_heat_error"])
+    for name, found in zip(("peak_temperature", "peak_height"), peak, strict=True):
+        variables |= {name: found.mean, f"{name}_error": found.error}
+    return xr.Dataset(variables, {"temperature": grid}, {**about, "spinloom_version": __version__})

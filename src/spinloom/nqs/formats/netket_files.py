@@ -1,0 +1,98 @@
+"""The parameter files of NetKet's `RBM` and `RBMSymm`, read and written without NetKet.
+
+A file is a MessagePack map, as Flax writes it, in which each array is an extension holding [shape, type, bytes].
+It records no lattice, symmetry, sector or sign rotation.
+"""
+
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from spinloom.core.errors import InputError
+from spinloom.nqs.rbm import RBM
+from spinloom.nqs.system import signs
+from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.system.lattice import Lattice
+
+_ARRAY = 1
+
+
+def read_parameters(source: Path) -> dict[str, np.ndarray]:
+    """The kernel as W, and any biases a and b, from saved parameters, variables or a whole variational state."""
+    expected = f"Expected the parameters of NetKet's RBM or RBMSymm in {source}"
+    try:
+        tree = msgpack.unpackb(source.read_bytes(), ext_hook=_unpack_array)
+        for wrapper in ("variables", "params"):
+            tree = tree.get(wrapper, tree)
+        layer = tree.get("Dense", {})
+        foreign = sorted((tree.keys() - {"Dense", "visible_bias"}) | (layer.keys() - {"kernel", "bias"}))
+        found = {"W": layer.get("kernel"), "b": layer.get("bias"), "a": tree.get("visible_bias")}
+        arrays = {name: np.asarray(values) for name, values in found.items() if values is not None}
+    except (ValueError, TypeError, AttributeError, msgpack.UnpackException) as error:
+        raise InputError(f"{expected}; the file is damaged or of another kind.") from error
+    if foreign or "W" not in arrays:
+        raise InputError(
+            f"{expected}; found those of another model: {', '.join(map(repr, foreign[:5])) or 'no kernel'}."
+        )
+    return arrays
+
+
+def pack(rbm: RBM, hamiltonian: Hamiltonian) -> tuple[bytes, str]:
+    """The file for NetKet's default operator of this model, and the NetKet model that loads it.
+
+    A sign that this operator does not apply goes into the visible bias, as s = -i e^(iπs/2).
+    """
+    folded = rbm.sign_sites ^ default_sign_sites(hamiltonian)
+    if folded.any() and not (folded.all() and rbm.magnetisation is not None):
+        a = rbm.a + 0.5j * np.pi * folded
+        rbm = replace(rbm, a=a, b=rbm.b.astype(complex), weights=rbm.weights.astype(complex))
+    if rbm.translation and (rbm.a == rbm.a[0]).all():
+        kernel, b, a = rbm.weights.reshape(-1, 1, rbm.visible), rbm.b[:: rbm.visible], rbm.a[:1]
+        model = "RBMSymm(graph.translation_group(), "
+    else:
+        kernel, b, a, model = rbm.W, rbm.b, rbm.a, "RBM("
+    packed = msgpack.packb({"params": {"Dense": {"kernel": kernel, "bias": b}, "visible_bias": a}}, default=_pack_array)
+    # NetKet truncates alpha · N, so a fraction gets a margin.
+    alpha = rbm.hidden // rbm.visible if rbm.hidden % rbm.visible == 0 else f"{rbm.hidden + 0.5} / {rbm.visible}"
+    return packed, f"nk.models.{model}alpha={alpha}, param_dtype={'complex' if rbm.is_complex else 'float'})"
+
+
+def marshall_sites(lattice: Lattice) -> np.ndarray:
+    """One sublattice, or no site if the lattice has no two sublattices."""
+    plain = Hamiltonian.from_terms(lattice, zz=np.column_stack([lattice.edges, np.ones(len(lattice.edges))]))
+    couplings = signs.with_fields(plain.bond_matrix(plain.zz), plain.z)
+    return np.zeros(lattice.sites, bool) if signs.is_frustrated(couplings) else signs.tree_signs(couplings)[:-1] < 0
+
+
+def default_sign_sites(hamiltonian: Hamiltonian) -> np.ndarray:
+    """The sign that NetKet hides in its operator unless told otherwise: Marshall's, for the plain Heisenberg model."""
+    is_plain = hamiltonian.name == "heisenberg" and not hamiltonian.x.any()
+    return marshall_sites(hamiltonian.lattice) if is_plain else np.zeros(hamiltonian.sites, bool)
+
+
+def point_group_images(filters: np.ndarray, lattice: Lattice) -> np.ndarray:
+    """Each filter under each rotation and reflection of the periodic lattice, shaped (filters, images, *shape)."""
+    shape, metric = np.array(lattice.shape), lattice.basis @ lattice.basis.T
+    matrices = np.reshape(list(product((-1, 0, 1), repeat=metric.size)), (-1, *metric.shape))
+    moved = [
+        lattice.cells @ matrix % shape
+        for matrix in matrices
+        if np.allclose(matrix @ metric @ matrix.T, metric) and not (shape[:, None] * matrix % shape).any()
+    ]
+    return np.array([[each[*cells.T].reshape(each.shape) for cells in np.unique(moved, axis=0)] for each in filters])
+
+
+def _unpack_array(code: int, data: bytes) -> Any:
+    if code != _ARRAY:
+        return None
+    shape, dtype, buffer = msgpack.unpackb(data)
+    # A saved sampler may hold types that NumPy lacks; parameters never do.
+    return np.frombuffer(buffer, dtype).reshape(shape) if dtype in np.sctypeDict else None
+
+
+def _pack_array(array: np.ndarray) -> Any:
+    return msgpack.ExtType(_ARRAY, msgpack.packb((array.shape, array.dtype.name, array.tobytes())))

@@ -1,0 +1,1 @@
+"""Samples of |Ψ|² and their local energies."""

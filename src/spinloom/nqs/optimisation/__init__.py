@@ -1,0 +1,1 @@
+"""From a Hamiltonian to trained weights, by stochastic reconfiguration."""

@@ -1,0 +1,140 @@
+"""One run of stochastic reconfiguration, with its step control."""
+
+import math
+
+import numpy as np
+
+from spinloom.nqs.montecarlo.couplings import Couplings, Samples
+from spinloom.nqs.montecarlo.energy import Terms
+from spinloom.nqs.montecarlo.sampling import Sampler, start_chains, uses_gibbs
+from spinloom.nqs.optimisation import sr
+from spinloom.nqs.optimisation.coordinates import FourierCoordinates
+from spinloom.nqs.optimisation.jacobian import Jacobian
+from spinloom.nqs.optimisation.starts import Start
+from spinloom.nqs.optimisation.trace import Trace
+from spinloom.nqs.rbm import RBM
+
+MOST_SAMPLED_UNITS = 2**28  # Samples a step, times hidden units.
+
+_TIME_STEP = 0.75  # In units of 1/(the highest excitation energy); imaginary time is stable up to 2.
+_SHIFT = 0.02  # Of the mean diagonal of S.
+_MEMORY = 0.9  # The share of the last direction that the shift pulls towards.
+_DECAY = 0.002  # Of the part of a weight that saturates its hidden unit.
+_LARGEST_MOVE = 0.03  # In the Fubini-Study distance, per root of the number of sites.
+_LARGEST_WEIGHT_CHANGE = 0.1
+_OUTLIER = 30  # Mean absolute deviations.
+_WARM_UP_SWEEPS = 10
+_STEPS_BETWEEN_GROWTH = 40
+_MOST_CHAINS, _FEWEST_CHAINS, _HIDDEN_UNITS_IN_ALL_CHAINS = 1024, 64, 2**17
+
+
+class Descent:
+    """Imaginary-time evolution of an RBM from one start, `samples` configurations a step.
+
+    By default they are few at first, while the gradient stands far above its noise, and then grow in number.
+    """
+
+    def __init__(self, terms: Terms, start: Start, samples: int | None, seed: tuple[int, int]) -> None:
+        self.samples, self.seed = samples, seed
+        self.status = "running"  # Until training finds it "settled" or "beaten".
+        self.terms, self.name, self.coordinates = terms, start.name, start.coordinates
+        origin = self.coordinates.origin
+        first, last = (samples, samples) if samples else self._usual_samples()
+        most_chains = min(_MOST_CHAINS, max(_FEWEST_CHAINS, _HIDDEN_UNITS_IN_ALL_CHAINS // origin.hidden))
+        chains = math.ceil(first / math.ceil(first / most_chains))
+        self._first_sweeps, self._last_sweeps = math.ceil(first / chains), math.ceil(last / chains)
+        for_spins, for_chains = np.random.SeedSequence(seed[0], spawn_key=(2**31 + seed[1],)).spawn(2)
+        spins = start.spins(chains, np.random.default_rng(for_spins))
+        self.chains = start_chains(origin, spins, for_chains)
+        Sampler(terms, origin).collect(self.chains, _WARM_UP_SWEEPS, lambda samples: None)
+        self.position = np.zeros(self.coordinates.size, origin.weights.dtype)
+        self.direction = np.zeros_like(self.position)
+        self.caution = 1.0  # Divides the time step and multiplies the shift.
+        self.trace = Trace()
+
+    @property
+    def rbm(self) -> RBM:
+        return self.coordinates.rbm(self.position)
+
+    @property
+    def sweeps(self) -> int:
+        """The samples that each chain gives in the next step."""
+        return min(self._last_sweeps, self._first_sweeps * (1 + self.trace.steps // _STEPS_BETWEEN_GROWTH))
+
+    @property
+    def samples_so_far(self) -> int:
+        """Roughly: as if they had grown evenly."""
+        chains = sum(len(block.spins.values) for block in self.chains)
+        return self.trace.steps * chains * (self._first_sweeps + self.sweeps) // 2
+
+    @property
+    def has_even_ring_filter(self) -> bool:
+        coordinates = self.coordinates
+        return isinstance(coordinates, FourierCoordinates) and coordinates.even and len(coordinates.shape) == 1
+
+    def late_positions(self) -> np.ndarray:
+        """The stretches that make the result. A dense RBM's path bends, so less of it can be averaged."""
+        return self.trace.late_positions(0.5 if self.coordinates.origin.translation else 0.125)
+
+    def late_filters(self) -> np.ndarray:
+        return np.array([self.coordinates.rbm(position).weights for position in self.late_positions()])
+
+    def step(self) -> None:
+        """Sample, solve and move. A step that is not finite is dropped, and the last good weights stay."""
+        rbm = self.rbm
+        sampler = Sampler(self.terms, rbm, for_gradient=True)
+
+        def measure(samples: Samples) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+            return sampler.local_energy(samples), self.coordinates.rows(samples)
+
+        measured = [item for block in sampler.collect(self.chains, self.sweeps, measure) for item in block]
+        energies = np.concatenate([energies for energies, _ in measured])
+        jacobian = self.coordinates.jacobian([rows for _, rows in measured])
+        mean = energies.sum() / len(energies)
+        variance = float(np.vdot(energies - mean, energies - mean).real) / len(energies)
+        deviations = (energies - mean) / self.terms.energy_scale
+        if rbm.is_complex:  # Near a node of Ψ the local energy diverges, and one sample would steer the whole step.
+            deviations /= np.maximum(1, abs(deviations) / (_OUTLIER * abs(deviations).mean() or 1))
+            deviations -= deviations.mean()
+        deviations = deviations.astype(jacobian.dtype)
+        gradient = self.terms.energy_scale / jacobian.samples * jacobian.adjoint(deviations).astype(self.position.dtype)
+        self.trace.record(self.position, gradient, float(mean.real), variance)
+        self._move(jacobian, deviations)
+
+    def _usual_samples(self) -> tuple[int, int]:
+        """With fewer samples than a few for each parameter, SR fits their noise."""
+        if self.has_even_ring_filter:
+            return 1024, 1024
+        origin = self.coordinates.origin
+        wanted = max(2048 if origin.translation else 4096, 8 * self.coordinates.size)
+        return 512, min(wanted, 8192, MOST_SAMPLED_UNITS // origin.hidden)
+
+    def _move(self, jacobian: Jacobian, deviations: np.ndarray) -> None:
+        # The shift pulls the solution towards the last direction instead of zero (Goldshlager et al.,
+        # arXiv:2401.10190), so that flat directions, and those that these samples miss, gather speed.
+        # The same pull gently reins in saturated hidden units, whose weights would wander off on noise alone.
+        remembered = (_MEMORY * self.direction + _DECAY * self.coordinates.excess(self.position)).astype(jacobian.dtype)
+        before = jacobian.apply(remembered)
+        noisiness = math.sqrt(self._first_sweeps / self.sweeps)
+        shift = _SHIFT * self.caution * noisiness * max(jacobian.mean_variance, 1e-3)
+        direction = remembered + sr.natural_gradient(jacobian, deviations - before, shift)
+        after = jacobian.apply(direction)
+        if not np.isfinite(direction).all():
+            return self._retreat()
+        # Noise alone makes successive directions nearly orthogonal; overshooting makes them opposite.
+        overshot = np.vdot(before, after).real < -0.6 * np.linalg.norm(before) * np.linalg.norm(after)
+        self.caution = min(8.0, self.caution * 1.1) if overshot else max(1.0, self.caution / 1.03)
+        time_step = _TIME_STEP / self.caution
+        if self.has_even_ring_filter:  # The noise in the weights goes as time step × parameters/samples.
+            time_step *= min(1, 2 * jacobian.samples / jacobian.parameters)
+        distance = time_step * float(np.linalg.norm(after)) / math.sqrt(jacobian.samples * self.terms.sites)
+        weight_change = time_step * float(abs(direction).max()) * self.coordinates.weight_per_unit
+        direction /= max(1, distance / _LARGEST_MOVE, weight_change / _LARGEST_WEIGHT_CHANGE)
+        position = self.position - time_step * direction
+        if not uses_gibbs(self.coordinates.origin) and Couplings.saturates(self.coordinates.rbm(position)):
+            return self._retreat()
+        self.position, self.direction = position, direction.astype(position.dtype)
+        return None
+
+    def _retreat(self) -> None:
+        self.direction, self.caution = np.zeros_like(self.direction), min(8.0, 2 * self.caution)

@@ -1,0 +1,1 @@
+"""Exact ground states, which variational results are judged against."""

@@ -1,0 +1,76 @@
+"""Ground-state energies of the chains that can be solved at any length."""
+
+import numpy as np
+from scipy.linalg import eigvals_banded
+
+from spinloom.nqs.system.hamiltonian import Hamiltonian
+
+
+def is_ising_chain(hamiltonian: Hamiltonian) -> bool:
+    """Whether H is a transverse-field Ising chain or ring, with any couplings and fields but no longitudinal one."""
+    return _is_chain(hamiltonian) and not hamiltonian.exchange.any() and not hamiltonian.z.any()
+
+
+def is_uniform_ring(hamiltonian: Hamiltonian) -> bool:
+    """Whether all sites lie on one ring, with zz couplings of one size and transverse fields of one size."""
+    closed = _is_chain(hamiltonian) and len(hamiltonian.bonds) == hamiltonian.sites
+    return closed and not np.ptp(abs(hamiltonian.zz)) and not np.ptp(abs(hamiltonian.x))
+
+
+def is_heisenberg_ring(hamiltonian: Hamiltonian) -> bool:
+    """Whether H is the uniform Heisenberg antiferromagnet on a ring of even length, with no field."""
+    isotropic = np.array_equal(hamiltonian.zz, hamiltonian.exchange) and bool((hamiltonian.zz > 0).all())
+    no_field = not hamiltonian.x.any() and not hamiltonian.z.any()
+    return isotropic and no_field and hamiltonian.sites % 2 == 0 and is_uniform_ring(hamiltonian)
+
+
+def free_fermion_energy(hamiltonian: Hamiltonian) -> float:
+    """The energy of an Ising chain after the Jordan-Wigner map (Pfeuty, Ann. Phys. 57, 79, 1970).
+
+    Rotating single spins makes all fields and couplings ferromagnetic, but for one bond of a frustrated ring.
+    The ground state then has Πx = 1, which fixes the boundary condition of the fermions.
+    """
+    sites = hamiltonian.sites
+    first, second = hamiltonian.bonds.T
+    couplings = np.zeros(sites)
+    couplings[np.where(second - first == 1, first, second)] = -hamiltonian.zz
+    frustrated = bool(np.prod(np.sign(couplings)) < 0)
+    couplings, fields = abs(couplings), abs(hamiltonian.x)
+    if is_uniform_ring(hamiltonian):
+        momenta = (2 * np.arange(sites) + (0 if frustrated else 1)) * np.pi / sites
+        modes = abs(fields[0] - couplings[0] * np.exp(1j * momenta))
+    else:
+        modes = _majorana_modes(fields, couplings, frustrated)
+    # In the ordered phase of a frustrated ring the vacuum has the wrong parity, so one fermion stays: the domain wall.
+    with np.errstate(divide="ignore"):
+        has_wall = frustrated and np.log(couplings).sum() > np.log(fields).sum()
+    return float(-modes.sum() + (2 * modes.min() if has_wall else 0))
+
+
+def bethe_energy(hamiltonian: Hamiltonian) -> float:
+    """The energy of a Heisenberg ring, from the roots of N arctan 2λ_j = π I_j + Σ_k arctan(λ_j - λ_k)."""
+    sites = hamiltonian.sites
+    numbers = np.arange(sites // 2) - (sites // 2 - 1) / 2
+    roots = np.arcsinh(np.tan(2 * np.pi * numbers / sites)) / np.pi  # Where they lie on the infinite ring.
+    for _ in range(8):  # Newton's method reaches rounding error in five steps.
+        gaps = roots[:, None] - roots
+        slopes = 1 / (1 + gaps**2)
+        mismatch = sites * np.arctan(2 * roots) - np.pi * numbers - np.arctan(gaps).sum(axis=1)
+        roots -= np.linalg.solve(slopes + np.diag(2 * sites / (1 + 4 * roots**2) - slopes.sum(axis=1)), mismatch)
+    return float(hamiltonian.zz[0] * (sites - np.sum(2 / (roots**2 + 0.25))))
+
+
+def _is_chain(hamiltonian: Hamiltonian) -> bool:
+    return bool(np.isin(np.diff(hamiltonian.bonds), (1, hamiltonian.sites - 1)).all())
+
+
+def _majorana_modes(fields: np.ndarray, couplings: np.ndarray, frustrated: bool) -> np.ndarray:
+    """The positive eigenvalues of a ring of 2L Majorana fermions whose hops are Γ_0, J_0, Γ_1, J_1, ..."""
+    hops = np.column_stack([fields, -couplings]).ravel()
+    hops[-1] *= 1 if frustrated else -1
+    # Numbering the ring 0, 2, 4, ..., 5, 3, 1 folds it into a matrix with two bands beside the diagonal.
+    place = np.concatenate([np.arange(0, hops.size, 2), np.arange(hops.size - 1, 0, -2)])
+    next_place = np.roll(place, -1)
+    bands = np.zeros((3, hops.size))
+    bands[abs(place - next_place), np.minimum(place, next_place)] = hops
+    return np.asarray(eigvals_banded(bands, lower=True)[fields.size :])

@@ -1,0 +1,1 @@
+"""The physical system: lattices, Hamiltonians, the named models and their sign rotations."""
