@@ -6,6 +6,7 @@ import pytest
 
 from spinloom.cli.app import main
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # PyTorch's idle threads would fight those of the other test process.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Tests import onnxruntime before the library can say so.
 
 
