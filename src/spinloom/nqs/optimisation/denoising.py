@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.linalg
 
-_TAIL_ERROR = 0.002  # Of L·W_tail.
+_TAIL_ERROR = 0.002  # Of L·W_tail, up to 256 sites. Beyond, it grows as √L, as the noise of a vanishing tail does.
 _CANDIDATES = 16
 
 
@@ -37,10 +37,8 @@ def tail_has_settled(filters: np.ndarray) -> bool:
     farthest = abs(np.arange(length) - length / 2) <= max(0.5, length / 16)
     tails = length * (_pattern(filters) * denoised(filters))[:, farthest].mean(axis=1)
     batches = np.array([batch.mean() for batch in np.array_split(tails, 8)])
-    return bool(
-        batches.std(ddof=1) / np.sqrt(8) <= _TAIL_ERROR
-        and abs(batches[:4].mean() - batches[4:].mean()) <= 2 * _TAIL_ERROR
-    )
+    error, drift = batches.std(ddof=1) / np.sqrt(8), abs(batches[:4].mean() - batches[4:].mean())
+    return bool(max(error, drift / 2) <= _TAIL_ERROR * max(1, np.sqrt(length / 256)))
 
 
 def _pattern(filters: np.ndarray) -> np.ndarray:

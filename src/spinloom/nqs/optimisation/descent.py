@@ -116,7 +116,9 @@ class Descent:
         remembered = (_MEMORY * self.direction + _DECAY * self.coordinates.excess(self.position)).astype(jacobian.dtype)
         before = jacobian.apply(remembered)
         noisiness = math.sqrt(self._first_sweeps / self.sweeps)
-        shift = _SHIFT * self.caution * noisiness * max(jacobian.mean_variance, 1e-3)
+        # On a long ring, noise in the many far weights can fake or melt the order, and the samples do not grow.
+        crowding = jacobian.parameters / jacobian.samples if self.has_even_ring_filter else 0
+        shift = _SHIFT * self.caution * max(noisiness, 4 * crowding) * max(jacobian.mean_variance, 1e-3)
         direction = remembered + sr.natural_gradient(jacobian, deviations - before, shift)
         after = jacobian.apply(direction)
         if not np.isfinite(direction).all():
@@ -124,9 +126,7 @@ class Descent:
         # Noise alone makes successive directions nearly orthogonal; overshooting makes them opposite.
         overshot = np.vdot(before, after).real < -0.6 * np.linalg.norm(before) * np.linalg.norm(after)
         self.caution = min(8.0, self.caution * 1.1) if overshot else max(1.0, self.caution / 1.03)
-        time_step = _TIME_STEP / self.caution
-        if self.has_even_ring_filter:  # The noise in the weights goes as time step × parameters/samples.
-            time_step *= min(1, 2 * jacobian.samples / jacobian.parameters)
+        time_step = _TIME_STEP / self.caution / max(1, crowding / 1.5)
         distance = time_step * float(np.linalg.norm(after)) / math.sqrt(jacobian.samples * self.terms.sites)
         weight_change = time_step * float(abs(direction).max()) * self.coordinates.weight_per_unit
         direction /= max(1, distance / _LARGEST_MOVE, weight_change / _LARGEST_WEIGHT_CHANGE)

@@ -84,10 +84,20 @@ def train(
         if checkpoint is not None and Path(checkpoint).exists():
             checkpoints.restore(checkpoint, descents)
         race(descents, steps, checkpoint, progress)
-        branches = [_finish(each, seed, progress) for each in descents]
-    # A start that was given up, and so measured roughly, comes first only if it is lower beyond doubt.
-    branches.sort(key=lambda branch: branch.energy.mean + (0 if branch.converged else 3 * branch.energy.error))
+        branches = _ranked(descents, seed, progress)
     return State(hamiltonian, tuple(branches), exact_energy(hamiltonian), seed)
+
+
+def _ranked(descents: list[Descent], seed: int, progress: Progress) -> list[Branch]:
+    """Measure every start, and put the lowest first."""
+    finished = [(_finish(each, seed, progress), each) for each in descents]
+    # A start that was given up, and so measured roughly, comes first only if it is lower beyond doubt.
+    finished.sort(key=lambda pair: pair[0].energy.mean + (0 if pair[0].converged else 3 * pair[0].energy.error))
+    best, *others = (branch for branch, _ in finished)
+    if any(each.energy.mean - best.energy.mean < 2 * (each.energy.error + best.energy.error) for each in others):
+        # Luck had a part in the choice, and would bias the energy downwards. New samples do not share that luck.
+        best = _finish(finished[0][1], seed + 2**32, progress)
+    return [best, *others]
 
 
 def _finish(descent: Descent, seed: int, progress: Progress) -> Branch:
@@ -98,8 +108,6 @@ def _finish(descent: Descent, seed: int, progress: Progress) -> Branch:
     if descent.has_even_ring_filter and len(filters) > 1:
         filters = denoised(filters[:, 0])[:, None]
         rbm = replace(rbm, weights=filters.mean(axis=0))
-    # Every branch draws the same random numbers. Two that found one state then get nearly one energy, and taking the
-    # lower does not pick a lucky fluctuation.
     sampler, rough = Sampler(descent.terms, rbm), descent.status == "beaten"
     # Measuring should not take longer than training did, unless it is as cheap as on the ring.
     budget = max(

@@ -1,6 +1,5 @@
 """Fit gadgets by Levenberg-Marquardt, on their error and their noise together."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -116,15 +115,15 @@ def refine(gadget: Gadget, goal: Goal, steps: int = 40, frozen: int = 0, flatten
         return found**3 if flatten else found
 
     values = np.concatenate([[getattr(gadget, name) for name in named], start[free]])
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Running out of steps is expected.
-        values = leastsq(
-            objective,
-            values,
-            maxfev=steps * (len(values) + 1),
-            ftol=1e-4,
-            diag=np.ones(len(values)),
-            factor=0.1,
-        )[0]
+    values = leastsq(
+        objective,
+        values,
+        full_output=True,  # Otherwise it warns when it runs out of steps, which is expected.
+        maxfev=steps * (len(values) + 1),
+        ftol=1e-4,
+        diag=np.ones(len(values)),
+        factor=0.1,
+    )[0]
     return unpacked(values)
 
 
