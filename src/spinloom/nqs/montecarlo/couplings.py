@@ -73,16 +73,25 @@ def _sizes(rbm: RBM) -> tuple[float, float]:
     return float(abs(rows.real).max()), 2 * float(np.vecdot(rows, rows).real.max())
 
 
+def _within(sizes: tuple[float, float], limits: tuple[float, float]) -> bool:
+    return sizes[0] <= limits[0] and sizes[1] <= limits[1]
+
+
+def saturates(rbm: RBM) -> bool:
+    """Whether the weights are beyond the tanh formulas even in double precision."""
+    return not _within(_sizes(rbm), _DOUBLE_LIMITS)
+
+
 class Couplings:
     """Multiplies by W, through FFTs for a large real translation-invariant RBM and as a matrix otherwise."""
 
     def __init__(self, rbm: RBM, *, rough: bool = False) -> None:
         self.rbm = rbm
-        largest, strength = _sizes(rbm)
+        sizes = _sizes(rbm)
         single = _ROUGH_SINGLE_LIMITS if rough else _SINGLE_LIMITS
-        self.real = np.dtype(np.float32 if largest <= single[0] and strength <= single[1] else np.float64)
+        self.real = np.dtype(np.float32 if _within(sizes, single) else np.float64)
         self.dtype = np.result_type(self.real, np.complex64) if rbm.is_complex else self.real
-        self.saturated = largest > _DOUBLE_LIMITS[0] or strength > _DOUBLE_LIMITS[1]
+        self.saturated = not _within(sizes, _DOUBLE_LIMITS)
         self.shape = rbm.weights.shape[1:]
         self.uses_fft = rbm.translation and not rbm.is_complex and rbm.visible >= FEWEST_SITES_FOR_FFT
         self._b, weights = rbm.b.real.astype(self.real), rbm.weights.real.astype(self.real)
@@ -90,11 +99,6 @@ class Couplings:
         if rbm.is_complex:
             self._imaginary_b = rbm.b.imag.astype(self.real)
             self._imaginary_map = rbm.spread(rbm.weights.imag.astype(self.real))
-
-    @staticmethod
-    def saturates(rbm: RBM) -> bool:
-        """Whether the weights are beyond the tanh formulas even in double precision."""
-        return any(size > limit for size, limit in zip(_sizes(rbm), _DOUBLE_LIMITS, strict=True))
 
     def to_hidden(self, spins: Field) -> np.ndarray:
         """s Re W, shaped (rows, M)."""

@@ -6,7 +6,7 @@ from spinloom.core.errors import whole_number
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import pieces, serial_blas
 from spinloom.nqs.montecarlo.energy import Terms
-from spinloom.nqs.montecarlo.sampling import Block, Sampler, random_spins, start_chains
+from spinloom.nqs.montecarlo.sampling import Block, Sampler, current_spins, random_spins, start_chains
 from spinloom.nqs.rbm import RBM
 from spinloom.nqs.state import State
 from spinloom.nqs.system.hamiltonian import Hamiltonian
@@ -52,6 +52,6 @@ def sample(state: State, count: int = 4096, *, seed: int = 0, progress: Progress
         sampler, chains = equilibrate(state.hamiltonian, state.rbm, seed, progress)
         for rows in pieces(count, chain_count(sites)):
             sampler.collect(chains, _SWEEPS_BETWEEN_DRAWS, lambda samples: None)
-            drawn[rows] = np.vstack([block.spins.values for block in chains])[: rows.stop - rows.start]
+            drawn[rows] = current_spins(chains)[: rows.stop - rows.start]
             progress("Sampling", rows.stop, count)
     return drawn

@@ -8,7 +8,7 @@ import numpy as np
 from spinloom.core.estimates import Estimate, RunningMoments
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import pieces
-from spinloom.nqs.montecarlo.sampling import Block, Sampler, start_chains
+from spinloom.nqs.montecarlo.sampling import Block, Sampler, count_chains, current_spins, start_chains
 
 ROUNDING = 3e-7  # Single precision shifts every sample alike, so no number of them averages it away.
 _PILOT_SWEEPS = 32
@@ -36,17 +36,17 @@ def sample_energy(
 
     def one_pass(sweeps: int) -> Estimate:
         nonlocal chains
-        chains = start_chains(sampler.rbm, np.concatenate([block.spins.values for block in chains]), next(passes))
+        chains = start_chains(sampler.rbm, current_spins(chains), next(passes))
         found = _moments(sampler, chains, sweeps, progress).estimate()
         return replace(found, error=math.hypot(found.error, ROUNDING * found.mean))
 
     # Too few chains leave the time to Python. Copies part ways during the first pass.
-    chains = chains * max(1, min(1024, 2**16 // sampler.rbm.hidden) // sum(len(block.spins.values) for block in chains))
+    chains = chains * max(1, min(1024, 2**16 // sampler.rbm.hidden) // count_chains(chains))
     sweeps = _PILOT_SWEEPS
     found = one_pass(sweeps)
     if rough:
         return one_pass(2 * sweeps)
-    count = sum(len(block.spins.values) for block in chains)
+    count = count_chains(chains)
     fewest, affordable = max(sweeps, _FEWEST_SPINS / (count * sampler.rbm.visible)), budget / count
     most = min(_MOST_SWEEPS, max(affordable, _SWEEPS_TO_MIX))
     for attempt in range(_MOST_PASSES):
@@ -74,7 +74,7 @@ def _goal(found: Estimate, energy_scale: float) -> float:
 def _moments(sampler: Sampler, chains: list[Block], sweeps: int, progress: Progress) -> RunningMoments:
     """Keep only each chain's sums, so that memory does not grow with the samples."""
     half, origin = sweeps // 2, None
-    sums = np.zeros((2, 2, sum(len(block.spins.values) for block in chains)))
+    sums = np.zeros((2, 2, count_chains(chains)))
     for index in range(2):
         for part in pieces(half, _SWEEPS_AT_ONCE):
             energies = np.hstack(sampler.collect(chains, part.stop - part.start, sampler.local_energy))

@@ -38,6 +38,15 @@ class Block:
         return kernels.random_bits(self.stream, -(-count // (2 * _GENERATORS))).ravel().view(np.int32)[:count]
 
 
+def count_chains(chains: list[Block]) -> int:
+    return sum(len(block.spins.values) for block in chains)
+
+
+def current_spins(chains: list[Block]) -> np.ndarray:
+    """Where each chain stands, shaped (chains, sites)."""
+    return np.concatenate([block.spins.values for block in chains])
+
+
 def new_stream(seed: np.random.SeedSequence) -> np.ndarray:
     return np.random.SFC64(seed).random_raw((4, _GENERATORS))
 

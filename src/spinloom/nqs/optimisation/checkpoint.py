@@ -8,6 +8,7 @@ import numpy as np
 from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike, load_arrays, save_arrays
 from spinloom.nqs.montecarlo.couplings import Field, Samples
+from spinloom.nqs.montecarlo.sampling import current_spins
 from spinloom.nqs.optimisation.descent import Descent
 from spinloom.nqs.optimisation.trace import Trace
 
@@ -23,7 +24,7 @@ def save(path: PathLike, descents: Sequence[Descent]) -> None:
             "direction": descent.direction,
             "caution": descent.caution,
             "status": descent.status,
-            "spins": np.concatenate([block.spins.values for block in descent.chains]).astype(np.int8),
+            "spins": current_spins(descent.chains).astype(np.int8),
             "tanh": np.concatenate([block.last.tanh.values if block.last else [] for block in descent.chains]),
             "streams": [block.stream for block in descent.chains],
             "energies": trace.energies,

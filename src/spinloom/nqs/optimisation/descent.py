@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from spinloom.nqs.montecarlo.couplings import Couplings, Samples
+from spinloom.nqs.montecarlo.couplings import Samples, saturates
 from spinloom.nqs.montecarlo.energy import Terms
-from spinloom.nqs.montecarlo.sampling import Sampler, start_chains, uses_gibbs
+from spinloom.nqs.montecarlo.sampling import Sampler, count_chains, start_chains, uses_gibbs
 from spinloom.nqs.optimisation import sr
 from spinloom.nqs.optimisation.coordinates import FourierCoordinates
 from spinloom.nqs.optimisation.jacobian import Jacobian
@@ -64,7 +64,7 @@ class Descent:
     @property
     def samples_so_far(self) -> int:
         """Roughly: as if they had grown evenly."""
-        chains = sum(len(block.spins.values) for block in self.chains)
+        chains = count_chains(self.chains)
         return self.trace.steps * chains * (self._first_sweeps + self.sweeps) // 2
 
     @property
@@ -91,8 +91,9 @@ class Descent:
         energies = np.concatenate([energies for energies, _ in measured])
         jacobian = self.coordinates.jacobian([rows for _, rows in measured])
         mean = energies.sum() / len(energies)
-        variance = float(np.vdot(energies - mean, energies - mean).real) / len(energies)
-        deviations = (energies - mean) / self.terms.energy_scale
+        centred = energies - mean
+        variance = float(np.vdot(centred, centred).real) / len(energies)
+        deviations = centred / self.terms.energy_scale
         if rbm.is_complex:  # Near a node of Ψ the local energy diverges, and one sample would steer the whole step.
             deviations /= np.maximum(1, abs(deviations) / (_OUTLIER * abs(deviations).mean() or 1))
             deviations -= deviations.mean()
@@ -131,7 +132,7 @@ class Descent:
         weight_change = time_step * float(abs(direction).max()) * self.coordinates.weight_per_unit
         direction /= max(1, distance / _LARGEST_MOVE, weight_change / _LARGEST_WEIGHT_CHANGE)
         position = self.position - time_step * direction
-        if not uses_gibbs(self.coordinates.origin) and Couplings.saturates(self.coordinates.rbm(position)):
+        if not uses_gibbs(self.coordinates.origin) and saturates(self.coordinates.rbm(position)):
             return self._retreat()
         self.position, self.direction = position, direction.astype(position.dtype)
         return None

@@ -24,8 +24,8 @@ def race(descents: Sequence[Descent], steps: int | None, checkpoint: PathLike | 
         for descent in active:
             descent.step()
         if active[0].trace.can_judge and done + 1 >= _FIRST_JUDGEMENT:
+            leader = min(descents, key=lambda each: each.trace.late_energy())
             for descent in active:
-                leader = min(descents, key=lambda each: each.trace.late_energy())
                 descent.status = _status(descent, leader, may_stop=steps is None)
         progress("Training", done + 1, steps)
         if checkpoint is not None and time.monotonic() - last_saved > _SECONDS_BETWEEN_CHECKPOINTS:
