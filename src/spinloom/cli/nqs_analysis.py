@@ -32,7 +32,7 @@ def weights(state: StateFile, out: Out = None, figure: FigureFile = None, as_jso
     """
     from spinloom import nqs
 
-    _check_outputs(out, figure, state)
+    options.check_outputs(out, figure, state)
     saved = nqs.State.load(state)
     result = nqs.weights(saved)
     if out:
@@ -69,7 +69,7 @@ def thermal(
     """
     from spinloom import nqs
 
-    _check_outputs(out, figure, state)
+    options.check_outputs(out, figure, state)
     saved = nqs.State.load(state)
     with progress_bars() as progress:
         result = nqs.thermal(
@@ -123,7 +123,7 @@ def scan(
     """
     from spinloom import nqs
 
-    _check_outputs(None, figure)
+    options.check_outputs(None, figure)
     numeric = {"field": field, "longitudinal": longitudinal, "coupling": coupling, "delta": delta, "j2": j2}
     numeric |= {"alpha": alpha, "magnetisation": magnetisation, "steps": steps, "samples": samples, "seed": seed}
     given: dict[str, Any] = {name: values for name, values in numeric.items() if values is not None}
@@ -181,20 +181,6 @@ def _with_errors(data: "xr.Dataset", name: str) -> list[str]:
 
     pairs = zip(data[name].values, data[f"{name}_error"].values, strict=True)
     return [with_error(value, error) if error else f"{value:.6f}" for value, error in pairs]
-
-
-def _check_outputs(out: Path | None, figure: Path | None, state: Path | None = None) -> None:
-    from spinloom.core.errors import InputError
-    from spinloom.core.files import check_writable
-
-    if out and state and out.resolve() == state.resolve():
-        raise InputError(f"Expected --out to differ from the state, which it would replace; both are {out}.")
-    if out:
-        check_writable(out)
-    if figure:
-        from spinloom.plots.style import check_figure_path
-
-        check_figure_path(figure)
 
 
 def _draw(kind: str, result: object, path: Path) -> None:

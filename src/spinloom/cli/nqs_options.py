@@ -1,8 +1,14 @@
-"""The options that describe a spin model, shared by the `nqs` commands."""
+"""What the `nqs` commands share: the options of a model, the check of outputs, and the JSON of a state."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from spinloom.core.errors import InputError
+
+if TYPE_CHECKING:
+    from spinloom.nqs import State
 
 Model = Annotated[str, typer.Option(help="tfi, heisenberg, xxz or j1j2.")]
 LatticeName = Annotated[str, typer.Option("--lattice", help="chain:L, square:AxB, triangular:AxB or an edge list.")]
@@ -18,3 +24,26 @@ Complex = Annotated[
     bool | None, typer.Option("--complex/--real", help="Weights.  [default: complex for a sign problem]")
 ]
 Biases = Annotated[bool | None, typer.Option("--biases/--no-biases", help="[default: unless symmetry rules them out]")]
+
+
+def check_outputs(out: Path | None, figure: Path | None, state: Path | None = None) -> None:
+    """Refuse, before the work, files that cannot be written or that would replace the state."""
+    from spinloom.core.files import check_writable
+
+    if out and state and out.resolve() == state.resolve():
+        raise InputError(f"Expected --out to differ from the state, which it would replace; both are {out}.")
+    if out:
+        check_writable(out)
+    if figure:
+        from spinloom.plots.style import check_figure_path
+
+        check_figure_path(figure)
+
+
+def energy_fields(state: "State") -> dict[str, Any]:
+    return {
+        "energy": state.energy.mean,
+        "energy_error": state.energy.error,
+        "variance": state.energy.variance,
+        "exact_energy": state.exact_energy,
+    }

@@ -72,17 +72,10 @@ def measure(
 
     from spinloom import nqs
     from spinloom.core.estimates import with_error
-    from spinloom.core.files import check_writable
     from spinloom.core.ranges import parse_values
 
     saved = nqs.State.load(state)
-    if out is not None:
-        check_writable(out)
-    if figure is not None:
-        from spinloom.plots.observables import correlation_figure
-        from spinloom.plots.style import check_figure_path, save_figure
-
-        check_figure_path(figure)
+    options.check_outputs(out, figure, state)
     sites = None if region is None else parse_values("the region", region)
     with progress_bars() as progress:
         result = nqs.measure(saved, samples=samples, origin=origin, region=sites, seed=seed, progress=progress)
@@ -90,6 +83,9 @@ def measure(
     if out is not None:
         result.save(out)
     if figure is not None:
+        from spinloom.plots.observables import correlation_figure
+        from spinloom.plots.style import save_figure
+
         save_figure(correlation_figure(result), figure)
     by_distance = np.unique(data.get("distance", data.site).data.round(9), return_index=True)[1]
     shown = data.isel(site=by_distance[by_distance != (origin or 0)][:_CORRELATIONS_SHOWN])
@@ -185,10 +181,7 @@ def import_state(
     state.save(out)
     reading = state.branches[0].name
     fields = {
-        "energy": state.energy.mean,
-        "energy_error": state.energy.error,
-        "variance": state.energy.variance,
-        "exact_energy": state.exact_energy,
+        **options.energy_fields(state),
         "read_as": reading,
         "out": out,
     }

@@ -62,10 +62,7 @@ def train(
         )
     state.save(out)
     fields = {
-        "energy": state.energy.mean,
-        "energy_error": state.energy.error,
-        "variance": state.energy.variance,
-        "exact_energy": state.exact_energy,
+        **options.energy_fields(state),
         "relative_error": state.relative_error,
         "converged": state.converged,
         "r_hat": state.energy.r_hat,
