@@ -124,3 +124,11 @@ def test_planar_angles_find_the_order_of_the_triangular_lattice():
     hamiltonian = nqs.heisenberg("triangular:6x6")
     angles = signs.planar_angles(hamiltonian.bond_matrix(hamiltonian.exchange), np.random.default_rng(0))
     assert np.allclose(np.cos(np.diff(angles[hamiltonian.bonds])), -0.5, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["chain:7", "square:2x9", "triangular:2x20", "triangular:20x2"])
+def test_distances_go_to_the_nearest_image(name):
+    lattice = nqs.Lattice.parse(name)
+    images = (np.array(list(np.ndindex((25,) * len(lattice.shape)))) - 12) * lattice.shape
+    steps = lattice.cells - lattice.cells[3] + images[:, None]
+    assert np.allclose(lattice.distances(np.array([3]))[0], np.linalg.norm(steps @ lattice.basis, axis=2).min(axis=0))

@@ -221,6 +221,8 @@ def _geometry(lattice: Lattice, origin: int | None) -> dict[str, Any]:
         best = np.linalg.norm(vectors, axis=2).round(9)[::-1].argmin(axis=0)  # Of equals, +π before -π.
         return np.asarray(vectors[::-1][best, np.arange(lattice.sites)])
 
-    offsets = shortest((lattice.cells - lattice.cells[origin or 0] + lattice.periodic * images * shape) @ basis)
     wave_vectors = shortest((lattice.cells / shape + images) @ (2 * np.pi * np.linalg.inv(basis).T))
-    return {"distance": ("site", np.linalg.norm(offsets, axis=1)), "wave_vector": (("q", "axis"), wave_vectors)}
+    return {
+        "distance": ("site", lattice.distances(np.array([origin or 0]))[0]),
+        "wave_vector": (("q", "axis"), wave_vectors),
+    }

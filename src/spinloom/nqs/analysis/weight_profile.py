@@ -150,17 +150,7 @@ def _distances(hamiltonian: Hamiltonian, origins: np.ndarray) -> np.ndarray:
         links = hamiltonian.bond_matrix(np.ones(len(hamiltonian.bonds)))
         hops: np.ndarray = csgraph.shortest_path(links, unweighted=True, indices=origins)
         return np.where(np.isinf(hops), hops.max(where=np.isfinite(hops), initial=0) + 1, hops)
-    cells = lattice.cells
-    steps = cells - cells[origins, None]
-    if not lattice.periodic:
-        direct: np.ndarray = np.linalg.norm(steps @ lattice.basis, axis=2)
-        return direct
-    # On a long, thin triangular torus the nearest image may lie many turns round the short way.
-    turns = [1 + max(lattice.shape) // length for length in lattice.shape]
-    images = (np.indices([2 * turn + 1 for turn in turns]).reshape(len(turns), -1).T - turns) * lattice.shape
-    nearest = np.min([np.linalg.norm((cells + image) @ lattice.basis, axis=1) for image in images], axis=0)
-    wrapped: np.ndarray = nearest[np.ravel_multi_index(tuple(np.moveaxis(steps, 2, 0)), lattice.shape, mode="wrap")]
-    return wrapped
+    return lattice.distances(origins)
 
 
 def _error_of_mean(series: np.ndarray) -> np.ndarray:

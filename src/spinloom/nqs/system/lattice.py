@@ -117,6 +117,20 @@ class Lattice:
         """The primitive vectors as rows, so that the sites lie at `cells @ basis`."""
         return np.array(_BASIS.get(self.kind, np.eye(len(self.shape))))
 
+    def distances(self, origins: np.ndarray) -> np.ndarray:
+        """From each origin to the nearest image of every site of a regular lattice, shaped (origins, sites)."""
+        cells = self.cells
+        steps = cells - cells[origins, None]
+        if not self.periodic:
+            direct: np.ndarray = np.linalg.norm(steps @ self.basis, axis=2)
+            return direct
+        # On a long, thin triangular torus the nearest image may lie many turns round the short way.
+        turns = [1 + (self.kind == "triangular") * (max(self.shape) // length) for length in self.shape]
+        images = (np.indices([2 * turn + 1 for turn in turns]).reshape(len(turns), -1).T - turns) * self.shape
+        nearest = np.min([np.linalg.norm((cells + image) @ self.basis, axis=1) for image in images], axis=0)
+        wrapped: np.ndarray = nearest[np.ravel_multi_index(tuple(np.moveaxis(steps, 2, 0)), self.shape, mode="wrap")]
+        return wrapped
+
     def second_neighbours(self) -> np.ndarray:
         """The bonds between second neighbours, shaped (E, 2)."""
         if self.kind not in _STEPS:
