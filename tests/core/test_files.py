@@ -1,8 +1,11 @@
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from spinloom import InputError
-from spinloom.core.files import atomic_path, load_arrays, save_arrays
+from spinloom.core.files import atomic_path, check_outputs, load_arrays, save_arrays
 from spinloom.core.threads import limit_threads, parallel_map
 
 
@@ -13,6 +16,42 @@ def test_an_interrupted_write_leaves_the_earlier_file_whole(tmp_path):
         scratch.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("in.npz").write_text("input")
+    Path("link.npz").symlink_to("in.npz")
+    Path("here").symlink_to(".")
+    Path("ahead.nc").symlink_to("new.nc")
+    return tmp_path
+
+
+@pytest.mark.parametrize("output", ["in.npz", "link.npz", "here/in.npz", "absent/../in.npz"])
+@pytest.mark.parametrize("source", ["in.npz", "link.npz", "in.npz:x"])
+def test_an_output_may_not_replace_an_input(folder, output, source):
+    with pytest.raises(InputError, match="would replace the input"):
+        check_outputs(None, output, inputs=[None, source])
+
+
+@pytest.mark.parametrize("other", ["new.nc", "here/new.nc", "ahead.nc", "NEW.nc", "new.nc/figure.png"])
+def test_outputs_may_not_replace_each_other(folder, other):
+    with pytest.raises(InputError, match="different name for each output"):
+        check_outputs(other, "new.nc")
+    assert not Path("new.nc").exists()
+
+
+def test_outputs_must_be_writable(folder):
+    check_outputs("noisy", "deep/down/new.nc", inputs=["in.npz", "noisy", "chain:8"])
+    Path("astray.nc").symlink_to("in.npz/new.nc")
+    for output in ("deep", "in.npz/new.nc", "astray.nc", "x" * 300):
+        with pytest.raises(InputError, match="write"):
+            check_outputs(output)
+    Path("in.npz").chmod(0o444)
+    if not os.access("in.npz", os.W_OK):  # Nothing is read-only to root.
+        with pytest.raises(InputError, match="read-only"):
+            check_outputs("in.npz")
 
 
 def test_newer_foreign_truncated_and_pickled_files_are_refused(tmp_path):

@@ -44,8 +44,21 @@ def test_a_first_bond_is_not_a_header(tmp_path):
     assert read_array(saved(tmp_path, "0,1,2\n1,2,0.5\n")).tolist() == [[0, 1, 2], [1, 2, 0.5]]
 
 
-def test_one_column_of_decimal_commas(tmp_path):
-    assert read_array(saved(tmp_path, "x\n1,5\n-0,25\n3\n")).tolist() == [[1.5], [-0.25], [3]]
+@pytest.mark.parametrize(
+    ("text", "columns", "values"),
+    [
+        ("x\n1,5\n-0,25\n3\n", None, [[1.5], [-0.25], [3]]),
+        ("1,5\n2,25\n", 1, [[1.5], [2.25]]),
+        ("Run 3, as measured\r\nx (mm)\r\n1,5\r\n3\r\n2,5E-1\r\n", 1, [[1.5], [3], [0.25]]),
+        ("1,5\n2,25\n", 2, [[1, 5], [2, 25]]),
+        ("Bonds\n1,5\n2,25\n", 2, [[1, 5], [2, 25]]),
+        ("a,b\n1,5\n2,25\n", 1, [[1, 5], [2, 25]]),
+        ("a,b\n1,5\n2,25\n", None, [[1, 5], [2, 25]]),
+        ("1,5 2,5\n3,5 4\n", None, [[1.5, 2.5], [3.5, 4]]),
+    ],
+)
+def test_one_column_of_decimal_commas_is_told_from_two_columns(tmp_path, text, columns, values):
+    assert read_array(saved(tmp_path, text), columns).tolist() == values
 
 
 def test_columns_are_found_in_any_spelling(tmp_path):
@@ -75,7 +88,7 @@ def test_columns_are_found_in_any_spelling(tmp_path):
 )
 def test_bad_text_is_refused_with_its_place(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
-        read_array(saved(tmp_path, content))
+        read_array(saved(tmp_path, content), 2)
 
 
 @pytest.mark.parametrize(

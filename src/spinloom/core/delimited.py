@@ -17,16 +17,22 @@ _NUMBER = re.compile(r"[+-]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?|nan|i
 _UNIT = re.compile(r"[(\[].*[)\]]|-|rad|deg|radians|degrees|°|%")
 _NOTES = re.compile(r"(note|comment|remark|description)s?", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]+")
+_DECIMAL = re.compile(r"[+-]?[0-9]+(,[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
-def read_delimited(source: Path) -> tuple[np.ndarray, tuple[str, ...], tuple[int, ...]]:
-    """Return the numbers, the column names (none without a header) and the line of each row."""
+def read_delimited(source: Path, expected: int | None) -> tuple[np.ndarray, tuple[str, ...], tuple[int, ...]]:
+    """Return the numbers, the column names (none without a header) and the line of each row.
+
+    `expected` is the number of columns that the caller wants, if it knows.
+    """
     text = source.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:
         raise InputError(f"Expected .npy, .npz, or CSV or TSV in UTF-8; {source} is binary or UTF-16.")
     lines = (text if text.isascii() else text.translate(_TYPOGRAPHY)).split("\n")
     numeric_lines = [line for line in lines if re.fullmatch(r'(?=.*[0-9])[-+0-9eE.,;|"\s]+', line)]
     separator = _separator(numeric_lines or lines)
+    if separator == "," and _is_decimal_column(source, lines, numeric_lines, expected):
+        separator = " "
     _check_commas(source, numeric_lines, separator)
     try:
         rows = _rows(lines, separator)
@@ -55,11 +61,21 @@ def _separator(lines: list[str]) -> str:
     for separator in ";\t|":
         if any(separator in line for line in sample):
             return separator
-    # Nobody writes the whole numbers 05 or -0, so 1,05 and -0,5 are decimals, alone or parted by spaces.
-    decimals = all(re.fullmatch(r"([+-]?[0-9]+(,[0-9]+)?([eE][+-]?[0-9]+)?( +|$))+", line) for line in sample)
-    if decimals and any(re.search(r",0[0-9]|-0,", line) for line in sample):
+    # Nobody writes the whole numbers 05 or -0, or parts columns by commas and spaces in turn, as in 1,5 2,5.
+    decimals = all(_DECIMAL.fullmatch(word) for line in sample for word in line.split())
+    if decimals and any(re.search(r",0[0-9]|-0,|,[0-9]+ +[-+0-9]", line) for line in sample):
         return " "
     return "," if any("," in line for line in sample) else " "
+
+
+def _is_decimal_column(source: Path, lines: list[str], numeric_lines: list[str], expected: int | None) -> bool:
+    """Whether lines such as 1,5 hold one decimal each, and not two whole numbers."""
+    if not numeric_lines or not all(_DECIMAL.fullmatch(line.strip()) for line in numeric_lines):
+        return False
+    heading = [line for line in lines[: lines.index(numeric_lines[0])] if line.strip()][-1:]
+    if any(len(cells) == 2 for _, cells in _rows(heading, ",")):
+        return False
+    return expected == 1
 
 
 def _check_commas(source: Path, lines: list[str], separator: str) -> None:

@@ -1,12 +1,14 @@
 """Output that is written whole or not at all, and our own files, which carry a kind and a format version."""
 
 import os
+import re
 import tempfile
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import permutations, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,17 +23,47 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
+def check_outputs(*outputs: PathLike | None, inputs: Iterable[PathLike | None] = ()) -> None:
+    """Refuse output files that cannot be written, or that would replace an input or each other, however spelt.
+
+    Call it before the work. None, and an input that names no file (a preset, say), are passed over.
+    """
+    sources = [split_array_name(path)[0] for path in inputs if path is not None]
+    targets = [Path(path) for path in outputs if path is not None]
+    for target, source in product(targets, sources):
+        real = os.path.realpath(target)
+        if os.path.exists(real) and os.path.exists(source) and source.samefile(real):
+            raise InputError(f"Expected a new name for the output {target}; it would replace the input {source}.")
+    for target, other in permutations(targets, 2):
+        # Letter case is dropped because many file systems ignore it.
+        if Path(os.path.realpath(other).casefold()).is_relative_to(os.path.realpath(target).casefold()):
+            raise InputError(f"Expected a different name for each output; got {target} and {other}.")
+    for target in targets:
+        check_writable(target)
+
+
 def check_writable(path: PathLike) -> Path:
-    """Refuse an output file that cannot be written. Call it before the work. Missing folders are made."""
+    """Refuse an output file that cannot be written. Missing folders are made."""
     target = Path(path)
-    if target.exists() and not target.is_file():
-        raise InputError(f"Expected a file to write; {target} is {'a folder' if target.is_dir() else 'not a file'}.")
+    folder = Path(os.path.realpath(target)).parent
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=target.parent).close()
+        if target.exists() and not target.is_file():
+            found = "a folder" if target.is_dir() else "not a file"
+            raise InputError(f"Expected a file to write; {target} is {found}.")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise InputError(f"Cannot write {target}: it is read-only.")
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror} ({target.parent}).") from error
+        reason = "Not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"Cannot write {target}: {reason} ({folder}).") from error
     return target
+
+
+def split_array_name(path: PathLike) -> tuple[Path, str | None]:
+    """Part `file.npz:name` into the file and the name of one of its arrays, which is None for any other path."""
+    named = re.fullmatch(r"(.+\.npz):([^/\\]+)", str(path), re.IGNORECASE)
+    return (Path(named[1]), named[2]) if named else (Path(path), None)
 
 
 def check_readable(path: PathLike) -> Path:
@@ -47,7 +79,7 @@ def check_readable(path: PathLike) -> Path:
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path, with the same suffix, that replaces `path` only if the block succeeds."""
-    target = check_writable(path).resolve()
+    target = Path(os.path.realpath(check_writable(path)))
     scratch = target.with_name(f".partial-{uuid.uuid4().hex[:12]}{Path(path).suffix}")
     try:
         yield scratch

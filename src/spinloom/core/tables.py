@@ -12,7 +12,7 @@ import numpy as np
 
 from spinloom.core.delimited import read_delimited
 from spinloom.core.errors import InputError, choose
-from spinloom.core.files import PathLike, atomic_path, check_readable, check_writable
+from spinloom.core.files import PathLike, atomic_path, check_readable, check_writable, split_array_name
 
 _NUMPY_SUFFIXES = (".npy", ".npz")
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
@@ -42,17 +42,18 @@ class Table:
         return f"{self.source}, line {self.lines[row]}" if self.lines else f"{self.source}, row {row}"
 
 
-def read_table(path: PathLike) -> Table:
+def read_table(path: PathLike, columns: int | None = None) -> Table:
     """Read a data file. `file.npz:name` picks one array of several.
 
-    Text gives float64, shaped (rows, columns). NumPy files keep their shape and type.
+    Text gives float64, shaped (rows, columns). NumPy files keep their shape and type. `columns` is how many
+    the caller expects. It only tells one column of decimal commas from two of whole numbers, and enforces nothing.
     """
-    named = re.fullmatch(r"(.+\.npz):([^/\\]+)", str(path), re.IGNORECASE)
-    source = check_readable(named[1] if named else path)
+    file, array_name = split_array_name(path)
+    source = check_readable(file)
     if source.suffix.lower() in _NUMPY_SUFFIXES:
-        table = Table(source, _read_numpy(source, named[2] if named else None))
+        table = Table(source, _read_numpy(source, array_name))
     else:
-        table = Table(source, *read_delimited(source))
+        table = Table(source, *read_delimited(source, columns))
     finite = np.isfinite(table.values)
     if not finite.all():
         index = np.unravel_index(finite.argmin(), finite.shape)
@@ -60,9 +61,9 @@ def read_table(path: PathLike) -> Table:
     return table
 
 
-def read_array(path: PathLike) -> np.ndarray:
+def read_array(path: PathLike, columns: int | None = None) -> np.ndarray:
     """Read the numbers of a data file, as `read_table` does. The first axis counts samples."""
-    return read_table(path).values
+    return read_table(path, columns).values
 
 
 def check_array_path(path: PathLike) -> Path:
