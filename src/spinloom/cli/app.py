@@ -43,9 +43,18 @@ def _options(
     """Take the options that stand before any command."""
 
 
+def _shorten_start_and_end() -> None:
+    """Each of these saves a process of our own about a quarter of a second."""
+    gc.set_threshold(20_000)  # Imports make many objects and no garbage.
+    atexit.register(gc.freeze)  # Nor is a last collection of use.
+    if not any(argument.startswith("--scheduler") for argument in sys.argv):
+        sys.modules["dask"] = None  # type: ignore[assignment]  # Else xarray imports it, only to check types.
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line and exit with its status."""
-    atexit.register(gc.freeze)  # A last collection over Numba's many objects would add a third of a second.
+    if arguments is None:
+        _shorten_start_and_end()
     try:
         app(arguments, prog_name="spinloom")
     except (InputError, OSError) as error:
