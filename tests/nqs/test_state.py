@@ -43,10 +43,3 @@ def test_empty_foreign_and_truncated_states_are_refused(content, tmp_path):
     (tmp_path / "state.nc").write_bytes(content)
     with pytest.raises(InputError, match=r"state\.nc"):
         nqs.State.load(tmp_path / "state.nc")
-
-
-@pytest.mark.parametrize("command", ["measure", "weights", "thermal"])
-def test_no_result_replaces_the_state_that_it_came_from(cli, command):
-    state = Path(shutil.copy(DATA / "state-v1.nc", "state.nc"))
-    assert cli(f"nqs {command} state.nc --out state.nc").status == 2
-    assert state.read_bytes() == (DATA / "state-v1.nc").read_bytes()

@@ -7,7 +7,7 @@ import typer
 
 from spinloom.cli import nqs_options as options
 from spinloom.cli.common import Backend, Json, Seed, finish, progress_bars, table
-from spinloom.cli.nqs_states import StateFile
+from spinloom.cli.nqs_options import FigureFile, Out, StateFile
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Out = Annotated[Path | None, typer.Option(help="Write all values to this netCDF file.")]
-FigureFile = Annotated[Path | None, typer.Option(help="Draw the result in this image file.")]
 Precision = Annotated[float, typer.Option(help="Sample until the specific heat has this relative error.")]
 Values = Annotated[str | None, typer.Option(metavar="VALUES", help="As for nqs train.")]
 
@@ -31,14 +29,14 @@ def weights(state: StateFile, out: Out = None, figure: FigureFile = None, as_jso
     Example: spinloom nqs weights state.nc --figure weights.png
     """
     from spinloom import nqs
+    from spinloom.core.files import check_outputs
 
-    options.check_outputs(out, figure, state)
+    check_outputs(out, figure, inputs=[state])
     saved = nqs.State.load(state)
     result = nqs.weights(saved)
     if out:
         result.save(out)
-    if figure:
-        _draw("weights_figure", result, figure)
+    options.draw(result, figure)
     fields = {
         "w_tail": result.tail.mean,
         "w_tail_error": result.tail.error,
@@ -68,8 +66,9 @@ def thermal(
     Example: spinloom nqs thermal state.nc --temperatures 0.3:1.5:0.05 --out heat.nc
     """
     from spinloom import nqs
+    from spinloom.core.files import check_outputs
 
-    options.check_outputs(out, figure, state)
+    check_outputs(out, figure, inputs=[state])
     saved = nqs.State.load(state)
     with progress_bars() as progress:
         result = nqs.thermal(
@@ -77,8 +76,7 @@ def thermal(
         )
     if out:
         result.save(out)
-    if figure:
-        _draw("thermal_figure", result, figure)
+    options.draw(result, figure)
     data = result.dataset
     shown = ("specific_heat", "energy", "magnetisation", "susceptibility", "binder_cumulant")
     columns = {"T": [f"{value:g}" for value in data["temperature"].values]}
@@ -122,8 +120,9 @@ def scan(
     Example: spinloom nqs scan --model tfi --lattice chain:32,64 --field 0.5:1.5:0.1 --out scan
     """
     from spinloom import nqs
+    from spinloom.core.files import check_outputs
 
-    options.check_outputs(None, figure)
+    check_outputs(out / "scan.nc", figure, inputs=[lattice.strip()])
     numeric = {"field": field, "longitudinal": longitudinal, "coupling": coupling, "delta": delta, "j2": j2}
     numeric |= {"alpha": alpha, "magnetisation": magnetisation, "steps": steps, "samples": samples, "seed": seed}
     given: dict[str, Any] = {name: values for name, values in numeric.items() if values is not None}
@@ -143,8 +142,7 @@ def scan(
             progress=progress,
             **given,
         )
-    if figure:
-        _draw("scan_figure", result, figure)
+    options.draw(result, figure)
     data = result.dataset
     fields = {
         "dimensions": result.axes,
@@ -181,11 +179,3 @@ def _with_errors(data: "xr.Dataset", name: str) -> list[str]:
 
     pairs = zip(data[name].values, data[f"{name}_error"].values, strict=True)
     return [with_error(value, error) if error else f"{value:.6f}" for value, error in pairs]
-
-
-def _draw(kind: str, result: object, path: Path) -> None:
-    """Matplotlib is imported only when a figure is wanted."""
-    from spinloom.plots import analysis
-    from spinloom.plots.style import save_figure
-
-    save_figure(getattr(analysis, kind)(result), path)

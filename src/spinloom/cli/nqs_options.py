@@ -1,11 +1,9 @@
-"""What the `nqs` commands share: the options of a model, the check of outputs, and the JSON of a state."""
+"""What the `nqs` commands share: their options, their figures and the JSON of a state."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-
-from spinloom.core.errors import InputError
 
 if TYPE_CHECKING:
     from spinloom.nqs import State
@@ -26,18 +24,27 @@ Complex = Annotated[
 Biases = Annotated[bool | None, typer.Option("--biases/--no-biases", help="[default: unless symmetry rules them out]")]
 
 
-def check_outputs(out: Path | None, figure: Path | None, state: Path | None = None) -> None:
-    """Refuse, before the work, files that cannot be written or that would replace the state."""
-    from spinloom.core.files import check_writable
-
-    if out and state and out.resolve() == state.resolve():
-        raise InputError(f"Expected --out to differ from the state, which it would replace; both are {out}.")
-    if out:
-        check_writable(out)
-    if figure:
+def _checked_figure(path: Path | None) -> Path | None:
+    if path:
         from spinloom.plots.style import check_figure_path
 
-        check_figure_path(figure)
+        check_figure_path(path)
+    return path
+
+
+StateFile = Annotated[Path, typer.Argument(metavar="STATE", help="A state file from nqs train or nqs import.")]
+StateOut = Annotated[Path, typer.Option(help="The state file to write.")]
+Out = Annotated[Path | None, typer.Option(help="Write all values to this netCDF file.")]
+FigureFile = Annotated[Path | None, typer.Option(callback=_checked_figure, help="Draw the result in this image file.")]
+
+
+def draw(result: object, path: Path | None) -> None:
+    """Write the result's figure if one is wanted. Only then is Matplotlib imported."""
+    if path:
+        from spinloom.plots.analysis import figure_of
+        from spinloom.plots.style import save_figure
+
+        save_figure(figure_of(result), path)
 
 
 def energy_fields(state: "State") -> dict[str, Any]:

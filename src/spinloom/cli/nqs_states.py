@@ -7,11 +7,10 @@ import typer
 
 from spinloom.cli import nqs_options as options
 from spinloom.cli.common import Json, Seed, finish, progress_bars, table
+from spinloom.cli.nqs_options import FigureFile, Out, StateFile
 from spinloom.core.errors import InputError
 
 app = typer.Typer()
-
-StateFile = Annotated[Path, typer.Argument(metavar="STATE", help="A state file from nqs train or nqs import.")]
 
 _CORRELATIONS_SHOWN = 8
 
@@ -52,8 +51,8 @@ def exact(
 @app.command()
 def measure(
     state: StateFile,
-    out: Annotated[Path | None, typer.Option(help="Write all values to this netCDF file.")] = None,
-    figure: Annotated[Path | None, typer.Option(help="Draw the correlations and S(q) in this image file.")] = None,
+    out: Out = None,
+    figure: FigureFile = None,
     samples: Annotated[int | None, typer.Option(help="[default: 65,536, and fewer above 512 sites]")] = None,
     origin: Annotated[
         int | None, typer.Option(help="Correlate from this site.  [default: 0, averaged over any translation symmetry]")
@@ -72,21 +71,18 @@ def measure(
 
     from spinloom import nqs
     from spinloom.core.estimates import with_error
+    from spinloom.core.files import check_outputs
     from spinloom.core.ranges import parse_values
 
+    check_outputs(out, figure, inputs=[state])
     saved = nqs.State.load(state)
-    options.check_outputs(out, figure, state)
     sites = None if region is None else parse_values("the region", region)
     with progress_bars() as progress:
         result = nqs.measure(saved, samples=samples, origin=origin, region=sites, seed=seed, progress=progress)
     data = result.data
     if out is not None:
         result.save(out)
-    if figure is not None:
-        from spinloom.plots.observables import correlation_figure
-        from spinloom.plots.style import save_figure
-
-        save_figure(correlation_figure(result), figure)
+    options.draw(result, figure)
     by_distance = np.unique(data.get("distance", data.site).data.round(9), return_index=True)[1]
     shown = data.isel(site=by_distance[by_distance != (origin or 0)][:_CORRELATIONS_SHOWN])
     columns = {f"From site {origin or 0} to": shown.site.data.tolist()}
@@ -110,10 +106,11 @@ def sample(
     Example: spinloom nqs sample state.nc --out spins.npy
     """
     from spinloom import nqs
+    from spinloom.core.files import check_outputs
     from spinloom.core.tables import check_array_path, write_array
 
+    check_outputs(check_array_path(out), inputs=[state])
     saved = nqs.State.load(state)
-    check_array_path(out)
     with progress_bars() as progress:
         spins = nqs.sample(saved, samples, seed=seed, progress=progress)
     write_array(out, spins)
@@ -131,7 +128,9 @@ def export(
     Example: spinloom nqs export state.nc --out rbm.npz
     """
     from spinloom import nqs
+    from spinloom.core.files import check_outputs
 
+    check_outputs(out, inputs=[state])
     saved = nqs.State.load(state)
     holds = nqs.export(saved, out)
     fields = {"out": out, "holds": holds, "visible": saved.rbm.visible, "hidden": saved.rbm.hidden}
@@ -142,7 +141,7 @@ def export(
 def import_state(
     weights: Annotated[Path, typer.Argument(help="NetKet's RBM or RBMSymm (.mpack), or arrays a, b and W (.npz).")],
     lattice: options.LatticeName,
-    out: Annotated[Path, typer.Option(help="The state file to write.")] = Path("state.nc"),
+    out: options.StateOut = Path("state.nc"),
     model: options.Model = "tfi",
     open_boundaries: options.Open = False,
     field: options.Field = None,
@@ -163,11 +162,11 @@ def import_state(
     Example: spinloom nqs import log.mpack --model heisenberg --lattice chain:20 --out state.nc
     """
     from spinloom import nqs
-    from spinloom.core.files import check_writable
+    from spinloom.core.files import check_outputs
 
+    check_outputs(out, inputs=[weights, lattice.strip(), group])
     parameters = {"field": field, "longitudinal": longitudinal, "coupling": coupling, "delta": delta, "j2": j2}
     hamiltonian = nqs.model(model, lattice, periodic=not open_boundaries, **parameters)
-    check_writable(out)
     with progress_bars() as progress:
         state = nqs.import_state(
             weights,

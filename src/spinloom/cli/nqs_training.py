@@ -14,7 +14,7 @@ app = typer.Typer()
 @app.command()
 def train(
     lattice: options.LatticeName,
-    out: Annotated[Path, typer.Option(help="The state file to write.")] = Path("state.nc"),
+    out: options.StateOut = Path("state.nc"),
     model: options.Model = "tfi",
     open_boundaries: options.Open = False,
     field: options.Field = None,
@@ -40,11 +40,11 @@ def train(
     Example: spinloom nqs train --model tfi --lattice chain:256 --field 0.9 --out state.nc
     """
     from spinloom import nqs
-    from spinloom.core.files import check_writable
+    from spinloom.core.files import check_outputs
 
+    check_outputs(out, checkpoint, inputs=[lattice.strip(), start])
     parameters = {"field": field, "longitudinal": longitudinal, "coupling": coupling, "delta": delta, "j2": j2}
     hamiltonian = nqs.model(model, lattice, periodic=not open_boundaries, **parameters)
-    check_writable(out)
     with progress_bars() as progress:
         state = nqs.train(
             hamiltonian,

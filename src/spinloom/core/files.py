@@ -7,7 +7,7 @@ import uuid
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import permutations, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,9 +31,9 @@ def check_outputs(*outputs: PathLike | None, inputs: Iterable[PathLike | None] =
     sources = [split_array_name(path)[0] for path in inputs if path is not None]
     targets = [Path(path) for path in outputs if path is not None]
     for target, source in product(targets, sources):
-        real = os.path.realpath(target)
-        if os.path.exists(real) and os.path.exists(source) and source.samefile(real):
-            raise InputError(f"Expected a new name for the output {target}; it would replace the input {source}.")
+        with suppress(OSError):  # One of the two does not exist.
+            if source.samefile(os.path.realpath(target)):
+                raise InputError(f"Expected a new name for the output {target}; it would replace the input {source}.")
     for target, other in permutations(targets, 2):
         # Letter case is dropped because many file systems ignore it.
         if Path(os.path.realpath(other).casefold()).is_relative_to(os.path.realpath(target).casefold()):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from spinloom import nqs, xy
-from spinloom.core.files import PathLike, check_writable
+from spinloom.core.files import PathLike, check_outputs
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.papers.xy_circuits import TABLE_1, circles
@@ -63,13 +63,14 @@ class Demo(Summarised):
 
 def run(out_dir: PathLike, *, seed: int = 0, progress: Progress = silent) -> Demo:
     """Write `report.html` in `out_dir`, and beside it `state.nc` and `graph.npz` to try the other commands on."""
-    path = check_writable(Path(out_dir) / "report.html")
+    path, state_file, graph_file = (Path(out_dir, name) for name in ("report.html", "state.nc", "graph.npz"))
+    check_outputs(path, state_file, graph_file)
     states = [nqs.train(nqs.tfi(_LATTICE, field), seed=seed, progress=progress) for field in _FIELDS]
-    states[0].save(path.with_name("state.nc"))
+    states[0].save(state_file)
     sections = [_ground_state(states[0]), _inside_the_network(states, seed, progress)]
     points, _ = circles(2000, seed)
     compiled = xy.compile(TABLE_1.to_onnx(), points, seed=seed, progress=progress)
-    compiled.save(path.with_name("graph.npz"))
+    compiled.save(graph_file)
     sections.append(_spins(compiled, seed))
     write_report(path, "spinloom in a minute", _INTRODUCTION, sections)
     return Demo(path, states[0], compiled)

@@ -1,6 +1,7 @@
 """Figures of weight profiles, thermodynamics and scans."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ import xarray as xr
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 
-from spinloom.nqs import Scan, Thermodynamics, Weights
+from spinloom.nqs import Measurement, Scan, Thermodynamics, Weights
 from spinloom.nqs.analysis.transition import competing
+from spinloom.plots.observables import correlation_figure
 from spinloom.plots.style import panels
 
 LABELS = {
@@ -117,6 +119,17 @@ def scan_figure(scan: Scan) -> Figure:
         tail.set(ylabel="N·$W_\\mathrm{tail}$")
     energy.set(ylabel="Energy per site")
     return figure
+
+
+def figure_of(result: object) -> Figure:
+    """The figure that a command's `--figure` draws for this result."""
+    figures: dict[type, Callable[[Any], Figure]] = {
+        Weights: weights_figure,
+        Thermodynamics: thermal_figure,
+        Scan: scan_figure,
+        Measurement: correlation_figure,
+    }
+    return figures[type(result)](result)
 
 
 def _curves(scan: Scan, along: str) -> list[tuple[str, xr.Dataset]]:
