@@ -8,9 +8,13 @@ import pauli
 import pytest
 
 from spinloom import InputError, nqs
+from spinloom.nqs.formats.netket_groups import given_group
 
 DATA = Path(__file__).parents[1] / "data"
+NETKET_ENERGIES = json.loads((DATA / "netket-energies.json").read_text())
 RING = nqs.heisenberg("chain:6")
+OPEN = nqs.model("heisenberg", "chain:6", periodic=False)
+EDGE_LIST = nqs.Lattice.from_edges(OPEN.lattice.edges)
 
 
 def same_state(first, second):
@@ -25,14 +29,45 @@ def same_state(first, second):
         ("no-sign", RING, "NetKet RBM"),
         ("oblong", nqs.tfi("square:3x4", 3), "NetKet RBMSymm, translation group"),
         ("space", nqs.tfi("triangular:3x3", 5), "NetKet RBMSymm, space group"),
+        ("automorphism", nqs.tfi("triangular:3x3", 5), "NetKet RBMSymm, automorphism group"),
+        ("point", nqs.tfi("square:3x4", 4), "NetKet RBMSymm, point group"),
+        ("open", OPEN, "NetKet RBMSymm, automorphism group, Marshall sign"),
+        ("open", nqs.heisenberg(EDGE_LIST), "NetKet RBMSymm, automorphism group, Marshall sign"),
     ],
 )
 def test_netket_files_have_the_energy_that_netket_gives_them(name, hamiltonian, reading):
-    expected = json.loads((DATA / "netket-energies.json").read_text())[name]
+    expected = NETKET_ENERGIES[name]
     state = nqs.import_state(DATA / f"netket-{name}.mpack", hamiltonian)
     assert state.branches[0].name == reading
+    assert bool(state.doubts) == (name == "oblong")  # Those weights are random, and so confirm no group.
     assert nqs.exact(hamiltonian, state.rbm).rbm_energy == pytest.approx(expected, abs=1e-8)
     assert state.energy.mean == pytest.approx(expected, abs=5 * state.energy.error + 1e-5)
+
+
+def test_an_unusual_group_is_flagged_until_it_is_given(cli):
+    command = "nqs import --lattice chain:6 --field 1.5", DATA / "netket-by-two.mpack"
+    run = cli(*command)
+    assert run.status == 3
+    assert "may be misread" in run.err
+    assert nqs.State.load("state.nc").doubts
+    np.save("group.npy", [np.roll(np.arange(6), shift) for shift in (0, 2, 4)])
+    assert cli(*command, "--group", "group.npy").status == 0
+    assert cli("nqs exact --state state.nc --json").json["rbm_energy"] == pytest.approx(NETKET_ENERGIES["by-two"])
+    np.save("group.npy", np.ones((3, 6)))
+    assert "permutation of the sites 0 to 5" in cli(*command, "--group", "group.npy").err
+
+
+@pytest.mark.parametrize(
+    ("lattice", "periodic", "order"),
+    [("square:4x4", True, 384), ("square:5x5", True, 200), ("triangular:4x4", True, 192), ("square:3x4", False, 4)],
+)
+def test_automorphism_groups_have_their_known_orders(lattice, periodic, order):
+    lattice = nqs.Lattice.parse(lattice, periodic=periodic)
+    numbers = np.arange(lattice.sites)[None, None]
+    permutations = given_group("automorphism", lattice).rbm(numbers, None, None, lattice).W.T.astype(int)
+    assert len(permutations) == len(np.unique(permutations, axis=0)) == order
+    edges = set(map(frozenset, lattice.edges))
+    assert all(set(map(frozenset, each[lattice.edges])) == edges for each in permutations)
 
 
 def test_options_overrule_the_detected_reading():

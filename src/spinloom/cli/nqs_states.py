@@ -152,7 +152,12 @@ def import_state(
     marshall: Annotated[
         bool | None, typer.Option(help="Whether NetKet's operator had sign_rule on.  [default: detected]")
     ] = None,
-    group: Annotated[str | None, typer.Option(help="Of RBMSymm: translation or space.  [default: detected]")] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(
+            help="Of RBMSymm: translation, space, automorphism, point, or a file of permutations.  [default: detected]"
+        ),
+    ] = None,
     magnetisation: Annotated[int | None, typer.Option(help="Σz, twice total_sz.  [default: the least]")] = None,
     seed: Seed = 0,
     as_json: Json = False,
@@ -178,10 +183,5 @@ def import_state(
             progress=progress,
         )
     state.save(out)
-    reading = state.branches[0].name
-    fields = {
-        **options.energy_fields(state),
-        "read_as": reading,
-        "out": out,
-    }
-    finish(f"{state}\nRead as: {reading}", fields, as_json, state.doubts)
+    fields = {**options.energy_fields(state), "read_as": state.branches[0].name, "out": out}
+    finish(state, fields, as_json, state.doubts)

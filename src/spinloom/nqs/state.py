@@ -27,7 +27,8 @@ class Branch:
 
     `energy` comes from fresh samples of `rbm`. `history` holds the sampled energy of each step. For a
     translation-invariant RBM, `late_weights` holds the mean filters of each of the equal, consecutive stretches of
-    late steps that were averaged into `rbm`; it is empty otherwise.
+    late steps that were averaged into `rbm`; it is empty otherwise. An imported RBM has no history; its `name` tells
+    how the file was read, and it is `converged` unless that reading is in doubt.
     """
 
     name: str
@@ -68,7 +69,12 @@ class State(Summarised):
     def doubts(self) -> list[str]:
         """The reasons not to trust this state in full, as sentences."""
         doubts = []
-        if not self.branches[0].converged:
+        if not self.branches[0].converged and not self.steps:
+            doubts.append(
+                "The imported RBMSymm may be misread: its file does not name its group, and under none of the usual "
+                "ones are these weights a trained state of this model. Check the model, and give the --group."
+            )
+        elif not self.branches[0].converged:
             doubts.append(f"Training had not converged after {self.steps} steps. Give it more steps or more samples.")
         if not self.energy.mixed:
             doubts.append(f"The chains disagree (R-hat {self.energy.r_hat:.2f} > {LARGEST_R_HAT}): trust no error bar.")
@@ -92,6 +98,8 @@ class State(Summarised):
         if self.steps:
             verdict = "converged" if self.converged else "NOT converged"
             rows["Training"] = f"{verdict} after {self.steps} steps from the {self.branches[0].name} start"
+        else:
+            rows["Read as"] = self.branches[0].name + ("" if self.branches[0].converged else " (NOT confirmed)")
         if self.branches[1:]:
             rows["Other starts"] = "; ".join(f"{branch.name} {branch.energy}" for branch in self.branches[1:])
         return rows

@@ -6,22 +6,26 @@ from pathlib import Path
 
 import numpy as np
 
-from spinloom.core.errors import InputError, choose
+from spinloom.core.errors import InputError, choose, whole_number
+from spinloom.core.estimates import Estimate
 from spinloom.core.files import PathLike, atomic_path, check_readable, check_writable, load_arrays, save_arrays
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import serial_blas
 from spinloom.nqs.formats import netket_files
-from spinloom.nqs.montecarlo.equilibrium import equilibrate
+from spinloom.nqs.formats.netket_readings import Reading, trained_reading
+from spinloom.nqs.montecarlo.energy import Terms
+from spinloom.nqs.montecarlo.equilibrium import chain_count, equilibrate
 from spinloom.nqs.montecarlo.evaluation import sample_energy
+from spinloom.nqs.montecarlo.sampling import Sampler, random_spins, start_chains
 from spinloom.nqs.optimisation.sectors import checked_sector
 from spinloom.nqs.rbm import RBM
 from spinloom.nqs.reference.exact_states import exact_energy
 from spinloom.nqs.state import Branch, State
 from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.system.signs import classical_order
 
 KIND, VERSION = "spinloom RBM", 1
 MOST_EXPORTED_WEIGHTS = 2**28
-_CLEARLY_LOWER_VARIANCE = 3  # Times lower. A trained state that is misread has many times its own variance.
 
 
 def export(state: State, path: PathLike) -> str:
@@ -56,30 +60,38 @@ def import_state(
     hamiltonian: Hamiltonian,
     *,
     marshall: bool | None = None,
-    group: str | None = None,
+    group: PathLike | np.ndarray | None = None,
     magnetisation: int | None = None,
     seed: int = 0,
     progress: Progress = silent,
 ) -> State:
     """Read NetKet's `RBM` or `RBMSymm` (.mpack), or arrays as `export` writes them (.npz), and sample the energy.
 
-    NetKet's files do not say whether the operator hid the `marshall` sign, nor whether the `group` of an `RBMSymm`
-    was "translation" or "space". Left at None, they are read as NetKet's default sign and translations, unless
-    another reading is clearly the trained one: lower in energy, and far lower in variance. The name of the state's
-    branch tells which was taken. Where Σz is conserved, `magnetisation` defaults to the least possible.
+    NetKet's files do not say whether the operator hid the `marshall` sign, nor over which `group` an `RBMSymm` ran:
+    "translation", "space", "automorphism", "point", or any permutations of the sites, as an array or a data file.
+    Left at None, both are detected. The name of the state's branch tells the reading, and the state has a doubt if
+    the weights do not confirm the group. Where Σz is conserved, `magnetisation` defaults to the least possible.
     """
-    source = check_readable(path)
-    if source.suffix.lower() == ".npz":
-        if marshall is not None or group is not None:
-            raise InputError(f"The Marshall sign and the group apply to NetKet's files; {source} is an .npz file.")
-        readings = {"imported": _from_arrays(source, hamiltonian)}
-    else:
-        readings = _from_netket(source, hamiltonian, marshall, group)
+    source, seed = check_readable(path), whole_number("the seed", seed, 0)
+
+    def rough_energy(rbm: RBM) -> Estimate:
+        """Chains start in the classical order, and are not waited for: those of a misread state may never mix."""
+        rbm, order = _in_sector(rbm, hamiltonian, magnetisation), classical_order(hamiltonian)
+        spins = random_spins(rbm, chain_count(rbm.visible), np.random.default_rng(seed))
+        spins[:] = order if rbm.magnetisation in (None, order.sum()) else spins
+        chains = start_chains(rbm, spins, np.random.SeedSequence(seed))
+        return sample_energy(Sampler(Terms(hamiltonian), rbm), chains, seed=seed, rough=True, progress=progress)
+
     with serial_blas():
-        readings = {name: _in_sector(rbm, hamiltonian, magnetisation) for name, rbm in readings.items()}
-        name = _trained_reading(readings, hamiltonian, seed, progress)
-        energy = sample_energy(*equilibrate(hamiltonian, readings[name], seed, progress), seed=seed, progress=progress)
-    return State(hamiltonian, (Branch(name, readings[name], energy, True),), exact_energy(hamiltonian), seed)
+        if source.suffix.lower() != ".npz":
+            reading = trained_reading(_netket_arrays(source, hamiltonian), hamiltonian, marshall, group, rough_energy)
+        elif marshall is None and group is None:
+            reading = Reading("imported", _from_arrays(source, hamiltonian))
+        else:
+            raise InputError(f"The Marshall sign and the group apply to NetKet's files; {source} is an .npz file.")
+        rbm = _in_sector(reading.rbm, hamiltonian, magnetisation)
+        energy = sample_energy(*equilibrate(hamiltonian, rbm, seed, progress), seed=seed, progress=progress)
+    return State(hamiltonian, (Branch(reading.name, rbm, energy, reading.certain),), exact_energy(hamiltonian), seed)
 
 
 def _from_arrays(source: Path, hamiltonian: Hamiltonian) -> RBM:
@@ -97,35 +109,12 @@ def _from_arrays(source: Path, hamiltonian: Hamiltonian) -> RBM:
     )
 
 
-def _from_netket(source: Path, hamiltonian: Hamiltonian, marshall: bool | None, group: str | None) -> dict[str, RBM]:
-    """Each reading that the options allow, by name, with NetKet's default first."""
-    arrays, lattice, sites = netket_files.read_parameters(source), hamiltonian.lattice, hamiltonian.sites
-    kernel, a, b = arrays["W"], arrays.get("a"), arrays.get("b")
-    features, symmetric = max(1, kernel.size // sites), kernel.ndim == 3
+def _netket_arrays(source: Path, hamiltonian: Hamiltonian) -> dict[str, np.ndarray]:
+    arrays, sites = netket_files.read_parameters(source), hamiltonian.sites
+    features, symmetric = max(1, arrays["W"].size // sites), arrays["W"].ndim == 3
     shapes = {"W": (features, 1, sites), "a": (1,)} if symmetric else {"W": (sites, features), "a": (sites,)}
     _check_arrays(source, arrays, shapes | {"b": (features,)}, hamiltonian)
-    if not symmetric:
-        machines = {"NetKet RBM": RBM.of(kernel, a, b)}
-    elif not lattice.periodic:
-        raise InputError(f"Expected a periodic lattice for the RBMSymm in {source}; got {lattice}.")
-    else:
-        filters = kernel.reshape(-1, *lattice.shape)
-        images = netket_files.point_group_images(filters, lattice).reshape(-1, *lattice.shape)
-        groups = {"translation": filters, "space": images}
-        machines = {
-            f"NetKet RBMSymm, {name} group": RBM.of(groups[name], a, b, translation=True)
-            for name in (groups if group is None else [choose("the group", group, groups)])
-        }
-    sublattice, usual = netket_files.marshall_sites(lattice), bool(netket_files.default_sign_sites(hamiltonian).any())
-    if marshall and not sublattice.any():
-        raise InputError(f"The Marshall sign needs two sublattices, which {lattice} does not have.")
-    may_differ = sublattice.any() and hamiltonian.exchange.any()
-    rules = [marshall] if marshall is not None else [usual, not usual] if may_differ else [False]
-    return {
-        name + ", Marshall sign" * rule: replace(rbm, sign_sites=sublattice & rule)
-        for name, rbm in machines.items()
-        for rule in rules
-    }
+    return arrays
 
 
 def _check_arrays(
@@ -146,15 +135,3 @@ def _in_sector(rbm: RBM, hamiltonian: Hamiltonian, magnetisation: int | None) ->
     if sector is None and not hamiltonian.conserves_magnetisation:
         return rbm
     return replace(rbm, magnetisation=checked_sector(hamiltonian, hamiltonian.sites % 2 if sector is None else sector))
-
-
-def _trained_reading(readings: Mapping[str, RBM], hamiltonian: Hamiltonian, seed: int, progress: Progress) -> str:
-    usual = next(iter(readings))
-    if len(readings) == 1:
-        return usual
-    energies = {
-        name: sample_energy(*equilibrate(hamiltonian, rbm, seed, progress), seed=seed, rough=True, progress=progress)
-        for name, rbm in readings.items()
-    }
-    lowest = min(readings, key=lambda name: energies[name].mean)
-    return lowest if _CLEARLY_LOWER_VARIANCE * energies[lowest].variance < energies[usual].variance else usual

@@ -5,7 +5,6 @@ It records no lattice, symmetry, sector or sign rotation.
 """
 
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -72,18 +71,6 @@ def default_sign_sites(hamiltonian: Hamiltonian) -> np.ndarray:
     """The sign that NetKet hides in its operator unless told otherwise: Marshall's, for the plain Heisenberg model."""
     is_plain = hamiltonian.name == "heisenberg" and not hamiltonian.x.any()
     return marshall_sites(hamiltonian.lattice) if is_plain else np.zeros(hamiltonian.sites, bool)
-
-
-def point_group_images(filters: np.ndarray, lattice: Lattice) -> np.ndarray:
-    """Each filter under each rotation and reflection of the periodic lattice, shaped (filters, images, *shape)."""
-    shape, metric = np.array(lattice.shape), lattice.basis @ lattice.basis.T
-    matrices = np.reshape(list(product((-1, 0, 1), repeat=metric.size)), (-1, *metric.shape))
-    moved = [
-        lattice.cells @ matrix % shape
-        for matrix in matrices
-        if np.allclose(matrix @ metric @ matrix.T, metric) and not (shape[:, None] * matrix % shape).any()
-    ]
-    return np.array([[each[*cells.T].reshape(each.shape) for cells in np.unique(moved, axis=0)] for each in filters])
 
 
 def _unpack_array(code: int, data: bytes) -> Any:

@@ -1,0 +1,100 @@
+"""What a NetKet file leaves unsaid: the sign rule of the operator, and the group of an `RBMSymm`.
+
+Trained weights lie at a minimum of the energy, and have a low variance, only when they are read rightly.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from spinloom.core.errors import InputError
+from spinloom.core.estimates import Estimate
+from spinloom.core.files import PathLike
+from spinloom.nqs.formats import netket_files, netket_groups
+from spinloom.nqs.rbm import RBM
+from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.system.lattice import Lattice
+
+_CLEARLY_LOWER_VARIANCE = 3  # Times lower. A trained state that is misread has many times its own variance.
+_MOST_WEIGHTS_TRIED = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """One way to read a file. It is not `certain` if its group is only a guess."""
+
+    name: str
+    rbm: RBM
+    certain: bool = True
+
+
+def trained_reading(
+    arrays: Mapping[str, np.ndarray],
+    hamiltonian: Hamiltonian,
+    marshall: bool | None,
+    group: PathLike | np.ndarray | None,
+    rough_energy: Callable[[RBM], Estimate],
+) -> Reading:
+    """Read the arrays as `marshall` and `group` say, and detect either where it is None."""
+    kernel, a, b = arrays["W"], arrays.get("a"), arrays.get("b")
+    lattice, energy, rules = hamiltonian.lattice, cache(rough_energy), _sign_rules(hamiltonian, marshall)
+
+    def likeliest(readings: list[Reading]) -> Reading:
+        """The first, unless another is lower in energy and far lower in variance."""
+        if len(readings) == 1:
+            return readings[0]
+        usual, lowest = readings[0], min(readings, key=lambda reading: energy(reading.rbm).mean)
+        return lowest if _CLEARLY_LOWER_VARIANCE * energy(lowest.rbm).variance < energy(usual.rbm).variance else usual
+
+    def signed(name: str, rbm: RBM) -> Reading:
+        return likeliest([Reading(name + rule, replace(rbm, sign_sites=sites)) for rule, sites in rules.items()])
+
+    def over(each: netket_groups.Group) -> Reading:
+        return signed(f"NetKet RBMSymm, {each.name}", each.rbm(kernel, a, b, lattice))
+
+    if kernel.ndim == 2:
+        if group is not None:
+            raise InputError("A group applies to NetKet's RBMSymm; this file holds a plain RBM.")
+        return signed("NetKet RBM", RBM.of(kernel, a, b))
+    if group is not None:
+        return over(netket_groups.given_group(group, lattice))
+    tried = []
+    for each in _usual_groups(lattice, kernel.size):
+        tried.append(over(each))
+        if _is_at_minimum(tried[-1].rbm, energy):
+            return tried[-1]
+    return replace(likeliest(tried), certain=False)
+
+
+def _sign_rules(hamiltonian: Hamiltonian, marshall: bool | None) -> dict[str, np.ndarray]:
+    """The sign sites that the operator may have hidden, by what each adds to a name, with NetKet's default first."""
+    lattice = hamiltonian.lattice
+    sublattice, usual = netket_files.marshall_sites(lattice), bool(netket_files.default_sign_sites(hamiltonian).any())
+    if marshall and not sublattice.any():
+        raise InputError(f"The Marshall sign needs two sublattices, which {lattice} does not have.")
+    may_differ = sublattice.any() and hamiltonian.exchange.any()
+    rules = [marshall] if marshall is not None else [usual, not usual] if may_differ else [False]
+    return {", Marshall sign" * rule: sublattice & rule for rule in rules}
+
+
+def _usual_groups(lattice: Lattice, weights: int) -> Iterator[netket_groups.Group]:
+    """The distinct named groups, the likeliest first, but for those that are too large to try."""
+    seen = set()
+    for name in netket_groups.NAMES if lattice.periodic else ("automorphism", "translation"):
+        with suppress(InputError):
+            group = netket_groups.given_group(name, lattice)
+            size = len(group.permutations)
+            if (size, group.translation) not in seen and (size == 1 or size * weights <= _MOST_WEIGHTS_TRIED):
+                seen.add((size, group.translation))
+                yield group
+
+
+def _is_at_minimum(rbm: RBM, energy: Callable[[RBM], Estimate]) -> bool:
+    """Whether weaker and stronger weights, as of a group of half or twice the size, are both clearly worse."""
+    own = energy(rbm)
+    others = (energy(replace(rbm, weights=math.sqrt(size) * rbm.weights)) for size in (0.5, 2))
+    return all(other.mean > own.mean and other.variance > 2 * own.variance for other in others)
