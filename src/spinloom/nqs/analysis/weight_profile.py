@@ -14,12 +14,12 @@ from spinloom.core.summary import Summarised
 from spinloom.nqs.state import Branch, State
 from spinloom.nqs.system import signs
 from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.tail import TAIL_BEGINS, in_tail
 
 if TYPE_CHECKING:
     import xarray as xr
 
 _FORMAT = "spinloom weights", 1
-_TAIL_BEGINS = 7 / 8  # Of the largest distance: on a ring, the paper's L/2 - L/16 ≤ d ≤ L/2 + L/16.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,7 +86,7 @@ def weights(state: State, branch: Branch | None = None) -> Weights:
     shares = peaks / (math.sqrt(peaks @ peaks * (1 if rbm.translation else rbm.visible)) or 1)
     distances = _distances(hamiltonian, origins)
     radii, shell = np.unique(distances.round(9), return_inverse=True)
-    in_tail = distances >= _TAIL_BEGINS * distances.max(axis=1, keepdims=True) - 1e-9
+    far = in_tail(distances)
     # A shell that only some units reach, as on an open lattice, is averaged over those.
     shell_sizes = np.bincount(shell.ravel()) / len(units)
 
@@ -94,7 +94,7 @@ def weights(state: State, branch: Branch | None = None) -> Weights:
         """The chosen units' part of the profile, and after it of the tail."""
         weighted = rows.reshape(units.shape)[chosen].real * pattern * shares[chosen, None]
         profile = np.bincount(shell[chosen].ravel(), weighted.ravel(), len(radii)) / shell_sizes
-        return np.append(profile, weighted.mean(axis=1, where=in_tail[chosen]).sum())
+        return np.append(profile, weighted.mean(axis=1, where=far[chosen]).sum())
 
     values = measure(units)
     if len(branch.late_weights) >= 8:
@@ -119,7 +119,7 @@ def weights(state: State, branch: Branch | None = None) -> Weights:
             "sites": rbm.visible,
             "errors_from": source,
             "staggered": int((pattern < 0).any()),
-            "tail_begins": _TAIL_BEGINS * radii[-1],
+            "tail_begins": TAIL_BEGINS * radii[-1],
             "basis": lattice.basis.ravel(),
             "spinloom_version": __version__,
         },
