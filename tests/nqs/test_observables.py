@@ -61,7 +61,7 @@ def assert_within_bars(data, name, expected):
 )
 def test_every_observable_matches_full_sums(hamiltonian, options, origin):
     state = pauli.random_state(hamiltonian, size=0.15, **options)
-    data = nqs.measure(state, origin=origin, region=[0, 3]).data
+    data = nqs.measure(state, origin=origin, region=[0, 3]).dataset
     for name, expected in dense_observables(state, origin, [0, 3]).items():
         assert_within_bars(data, name, expected)
     assert max(data.xx_error.max(), data.zz_error.max(), data.renyi2_error) < 0.02
@@ -76,7 +76,7 @@ def test_every_observable_matches_full_sums(hamiltonian, options, origin):
 def test_error_bars_match_the_scatter():
     state = pauli.random_state(nqs.tfi("chain:6", -1), size=0.15)
     expected = dense_observables(state, None, [0, 1, 2])
-    runs = [nqs.measure(state, samples=4096, seed=seed).data for seed in range(24)]
+    runs = [nqs.measure(state, samples=4096, seed=seed).dataset for seed in range(24)]
     for name in ("energy", "variance", "v_score", "renyi2", "magnetisation_x", "xx", "zz"):
         scores = [np.ravel((run[name] - expected[name]) / run[f"{name}_error"])[-1] for run in runs]
         assert 1e-4 < scipy.stats.chi2.cdf(np.sum(np.square(scores)), len(scores)) < 1 - 1e-4, name
@@ -87,7 +87,7 @@ def test_a_long_ring_gives_the_same_through_its_fast_path():
     weights[0, [-1, 0, 1]] = 0.2, 0.5, 0.2
     ring = nqs.RBM.of(weights, translation=True)
     fast, direct = (
-        nqs.measure(pauli.state_of(nqs.tfi("chain:256"), rbm), samples=4096, seed=seed).data
+        nqs.measure(pauli.state_of(nqs.tfi("chain:256"), rbm), samples=4096, seed=seed).dataset
         for seed, rbm in enumerate((ring, nqs.RBM.of(ring.W)))
     )
     for name in ("xx", "yy", "zz", "x", "renyi2"):
@@ -97,14 +97,14 @@ def test_a_long_ring_gives_the_same_through_its_fast_path():
 
 def test_the_sign_rotation_does_not_show():
     state = nqs.train(nqs.heisenberg("chain:4"), alpha=2, steps=300)
-    data = nqs.measure(state).data
+    data = nqs.measure(state).dataset
     assert state.rbm.sign_sites.any()
     for name in ("xx", "yy", "zz"):
         assert data[name][1] == pytest.approx(-2 / 3, abs=0.02)
 
 
 def test_an_ordered_state_visits_both_sectors():
-    data = nqs.measure(nqs.train(nqs.tfi("chain:12", 0.2), steps=200)).data
+    data = nqs.measure(nqs.train(nqs.tfi("chain:12", 0.2), steps=200)).dataset
     assert_within_bars(data, "magnetisation_z", 0)
     assert data.zz[6] == pytest.approx(0.98985, abs=1e-3)
 
@@ -121,7 +121,7 @@ def test_threads_do_not_change_the_result():
 
     def run(threads):
         with limit_threads(threads):
-            return nqs.measure(state, samples=1).data
+            return nqs.measure(state, samples=1).dataset
 
     assert run(1).identical(run(3))
 
@@ -153,7 +153,7 @@ def test_measure_command(cli, lattice):
     run = cli("nqs measure state.nc --region 0:1,4 --samples 9000 --out m.nc --figure m.png --json")
     saved = nqs.Measurement.load("m.nc")
     assert (run.status, run.json["region"]) == (0, [0, 1, 4])
-    assert run.json["xx"] == saved.data.xx.data.tolist()
+    assert run.json["xx"] == saved.dataset.xx.data.tolist()
     assert Path("m.png").read_bytes().startswith(b"\x89PNG")
     assert str(saved["energy"]) in cli("nqs measure state.nc --samples 9000").out
 
@@ -167,7 +167,7 @@ def test_measure_refuses_bad_options(cli, options):
 
 
 def test_the_first_format_still_opens():
-    assert nqs.Measurement.load(DATA / "measurement-v1.nc").data.sizes["site"] == 6
+    assert nqs.Measurement.load(DATA / "measurement-v1.nc").dataset.sizes["site"] == 6
 
 
 def test_rounding_does_not_put_an_eigenstate_below_its_energy():

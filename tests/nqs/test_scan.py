@@ -76,7 +76,7 @@ def test_bisection_finds_a_jump_between_coarse_fields(jumping_tail, cli):
     scan = nqs.Scan.load("scan/scan.nc")
     assert scan.dataset.critical_field_error.sel(length=8) > 0.04
     assert scan.dataset.branch_w_tail.sel(length=8, field=1, seed=1, branch="ordered") == pytest.approx(0.1 / 8)
-    assert "Competing branches" in cli("nqs scan --lattice chain:8,16 --field 0.6:1.2:0.2 --seed 0,1 --out scan").out
+    assert "Competing at length=" in cli("nqs scan --lattice chain:8,16 --field 0.6:1.2:0.2 --seed 0,1 --out scan").out
 
 
 @pytest.mark.parametrize("fields", ["0.5,0.6,0.7", "1.1,1.5", "0.5", "-1"])

@@ -39,16 +39,6 @@ def finish(text: object, fields: Mapping[str, Any], as_json: bool, doubts: Seque
         raise typer.Exit(NOT_FULLY_TRUSTED)
 
 
-def table(columns: Mapping[str, Sequence[object]]) -> str:
-    """Lay out columns of formatted values as plain text, the first flush left and the others flush right."""
-    cells = [[heading, *map(str, values)] for heading, values in columns.items()]
-    padded = [
-        [(cell.rjust if index else cell.ljust)(max(map(len, column))) for cell in column]
-        for index, column in enumerate(cells)
-    ]
-    return "\n".join("  ".join(row) for row in zip(*padded, strict=True))
-
-
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
     """Yield a progress callback that draws a bar for each task on standard error, if that is a terminal."""

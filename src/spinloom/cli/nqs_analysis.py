@@ -1,25 +1,18 @@
 """`spinloom nqs weights`, `thermal` and `scan`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from spinloom.cli import nqs_options as options
-from spinloom.cli.common import Backend, Json, Seed, finish, progress_bars, table
+from spinloom.cli.common import Backend, Json, Seed, finish, progress_bars
 from spinloom.cli.nqs_options import FigureFile, Out, StateFile
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from spinloom.nqs import Scan
 
 app = typer.Typer()
 
 Precision = Annotated[float, typer.Option(help="Sample until the specific heat has this relative error.")]
 Values = Annotated[str | None, typer.Option(metavar="VALUES", help="As for nqs train.")]
-
-_MOST_ROWS_SHOWN = 200
 
 
 @app.command()
@@ -77,12 +70,8 @@ def thermal(
     if out:
         result.save(out)
     options.draw(result, figure)
-    data = result.dataset
-    shown = ("specific_heat", "energy", "magnetisation", "susceptibility", "binder_cumulant")
-    columns = {"T": [f"{value:g}" for value in data["temperature"].values]}
-    columns |= {name.replace("_", " "): _with_errors(data, name) for name in shown}
-    fields = {str(name): variable.values for name, variable in data.variables.items()}
-    finish(f"{table(columns)}\n\n{result}", fields, as_json, result.doubts)
+    fields = {str(name): variable.values for name, variable in result.dataset.variables.items()}
+    finish(result, fields, as_json, result.doubts)
 
 
 @app.command()
@@ -158,24 +147,4 @@ def scan(
         "failures": result.failures,
         "out": out / "scan.nc",
     }
-    finish("\n\n".join([*_scan_tables(result), str(result)]), fields, as_json, result.doubts)
-
-
-def _scan_tables(result: "Scan") -> list[str]:
-    data = result.dataset[["energy", "energy_error", "w_tail", "w_tail_error"]].stack(point=result.axes)
-    tables = []
-    if data.sizes["point"] <= _MOST_ROWS_SHOWN:
-        columns = {axis: data[axis].values.tolist() for axis in result.axes} | {"energy": _with_errors(data, "energy")}
-        tables.append(table(columns | {"N·W_tail": _with_errors(data * data["sites"], "w_tail")}))
-    rows = [(point, start, *found) for point, branches in result.rivals.items() for start, found in branches.items()]
-    if rows:
-        headings = ("Competing branches", "start", "energy", "W_tail")
-        tables.append(table(dict(zip(headings, zip(*rows, strict=True), strict=True))))
-    return tables
-
-
-def _with_errors(data: "xr.Dataset", name: str) -> list[str]:
-    from spinloom.core.estimates import with_error
-
-    pairs = zip(data[name].values, data[f"{name}_error"].values, strict=True)
-    return [with_error(value, error) if error else f"{value:.6f}" for value, error in pairs]
+    finish(result, fields, as_json, result.doubts)

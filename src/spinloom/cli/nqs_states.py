@@ -6,13 +6,11 @@ from typing import Annotated
 import typer
 
 from spinloom.cli import nqs_options as options
-from spinloom.cli.common import Json, Seed, finish, progress_bars, table
+from spinloom.cli.common import Json, Seed, finish, progress_bars
 from spinloom.cli.nqs_options import FigureFile, Out, StateFile
 from spinloom.core.errors import InputError
 
 app = typer.Typer()
-
-_CORRELATIONS_SHOWN = 8
 
 
 @app.command()
@@ -43,7 +41,7 @@ def exact(
     else:
         hamiltonian = saved.hamiltonian
     with progress_bars() as progress:
-        result = nqs.exact(hamiltonian, None if saved is None else saved.rbm, progress=progress)
+        result = nqs.exact(hamiltonian, saved, progress=progress)
     names = ("energy", "method", "magnetisation", "overlap", "fidelity", "rbm_energy")
     finish(result, {name: getattr(result, name) for name in names}, as_json)
 
@@ -67,10 +65,7 @@ def measure(
 
     Example: spinloom nqs measure state.nc --out observables.nc
     """
-    import numpy as np
-
     from spinloom import nqs
-    from spinloom.core.estimates import with_error
     from spinloom.core.files import check_outputs
     from spinloom.core.ranges import parse_values
 
@@ -79,18 +74,12 @@ def measure(
     sites = None if region is None else parse_values("the region", region)
     with progress_bars() as progress:
         result = nqs.measure(saved, samples=samples, origin=origin, region=sites, seed=seed, progress=progress)
-    data = result.data
+    data = result.dataset
     if out is not None:
         result.save(out)
     options.draw(result, figure)
-    by_distance = np.unique(data.get("distance", data.site).data.round(9), return_index=True)[1]
-    shown = data.isel(site=by_distance[by_distance != (origin or 0)][:_CORRELATIONS_SHOWN])
-    columns = {f"From site {origin or 0} to": shown.site.data.tolist()}
-    columns |= {
-        name: list(map(with_error, shown[name].data, shown[f"{name}_error"].data)) for name in ("zz", "xx", "yy")
-    }
     fields = {str(name): values.data for name, values in data.variables.items()} | data.attrs | {"seed": seed}
-    finish(f"{result}\n\n{table(columns)}", fields, as_json, result.doubts)
+    finish(result, fields, as_json, result.doubts)
 
 
 @app.command()

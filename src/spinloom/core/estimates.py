@@ -2,8 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 LARGEST_R_HAT = 1.1
 
@@ -34,9 +38,17 @@ class Estimate:
 def with_error(value: float, error: float) -> str:
     """Write `value ± error`, to the second digit of the error."""
     if not 0 < error < math.inf:
-        return f"{value:.10g}" + (" ± 0" if error == 0 else "")
+        return f"{value:.6g} ± 0" if error == 0 else f"{value:.6g}"
+    if error < 1e-11 and abs(value) < 1e-6:
+        return f"{value:.2g} ± {error:.1g}"
     decimals = min(12, max(0, 1 - math.floor(math.log10(error))))
     return f"{value:.{decimals}f} ± {error:.{decimals}f}"
+
+
+def with_errors(data: "xr.Dataset", name: str) -> list[str]:
+    """Write each value of a variable with its NAME_error. Exact values stand alone."""
+    pairs = zip(data[name].values, data[f"{name}_error"].values, strict=True)
+    return [with_error(value, error) if error else f"{value:.6f}" for value, error in pairs]
 
 
 def estimate(series: np.ndarray) -> Estimate:

@@ -1,7 +1,8 @@
 """Ground states of quantum spin models as restricted Boltzmann machines, and the physics in their weights."""
 
 from spinloom.nqs.analysis.observables import Measurement, measure
-from spinloom.nqs.analysis.scanning import Scan, scan
+from spinloom.nqs.analysis.scan_result import Scan
+from spinloom.nqs.analysis.scanning import scan
 from spinloom.nqs.analysis.weight_profile import Weights, weights
 from spinloom.nqs.classical.thermodynamics import Thermodynamics, thermal
 from spinloom.nqs.formats.interchange import export, import_state

@@ -3,13 +3,13 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from spinloom.nqs.analysis.observables import Measurement
+from spinloom.nqs import Measurement
 from spinloom.plots.style import panels
 
 
 def correlation_figure(measurement: Measurement) -> Figure:
     """The correlations against distance, and the structure factor where the lattice has wave vectors."""
-    data = measurement.data
+    data = measurement.dataset
     has_geometry = "distance" in data
     figure, axes = panels(1 + has_geometry)
     places = data.distance if has_geometry else data.site

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spinloom.core.errors import InputError, whole_number
-from spinloom.core.estimates import LARGEST_R_HAT, Estimate, RunningMoments, with_error
+from spinloom.core.estimates import LARGEST_R_HAT, Estimate, RunningMoments, with_error, with_errors
 from spinloom.core.files import PathLike, load_dataset, save_dataset
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
@@ -32,6 +32,7 @@ _USUAL_SAMPLED_SPINS = 2**25
 _SWEEPS_BETWEEN_DRAWS = 4  # A draw costs more than these sweeps do.
 _DRAWS_AT_ONCE = 16
 _MOST_DOUBLINGS = 4
+_CORRELATIONS_SHOWN = 8
 _LABELS = {
     "energy": "Energy",
     "variance": "Variance",
@@ -46,29 +47,38 @@ _LABELS = {
 Means = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Measurement(Summarised):
-    """Observables in `data`, each NAME with its NAME_error. `measurement["energy"]` is a number's `Estimate`."""
+    """Observables in `dataset`, each NAME with its NAME_error. `measurement["energy"]` is a number's `Estimate`."""
 
-    data: "xr.Dataset"
+    dataset: "xr.Dataset"
 
     def __getitem__(self, name: str) -> Estimate:
-        return Estimate(float(self.data[name]), float(self.data[f"{name}_error"]))
+        return Estimate(float(self.dataset[name]), float(self.dataset[f"{name}_error"]))
 
     @property
     def doubts(self) -> list[str]:
         """The reasons not to trust these values in full, as sentences."""
         doubts = []
-        if self.data.r_hat > LARGEST_R_HAT:
-            doubts.append(f"The chains disagree (R-hat {self.data.r_hat:.2f} > {LARGEST_R_HAT}). Take more samples.")
+        if self.dataset.r_hat > LARGEST_R_HAT:
+            doubts.append(f"The chains disagree (R-hat {self.dataset.r_hat:.2f} > {LARGEST_R_HAT}). Take more samples.")
         if math.isnan(self["renyi2"].mean):
             doubts.append("Noise hides the Rényi-2 entropy. Take more samples, or a smaller region.")
-        if np.isnan(self.data.xx).any():
+        if np.isnan(self.dataset.xx).any():
             doubts.append("The weights are so large that the ratios for xx and yy overflow.")
         return doubts
 
+    def table(self) -> dict[str, list[str]]:
+        """The correlations with one site at each of the nearest distances."""
+        data = self.dataset
+        origin = 0 if isinstance(data.origin, str) else int(data.origin)
+        by_distance = np.unique(data.get("distance", data.site).data.round(9), return_index=True)[1]
+        shown = data.isel(site=by_distance[by_distance != origin][:_CORRELATIONS_SHOWN])
+        sites = {f"From site {origin} to": list(map(str, shown.site.data))}
+        return sites | {name: with_errors(shown, name) for name in ("zz", "xx", "yy")}
+
     def summary(self) -> dict[str, str]:
-        data = self.data
+        data = self.dataset
         rows = {"Model": data.model} | {label: str(self[name]) for name, label in _LABELS.items()}
         rows[_LABELS["renyi2"]] += f" for {data.sizes['region']} of {data.sizes['site']} sites"
         if "structure_factor" in data:
@@ -79,8 +89,8 @@ class Measurement(Summarised):
         return rows | {"Sampling": f"{data.samples:,} samples, R-hat {data.r_hat:.3f}"}
 
     def save(self, path: PathLike) -> None:
-        """Write `data` as netCDF."""
-        save_dataset(path, KIND, VERSION, self.data)
+        """Write `dataset` as netCDF."""
+        save_dataset(path, KIND, VERSION, self.dataset)
 
     @classmethod
     def load(cls, path: PathLike) -> "Measurement":

@@ -1,9 +1,7 @@
 """Train and analyse RBMs over a grid of sizes, seeds and options."""
 
 import json
-import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spinloom.core.errors import InputError, choose
-from spinloom.core.estimates import Estimate
-from spinloom.core.files import PathLike, check_writable, load_dataset, save_dataset
+from spinloom.core.files import PathLike, check_writable, save_dataset
 from spinloom.core.progress import Progress, silent
 from spinloom.core.ranges import Values
-from spinloom.core.summary import Summarised
 from spinloom.nqs.analysis.scan_points import Lattices, Recipe, parse_lattices, parse_options
-from spinloom.nqs.analysis.transition import collapse_field, competing, scaled_tails, steepest_fall
+from spinloom.nqs.analysis.scan_result import FORMAT, Scan, along_field, state_file
+from spinloom.nqs.analysis.transition import collapse_field, scaled_tails, steepest_fall
 from spinloom.nqs.classical.thermodynamics import check_precision, check_temperatures
 from spinloom.nqs.state import State
 from spinloom.nqs.system.models import MODELS
@@ -27,92 +24,8 @@ if TYPE_CHECKING:
 
     from spinloom.core.grid import Grid
 
-_FORMAT = "spinloom scan", 1
 _NARROW_ENOUGH = 0.013  # Of the critical field.
 _MOST_BISECTIONS = 6
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Scan(Summarised):
-    """A scan's `dataset`, as in its `scan.nc`, and the folder that holds that file and each state."""
-
-    dataset: "xr.Dataset"
-    folder: Path
-
-    @classmethod
-    def load(cls, folder: PathLike) -> "Scan":
-        """Read a scan from its folder, or from the `scan.nc` in it."""
-        file = Path(folder, "scan.nc") if Path(folder).is_dir() else Path(folder)
-        return cls(load_dataset(file, *_FORMAT), file.parent)
-
-    @property
-    def axes(self) -> tuple[str, ...]:
-        return tuple(map(str, self.dataset["energy"].dims))
-
-    @property
-    def failures(self) -> dict[str, str]:
-        """The reason for each failed point, by name."""
-        return dict(json.loads(self.dataset.attrs["failures"]))
-
-    @property
-    def critical_field(self) -> Estimate:
-        """Where the tail collapses on the largest lattice, at the last value of any other option; NaN if nowhere."""
-        return Estimate(
-            *(float(self.dataset[name].values.flat[-1]) for name in ("critical_field", "critical_field_error"))
-        )
-
-    @property
-    def rivals(self) -> dict[str, dict[str, tuple[Estimate, Estimate]]]:
-        """Each branch's energy and W_tail, by point name, wherever branches have converged to different tails."""
-        from spinloom.core.grid import point_name
-
-        found = {}
-        for size in self.dataset[self.axes[0]].values:
-            part = self.at(**{self.axes[0]: size})
-            contested = competing(part)
-            for index in np.argwhere(contested.values):
-                point = part.isel(dict(zip(contested.dims, index, strict=True)))
-                columns = [
-                    point[f"branch_{name}"].values for name in ("energy", "energy_error", "w_tail", "w_tail_error")
-                ]
-                found[point_name({axis: point[axis].item() for axis in self.axes})] = {
-                    str(name): (Estimate(*row[:2]), Estimate(*row[2:]))
-                    for name, *row in zip(point["branch"].values, *columns, strict=True)
-                    if np.isfinite(row[0])
-                }
-        return found
-
-    @property
-    def doubts(self) -> list[str]:
-        """The reasons not to trust this scan in full, as sentences."""
-        doubts = [
-            f"The point {name} failed; the same command tries it again. {why}" for name, why in self.failures.items()
-        ]
-        for flag, what in (("converged", "trainings"), ("equilibrated", "thermal runs")):
-            if flag in self.dataset and (count := int((self.dataset[flag] == 0).sum())):
-                doubts.append(f"{count} of {self.dataset[flag].size} {what} had not {flag}; see `{flag}` in scan.nc.")
-        return doubts
-
-    def at(self, **point: Any) -> "xr.Dataset":
-        """The results for one lattice, such as `at(length=256)`, with any refined fields among the others."""
-        return _along_field(self.dataset, self.dataset.sel(point))
-
-    def state(self, **point: Any) -> State:
-        """Load the state at a point, such as `state(length=64, field=0.9)`. An axis of one value may be left out."""
-        from spinloom.core.grid import point_name
-
-        found = self.dataset["energy"].sel(point)
-        return State.load(_state_file(self.folder, point_name({axis: found[axis].item() for axis in self.axes})))
-
-    def summary(self) -> dict[str, str]:
-        data = self.dataset
-        rows = {"Model": data.attrs["model"], "Grid": " × ".join(f"{data.sizes[axis]} {axis}" for axis in self.axes)}
-        rows["Converged"] = f"{int((data['converged'] == 1).sum())} of {data['converged'].size}"
-        if not math.isnan(self.critical_field.mean):
-            rows["Critical field"] = (
-                f"{self.critical_field}, where the tail collapses on {int(data['sites'][-1])} sites"
-            )
-        return rows | {"Results": str(self.folder / "scan.nc")}
 
 
 def scan(
@@ -164,7 +77,8 @@ def scan(
         None if temperatures is None else check_temperatures(temperatures),
         check_precision(precision),
     )
-    recipe.check({name: each[0] for name, each in axes.items()})
+    for end in (0, -1):
+        recipe.check({name: each[end] for name, each in axes.items()})
     folder = Path(out)
     file = check_writable(folder / "scan.nc")
     run = partial(_run, recipe, scheduler, progress)
@@ -174,7 +88,7 @@ def scan(
     if refine and set(axes) - {"seed"} == {size_axis, "field"}:
         dataset = _refine(dataset, {**axes, size_axis: axes[size_axis][-1:]}, folder, run, failures)
     about = {"model": recipe.model, "settings": json.dumps(recipe.settings), "failures": json.dumps(failures)}
-    save_dataset(file, *_FORMAT, _with_critical_field(dataset).assign_attrs(about))
+    save_dataset(file, *FORMAT, _with_critical_field(dataset).assign_attrs(about))
     return Scan.load(file)
 
 
@@ -184,15 +98,11 @@ def _run(
     from spinloom.core.grid import point_name, run_grid
 
     def keep(point: Mapping[str, Any], result: tuple[State, "xr.Dataset"]) -> "xr.Dataset":
-        result[0].save(_state_file(folder, point_name(point)))
+        result[0].save(state_file(folder, point_name(point)))
         return result[1]
 
     options: dict[str, Any] = {"scheduler": scheduler, "progress": progress, "task": task}
     return run_grid(recipe, axes, folder=folder, settings=recipe.settings, keep=keep, **options)
-
-
-def _state_file(folder: Path, name: str) -> Path:
-    return folder / "states" / f"{name}.nc"
 
 
 def _refine(
@@ -237,19 +147,7 @@ def _with_critical_field(dataset: "xr.Dataset") -> "xr.Dataset":
     found = np.full((2, *(dataset.sizes[axis] for axis in others)), np.nan)
     for index in np.ndindex(found.shape[1:]) if "field" in dataset.dims else ():
         critical = collapse_field(
-            *scaled_tails(_along_field(dataset, dataset.isel(dict(zip(others, index, strict=True)))))
+            *scaled_tails(along_field(dataset, dataset.isel(dict(zip(others, index, strict=True)))))
         )
         found[:, *index] = critical.mean, critical.error
     return dataset.assign(critical_field=(others, found[0]), critical_field_error=(others, found[1]))
-
-
-def _along_field(dataset: "xr.Dataset", part: "xr.Dataset") -> "xr.Dataset":
-    """Merge any refined fields into a part of the scan that has one lattice."""
-    import xarray as xr
-
-    refined = [str(name) for name in dataset if str(name).startswith("refined_")]
-    part = part.drop_dims("refined_field", errors="ignore")
-    if not refined or part["sites"] != dataset["sites"][-1]:
-        return part
-    extra = dataset[refined].rename({name: name.removeprefix("refined_") for name in (*refined, "refined_field")})
-    return xr.concat([part[list(extra)], extra], "field", coords="minimal", compat="override").sortby("field")

@@ -4,13 +4,13 @@ import numpy as np
 import scipy.special
 
 from spinloom.core.threads import pieces
-from spinloom.nqs.classical.moments import Measurement, moments, quantities
+from spinloom.nqs.classical.moments import ThermalPoint, moments, quantities
 from spinloom.nqs.rbm import RBM
 
 _BLOCK = 2**16  # Fields held at once.
 
 
-def sum_exactly(rbm: RBM, temperature: float) -> Measurement:
+def sum_exactly(rbm: RBM, temperature: float) -> ThermalPoint:
     """Enumerate the visible spins; the hidden ones sum in closed form."""
     weights, log_weights, means = rbm.W, [], []
     # Without biases, s and -s are alike, so the last spin may stay up.
@@ -26,4 +26,4 @@ def sum_exactly(rbm: RBM, temperature: float) -> Measurement:
         means.append(moments(energy, variance, spins.mean(axis=1)) @ scipy.special.softmax(log_weight))
     mean = scipy.special.softmax(log_weights) @ np.array(means)
     values = quantities(mean, temperature, rbm.visible, rbm.visible + rbm.hidden)
-    return Measurement(values, dict.fromkeys(values, 0.0), "exact")
+    return ThermalPoint(values, dict.fromkeys(values, 0.0), "exact")

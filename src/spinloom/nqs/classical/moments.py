@@ -11,7 +11,7 @@ ENERGY, ENERGY_SQUARED, HIDDEN_VARIANCE, ORDER, ORDER_SQUARED, ORDER_FOURTH = ra
 
 
 @dataclass(frozen=True)
-class Measurement:
+class ThermalPoint:
     """The quantities at one temperature, and how they were found. `sweeps` counts those of all chains."""
 
     values: Mapping[str, Any]

@@ -15,7 +15,7 @@ from spinloom.nqs.classical.moments import (
     MOMENTS,
     ORDER,
     ORDER_SQUARED,
-    Measurement,
+    ThermalPoint,
     moments,
     quantities,
 )
@@ -39,7 +39,7 @@ class Effort:
     seed: int
 
 
-def sample_alone(system: ClassicalSystem, temperature: float, method: str, effort: Effort) -> Measurement:
+def sample_alone(system: ClassicalSystem, temperature: float, method: str, effort: Effort) -> ThermalPoint:
     """Sample one temperature. The `auto` method tries block Gibbs first, and then adds cluster moves."""
     # The autocorrelation times beyond which the next method does better. A ladder has about √n rungs.
     stages = [("gibbs", 100), ("cluster", max(100, 12 * math.sqrt(system.spins)))]
@@ -51,7 +51,7 @@ def sample_alone(system: ClassicalSystem, temperature: float, method: str, effor
     return result
 
 
-def sample_tempered(system: ClassicalSystem, temperatures: list[float], effort: Effort) -> list[Measurement]:
+def sample_tempered(system: ClassicalSystem, temperatures: list[float], effort: Effort) -> list[ThermalPoint]:
     """Sample rising temperatures as rungs of one ladder, which reaches up to where nothing can order."""
     ends = sorted({*temperatures, max(temperatures[-1], system.melting_temperature)})
     # Swaps are accepted about half of the time when log T changes by 1/√(C n), and C is seldom above 1.
@@ -71,7 +71,7 @@ def _sample(
     method: str,
     slowest: float,
     effort: Effort,
-) -> list[Measurement]:
+) -> list[ThermalPoint]:
     # The seed follows from the temperature, so a result does not depend on which others were asked for.
     seeds = np.random.SeedSequence([effort.seed, int(rungs[:1].view(np.uint64)[0])]).spawn(2)
     starts = [Chains(system, rungs, replicas, method, ordered, seeds[ordered]) for ordered in (False, True)]
@@ -107,14 +107,14 @@ def _sample(
         blocks = np.concatenate([blocks, more_blocks(count)])
 
 
-def _shortfall(result: Measurement, precision: float) -> float:
+def _shortfall(result: ThermalPoint, precision: float) -> float:
     """The factor by which the run must grow to reach the precision."""
     return (result.errors["specific_heat"] / (precision * max(result.values["specific_heat"], _SMALL_HEAT))) ** 2
 
 
 def _measure(
     system: ClassicalSystem, temperature: float, blocks: np.ndarray, length: int, lifetime: int, method: str
-) -> Measurement:
+) -> ThermalPoint:
     """Average blocks shaped (blocks, moments, chains). Errors come from leaving out each chain in turn."""
     kept = blocks[_DISCARDED_BLOCKS:]
     halves = kept.reshape(2, -1, *kept.shape[1:]).mean(axis=1).swapaxes(0, 1)
@@ -146,7 +146,7 @@ def _measure(
         name: math.hypot(left_out[name].std() * math.sqrt(chains - 1), with_rare[name] - value)
         for name, value in values.items()
     }
-    return Measurement(values, errors, method, bool(equilibrated), time, chains * len(blocks) * length)
+    return ThermalPoint(values, errors, method, bool(equilibrated), time, chains * len(blocks) * length)
 
 
 def _controlled_means(series: np.ndarray, controls: np.ndarray) -> np.ndarray:

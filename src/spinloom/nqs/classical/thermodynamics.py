@@ -8,7 +8,7 @@ import numpy as np
 
 from spinloom import __version__
 from spinloom.core.errors import InputError, choose, whole_number
-from spinloom.core.estimates import Estimate
+from spinloom.core.estimates import Estimate, with_errors
 from spinloom.core.files import PathLike, load_dataset, save_dataset
 from spinloom.core.progress import Progress, silent
 from spinloom.core.ranges import Values, parse_values
@@ -16,7 +16,7 @@ from spinloom.core.summary import Summarised
 from spinloom.core.threads import parallel_map, serial_blas
 from spinloom.nqs.classical.chains import ClassicalSystem
 from spinloom.nqs.classical.exact import sum_exactly
-from spinloom.nqs.classical.moments import Measurement
+from spinloom.nqs.classical.moments import ThermalPoint
 from spinloom.nqs.classical.sampling import FEWEST_BLOCKS, Effort, sample_alone, sample_tempered
 from spinloom.nqs.rbm import RBM
 from spinloom.nqs.state import State
@@ -55,16 +55,24 @@ class Thermodynamics(Summarised):
         listed = ", ".join(f"{temperature:g}" for temperature in unsettled)
         return [f"The chains had not equilibrated at T = {listed}: trust neither value nor error there."] * bool(listed)
 
+    def table(self) -> dict[str, list[str]]:
+        shown = ("specific_heat", "energy", "magnetisation", "susceptibility", "binder_cumulant")
+        temperatures = {"T": [f"{value:g}" for value in self.dataset["temperature"].values]}
+        return temperatures | {name.replace("_", " ").capitalize(): with_errors(self.dataset, name) for name in shown}
+
     def summary(self) -> dict[str, str]:
         data = self.dataset
         temperature = data["temperature"].values
+        height, place = (
+            str(value) if value.error else f"{value.mean:.3g}" for value in (self.peak_height, self.peak_temperature)
+        )
         found = not math.isnan(self.peak_height.mean)
         return {
             "RBM": data.attrs["rbm"],
             "Temperatures": f"{temperature.size} from {temperature[0]:g} to {temperature[-1]:g}",
             "Method": ", ".join(dict.fromkeys(data["method"].values)),
             "Equilibrated": f"{int(data['equilibrated'].sum())} of {temperature.size}",
-            "Peak of C": f"{self.peak_height} at T = {self.peak_temperature}" if found else "not inside this range",
+            "Peak of C": f"{height} at T = {place}, interpolated" if found else "not inside this range",
         }
 
     def save(self, path: PathLike) -> None:
@@ -140,9 +148,9 @@ def locate_peak(x: np.ndarray, y: np.ndarray, error: np.ndarray) -> tuple[Estima
     return Estimate(place[0], np.std(place - place[0])), Estimate(height[0], np.std(height - height[0]))
 
 
-def _measure(rbm: RBM, grid: list[float], method: str, effort: Effort, progress: Progress) -> list[Measurement]:
+def _measure(rbm: RBM, grid: list[float], method: str, effort: Effort, progress: Progress) -> list[ThermalPoint]:
     system = ClassicalSystem(rbm)
-    results: dict[float, Measurement] = {}
+    results: dict[float, ThermalPoint] = {}
 
     def measure_alone(temperature: float) -> None:
         exact = method == "exact"
@@ -161,7 +169,7 @@ def _measure(rbm: RBM, grid: list[float], method: str, effort: Effort, progress:
     return [results[temperature] for temperature in grid]
 
 
-def _dataset(grid: list[float], results: list[Measurement], about: dict[str, Any]) -> "xr.Dataset":
+def _dataset(grid: list[float], results: list[ThermalPoint], about: dict[str, Any]) -> "xr.Dataset":
     import xarray as xr
 
     series = {}

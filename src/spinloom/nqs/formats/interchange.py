@@ -49,7 +49,8 @@ def export(state: State, path: PathLike) -> str:
         content, holds = log_amplitude_model(rbm).SerializeToString(), "a network from spins to log |Ψ|"
     else:
         content, model = netket_files.pack(rbm, state.hamiltonian)
-        holds = f"the variables of {model}"
+        sector_name = "" if rbm.magnetisation is None else f" for total_sz={rbm.magnetisation / 2:g}"
+        holds = f"the variables of {model}{sector_name}"
     with atomic_path(path) as scratch:
         scratch.write_bytes(content)
     return holds

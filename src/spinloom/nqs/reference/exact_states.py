@@ -12,6 +12,7 @@ from spinloom.core.threads import parallel_map, serial_blas
 from spinloom.nqs.rbm import RBM
 from spinloom.nqs.reference import integrable
 from spinloom.nqs.reference.lanczos import Basis, basis_size, diagonal, energy_scale, lanczos
+from spinloom.nqs.state import State
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 
 MOST_SITES = 25
@@ -59,8 +60,9 @@ class ExactResult(Summarised):
         return rows
 
 
-def exact(hamiltonian: Hamiltonian, rbm: RBM | None = None, *, progress: Progress = silent) -> ExactResult:
-    """Find the ground-state energy by free fermions, the Bethe ansatz or Lanczos, and compare `rbm` with the state."""
+def exact(hamiltonian: Hamiltonian, state: State | RBM | None = None, *, progress: Progress = silent) -> ExactResult:
+    """Find the ground-state energy by free fermions, the Bethe ansatz or Lanczos, and compare `state` with it."""
+    rbm = state.rbm if isinstance(state, State) else state
     with serial_blas():
         if rbm is None:
             return _ground_level(hamiltonian, progress)

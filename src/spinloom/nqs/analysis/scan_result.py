@@ -1,0 +1,130 @@
+"""A finished scan, and the layout of its folder."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spinloom.core.estimates import Estimate, with_errors
+from spinloom.core.files import PathLike, load_dataset
+from spinloom.core.summary import Summarised
+from spinloom.nqs.analysis.transition import competing
+from spinloom.nqs.state import State
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+FORMAT = "spinloom scan", 1
+_MOST_ROWS_SHOWN = 200
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan(Summarised):
+    """A scan's `dataset`, as in its `scan.nc`, and the folder that holds that file and each state."""
+
+    dataset: "xr.Dataset"
+    folder: Path
+
+    @classmethod
+    def load(cls, folder: PathLike) -> "Scan":
+        """Read a scan from its folder, or from the `scan.nc` in it."""
+        file = Path(folder, "scan.nc") if Path(folder).is_dir() else Path(folder)
+        return cls(load_dataset(file, *FORMAT), file.parent)
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return tuple(map(str, self.dataset["energy"].dims))
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """The reason for each failed point, by name."""
+        return dict(json.loads(self.dataset.attrs["failures"]))
+
+    @property
+    def critical_field(self) -> Estimate:
+        """Where the tail collapses on the largest lattice, at the last value of any other option; NaN if nowhere."""
+        return Estimate(
+            *(float(self.dataset[name].values.flat[-1]) for name in ("critical_field", "critical_field_error"))
+        )
+
+    @property
+    def rivals(self) -> dict[str, dict[str, tuple[Estimate, Estimate]]]:
+        """Each branch's energy and W_tail, by point name, wherever branches have converged to different tails."""
+        from spinloom.core.grid import point_name
+
+        found = {}
+        for size in self.dataset[self.axes[0]].values:
+            part = self.at(**{self.axes[0]: size})
+            contested = competing(part)
+            for index in np.argwhere(contested.values):
+                point = part.isel(dict(zip(contested.dims, index, strict=True)))
+                columns = [
+                    point[f"branch_{name}"].values for name in ("energy", "energy_error", "w_tail", "w_tail_error")
+                ]
+                found[point_name({axis: point[axis].item() for axis in self.axes})] = {
+                    str(name): (Estimate(*row[:2]), Estimate(*row[2:]))
+                    for name, *row in zip(point["branch"].values, *columns, strict=True)
+                    if np.isfinite(row[0])
+                }
+        return found
+
+    @property
+    def doubts(self) -> list[str]:
+        """The reasons not to trust this scan in full, as sentences."""
+        doubts = [
+            f"The point {name} failed; the same command tries it again. {why}" for name, why in self.failures.items()
+        ]
+        for flag, what in (("converged", "trainings"), ("equilibrated", "thermal runs")):
+            if flag in self.dataset and (count := int((self.dataset[flag] == 0).sum())):
+                doubts.append(f"{count} of {self.dataset[flag].size} {what} had not {flag}; see `{flag}` in scan.nc.")
+        return doubts
+
+    def at(self, **point: Any) -> "xr.Dataset":
+        """The results for one lattice, such as `at(length=256)`, with any refined fields among the others."""
+        return along_field(self.dataset, self.dataset.sel(point))
+
+    def state(self, **point: Any) -> State:
+        """Load the state at a point, such as `state(length=64, field=0.9)`. An axis of one value may be left out."""
+        from spinloom.core.grid import point_name
+
+        found = self.dataset["energy"].sel(point)
+        return State.load(state_file(self.folder, point_name({axis: found[axis].item() for axis in self.axes})))
+
+    def table(self) -> dict[str, list[str]]:
+        data = self.dataset[["energy", "energy_error", "w_tail", "w_tail_error"]].stack(point=self.axes)
+        if data.sizes["point"] > _MOST_ROWS_SHOWN:
+            return {}
+        points = {axis: list(map(str, data[axis].values)) for axis in self.axes}
+        return points | {"Energy": with_errors(data, "energy"), "N·W_tail": with_errors(data * data["sites"], "w_tail")}
+
+    def summary(self) -> dict[str, str]:
+        data = self.dataset
+        rows = {"Model": data.attrs["model"], "Grid": " × ".join(f"{data.sizes[axis]} {axis}" for axis in self.axes)}
+        rows["Converged"] = f"{int((data['converged'] == 1).sum())} of {data['converged'].size}"
+        if not math.isnan(self.critical_field.mean):
+            rows["Critical field"] = (
+                f"{self.critical_field}, where the tail collapses on {int(data['sites'][-1])} sites"
+            )
+        for point, branches in self.rivals.items():
+            found = (f"{start}: energy {energy}, W_tail {tail}" for start, (energy, tail) in branches.items())
+            rows[f"Competing at {point}"] = "; ".join(found)
+        return rows | {"Results": str(self.folder / "scan.nc")}
+
+
+def state_file(folder: Path, name: str) -> Path:
+    return folder / "states" / f"{name}.nc"
+
+
+def along_field(dataset: "xr.Dataset", part: "xr.Dataset") -> "xr.Dataset":
+    """Merge any refined fields into a part of the scan that has one lattice."""
+    import xarray as xr
+
+    refined = [str(name) for name in dataset if str(name).startswith("refined_")]
+    part = part.drop_dims("refined_field", errors="ignore")
+    if not refined or part["sites"] != dataset["sites"][-1]:
+        return part
+    extra = dataset[refined].rename({name: name.removeprefix("refined_") for name in (*refined, "refined_field")})
+    return xr.concat([part[list(extra)], extra], "field", coords="minimal", compat="override").sortby("field")
