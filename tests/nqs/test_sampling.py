@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import dense
 import numpy as np
 import pytest
@@ -9,7 +11,9 @@ from spinloom.nqs.montecarlo import kernels
 from spinloom.nqs.montecarlo.couplings import Couplings, Field
 from spinloom.nqs.montecarlo.energy import Terms
 from spinloom.nqs.montecarlo.moves import Moves, RingFlips, flips
-from spinloom.nqs.montecarlo.sampling import Sampler, random_spins, start_chains
+from spinloom.nqs.montecarlo.ring import RingSampler
+from spinloom.nqs.montecarlo.sampling import Sampler, current_spins, random_spins, start_chains
+from spinloom.nqs.optimisation.coordinates import FourierCoordinates
 from spinloom.nqs.rbm import RBM
 
 MODELS = [
@@ -101,7 +105,39 @@ def test_huge_weights_do_not_overflow():
 
 
 def test_random_bits_are_those_of_numpys_sfc64():
-    generators = [np.random.SFC64(seed) for seed in range(9)]
-    state = np.column_stack([generator.state["state"]["state"] for generator in generators])
-    bits = np.vstack([kernels.random_bits(state, 5), kernels.random_bits(state, 3)])
-    assert np.array_equal(bits.T, [generator.random_raw(8) for generator in generators])
+    generators = [np.random.SFC64(seed) for seed in range(kernels.GENERATORS)]
+    state = np.column_stack([generator.state["state"]["state"] for generator in generators]).copy()
+    halves = [kernels.fill_random(state, kernels.random_space(count)) for count in (5, 2000)]
+    bits = np.concatenate(halves).view(np.uint64).reshape(-1, len(generators))
+    assert np.array_equal(bits.T, [generator.random_raw(len(bits)) for generator in generators])
+
+
+def even_filter(length):
+    distance = np.minimum(np.arange(length), np.arange(length, 0, -1))
+    return RBM.of([0.5 / (1 + 2 * distance**2) + 0.3 / length], translation=True)
+
+
+@pytest.mark.parametrize("length", [2, 3, 8, 30, 49, 64, 1000])
+@pytest.mark.parametrize(("for_gradient", "tolerance"), [(False, 3e-6), (True, 1e-3)])
+def test_fused_ring_measures_what_the_plain_sampler_does(length, for_gradient, tolerance):
+    rbm = even_filter(length)
+    rbm = replace(rbm, sign_sites=np.full(length, length % 2 == 1))
+    hamiltonian = nqs.tfi(f"chain:{length}", 0.7, coupling=1.3)
+    second = [(i, (i + 2) % length, 0.4) for i in range(length) if length > 2]
+    terms = Terms(1e30 * (hamiltonian + nqs.Hamiltonian.from_terms(hamiltonian.lattice, zz=second)))
+    (block,) = start_chains(rbm, random_spins(rbm, 21, np.random.default_rng(0)), np.random.SeedSequence(0), whole=True)
+    energies, rows = RingSampler(terms, rbm, for_gradient=for_gradient).walk(block, 3)
+    plain = Sampler(terms, rbm)
+    samples = plain.couplings.evaluate(block.spins)
+    assert np.allclose(energies[-1], plain.local_energy(samples), rtol=0, atol=length * 1e30 * tolerance)
+    if for_gradient:
+        assert np.allclose(block.last.tanh.values, samples.tanh.values, atol=2e-6)
+        assert np.allclose(rows[-21:], FourierCoordinates(rbm, False, True).rows(samples)[0], rtol=1e-5, atol=2e-5)
+
+
+def test_fused_ring_follows_the_squared_amplitude():
+    rbm = even_filter(6)
+    chains = start_chains(rbm, random_spins(rbm, 40_000, np.random.default_rng(0)), np.random.SeedSequence(0))
+    RingSampler(Terms(nqs.tfi("chain:6")), rbm).energies(chains, 60)
+    counts = np.bincount(dense.index_of(current_spins(chains)), minlength=64)
+    assert scipy.stats.chisquare(counts, counts.sum() * dense.wave_function(rbm) ** 2).pvalue > 1e-3

@@ -6,14 +6,17 @@ alone and merge them in order, so results never depend on the number of threads.
 """
 
 import os
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numba.extending
 import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before the controller looks for it.
 from threadpoolctl import ThreadpoolController
 
@@ -27,8 +30,12 @@ _limit: ContextVar[int] = ContextVar("thread_limit", default=numba.config.NUMBA_
 def kernel(function: Function) -> Function:
     """Compile a hot loop, once per installation. The fast-math flags allow vectorising, yet keep NaN and infinity.
 
-    Numba's cache misses edits to a callee in another file, so a kernel calls only kernels of its own file.
+    Numba's cache misses edits to a callee in another file, so a checksum of those files goes into the cached name.
     """
+    named = [function.__globals__[name] for name in function.__code__.co_names if name in function.__globals__]
+    callees = [each.py_func for each in named if numba.extending.is_jitted(each)]
+    sources = [each.__qualname__.encode() + Path(each.__code__.co_filename).read_bytes() for each in callees]
+    function.__qualname__ += f"_{zlib.crc32(b''.join(sources)):x}"
     compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
     return cast(Function, compiled(function))
 

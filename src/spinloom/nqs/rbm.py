@@ -63,6 +63,9 @@ class RBM:
         """The full coupling matrix, (N, M)."""
         return self.spread(self.weights)
 
+    def with_weights(self, weights: np.ndarray) -> "RBM":
+        return RBM(self.a, self.b, weights, self.translation, self.sign_sites, self.magnetisation)
+
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Lay out one value for each weight as W is laid out."""
         return values.take(_filter_index(values.shape)) if self.translation else values

@@ -82,16 +82,20 @@ def saturates(rbm: RBM) -> bool:
     return not _within(_sizes(rbm), _DOUBLE_LIMITS)
 
 
+def fits_single(rbm: RBM, *, rough: bool = False) -> bool:
+    """Whether single precision serves these weights."""
+    return _within(_sizes(rbm), _ROUGH_SINGLE_LIMITS if rough else _SINGLE_LIMITS)
+
+
 class Couplings:
     """Multiplies by W, through FFTs for a large real translation-invariant RBM and as a matrix otherwise."""
 
     def __init__(self, rbm: RBM, *, rough: bool = False) -> None:
         self.rbm = rbm
-        sizes = _sizes(rbm)
-        single = _ROUGH_SINGLE_LIMITS if rough else _SINGLE_LIMITS
-        self.real = np.dtype(np.float32 if _within(sizes, single) else np.float64)
+        single = fits_single(rbm, rough=rough)
+        self.real = np.dtype(np.float32 if single else np.float64)
         self.dtype = np.result_type(self.real, np.complex64) if rbm.is_complex else self.real
-        self.saturated = not _within(sizes, _DOUBLE_LIMITS)
+        self.saturated = not single and saturates(rbm)
         self.shape = rbm.weights.shape[1:]
         self.uses_fft = rbm.translation and not rbm.is_complex and rbm.visible >= FEWEST_SITES_FOR_FFT
         self._b, weights = rbm.b.real.astype(self.real), rbm.weights.real.astype(self.real)
@@ -116,8 +120,8 @@ class Couplings:
 
     def evaluate(self, spins: Field) -> Samples:
         """Pair configurations with their tanh θ."""
-        if spins.values.dtype != self.real:
-            spins = Field(spins.values.astype(self.real))
+        if spins.values.dtype != self.real or not spins.values.flags.c_contiguous:
+            spins = Field(spins.values.astype(self.real, "C"))
         fields = self.to_hidden(spins)
         tanh_real = kernels.tanh_single(fields, self._b) if self.real == np.float32 else np.tanh(fields + self._b)
         if not self.rbm.is_complex:

@@ -9,11 +9,14 @@ from spinloom.nqs.montecarlo.moves import Moves, RingFlips, flips, move_signs
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 
 # On flip ratios: a hundredth of our error bars for a result, and looser for a gradient, which is noisy anyway.
-FINE_TOLERANCE, _ROUGH_TOLERANCE = 1e-7, 1e-4
+FINE_TOLERANCE, ROUGH_TOLERANCE = 1e-7, 1e-4
 
 
 class Terms:
-    """A Hamiltonian arranged for the kernels: diagonal bonds in runs, and off-diagonal terms as moves."""
+    """A Hamiltonian arranged for the kernels: diagonal bonds in runs, and off-diagonal terms as moves.
+
+    The `first_neighbours` are those of site 0, which stands for every site of a uniform ring.
+    """
 
     def __init__(self, hamiltonian: Hamiltonian) -> None:
         bonds, swapping = hamiltonian.bonds, hamiltonian.exchange != 0
@@ -34,6 +37,7 @@ class Terms:
         starts = np.flatnonzero((np.diff(bonds[order], axis=0, prepend=-2) != 1).any(axis=1))
         self.runs = np.column_stack([bonds[order][starts], np.diff(starts, append=len(bonds))])
         self.zz = hamiltonian.zz[order]
+        self.first_neighbours, self.first_zz = bonds[bonds[:, 0] == 0, 1], hamiltonian.zz[bonds[:, 0] == 0]
         self.z = hamiltonian.z if hamiltonian.z.any() else np.empty(0)
 
 
@@ -50,7 +54,7 @@ class LocalEnergy:
     """The local energy of one RBM, as a function of samples. It is complex for complex weights."""
 
     def __init__(self, terms: Terms, couplings: Couplings, *, rough: bool = False) -> None:
-        tolerance = _ROUGH_TOLERANCE if rough else FINE_TOLERANCE
+        tolerance = ROUGH_TOLERANCE if rough else FINE_TOLERANCE
         self._terms = terms
         ring = RingFlips.if_cheaper(couplings, tolerance, rough=rough) if terms.only_flips else None
         self.moves = ring or Moves(couplings, terms.ends)

@@ -8,6 +8,7 @@ import numpy as np
 from spinloom.core.estimates import Estimate, RunningMoments
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import pieces
+from spinloom.nqs.montecarlo.ring import RingSampler
 from spinloom.nqs.montecarlo.sampling import Block, Sampler, count_chains, current_spins, start_chains
 
 ROUNDING = 3e-7  # Single precision shifts every sample alike, so no number of them averages it away.
@@ -19,7 +20,7 @@ _SWEEPS_AT_ONCE = 64
 
 
 def sample_energy(
-    sampler: Sampler,
+    sampler: Sampler | RingSampler,
     chains: list[Block],
     *,
     seed: int = 0,
@@ -38,7 +39,9 @@ def sample_energy(
         nonlocal chains
         chains = start_chains(sampler.rbm, current_spins(chains), next(passes))
         found = _moments(sampler, chains, sweeps, progress).estimate()
-        return replace(found, error=math.hypot(found.error, ROUNDING * found.mean))
+        # Rare configurations have extreme local energies, and the scatter knows nothing of one that was not drawn.
+        unseen = sampler.terms.energy_scale * max(1, found.autocorrelation_time) / (sweeps * count_chains(chains))
+        return replace(found, error=math.hypot(found.error, ROUNDING * found.mean, unseen))
 
     # Too few chains leave the time to Python. Copies part ways during the first pass.
     chains = chains * max(1, min(1024, 2**16 // sampler.rbm.hidden) // count_chains(chains))
@@ -71,13 +74,13 @@ def _goal(found: Estimate, energy_scale: float) -> float:
     return max(min(0.15 * own_error, 1.4e-5 * size), 0.005 * own_error, 2e-6 * size)
 
 
-def _moments(sampler: Sampler, chains: list[Block], sweeps: int, progress: Progress) -> RunningMoments:
+def _moments(sampler: Sampler | RingSampler, chains: list[Block], sweeps: int, progress: Progress) -> RunningMoments:
     """Keep only each chain's sums, so that memory does not grow with the samples."""
     half, origin = sweeps // 2, None
     sums = np.zeros((2, 2, count_chains(chains)))
     for index in range(2):
         for part in pieces(half, _SWEEPS_AT_ONCE):
-            energies = np.hstack(sampler.collect(chains, part.stop - part.start, sampler.local_energy))
+            energies = sampler.energies(chains, part.stop - part.start)
             origin = energies.real.mean() if origin is None else origin  # Subtracted, to keep the variance's digits.
             sums[:, index] += (energies.real - origin).sum(axis=0), (abs(energies - origin) ** 2).sum(axis=0)
             progress("Sampling the energy", index * half + part.stop, sweeps)

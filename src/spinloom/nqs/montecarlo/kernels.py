@@ -8,12 +8,15 @@ d = 2 (W_i - W_k). Since cosh(θ - s d) = cosh θ cosh d (1 - s t τ) with τ = 
 A flip is a swap with a phantom site k = N that has no weights.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.polynomial import Polynomial
 
 from spinloom.core.threads import kernel
 
 LANES = 64  # Samples that share the vector registers while a move is evaluated.
+GENERATORS, _ROUNDS = 128, 4  # A stream of random numbers has this many generators, which give this many at a time.
 ONE, HALF, TO_UNIT = np.float32(1), np.float32(0.5), np.float32(2.0**-31)
 
 
@@ -25,35 +28,49 @@ def _lambert_fraction(depth: int) -> tuple[tuple[np.float32, ...], ...]:
     return tuple(tuple(np.float32(part.coef[::-1] / bottom.coef[0])) for part in (top, bottom))  # type: ignore[arg-type]
 
 
-_TOP, _BOTTOM = _lambert_fraction(15)
+_TOP, _BOTTOM = _lambert_fraction(7)
 _SATURATED = np.float32(9)
 
 
 @kernel
-def _tanh(x: np.float32) -> np.float32:
-    """tanh to 4e-7. Unlike the C library's, it vectorises."""
-    x = min(max(x, -_SATURATED), _SATURATED)
-    square, top, bottom = x * x, np.float32(0), np.float32(0)
-    for coefficient in _TOP:
-        top = top * square + coefficient
-    for coefficient in _BOTTOM:
-        bottom = bottom * square + coefficient
-    return min(max(x * top / bottom, -ONE), ONE)
+def polynomial(coefficients: tuple[np.float32, ...], x: Any) -> Any:
+    """Horner's rule, for a number or a vector. The highest power comes first."""
+    value = coefficients[0] * x + coefficients[1]
+    for coefficient in coefficients[2:]:
+        value = value * x + coefficient
+    return value
 
 
 @kernel
-def random_bits(state: np.ndarray, rounds: int) -> np.ndarray:
-    """Advance side by side the SFC64 generators in the columns of `state`: NumPy's numbers, at a third of the time."""
-    bits = np.empty((rounds, state.shape[1]), np.uint64)
-    a, b, c, counter = state[0].copy(), state[1].copy(), state[2].copy(), state[3].copy()
-    for row in bits:
-        for k in range(a.size):
-            row[k] = value = a[k] + b[k] + counter[k]
-            a[k], b[k] = b[k] ^ (b[k] >> np.uint64(11)), c[k] + (c[k] << np.uint64(3))
-            c[k] = ((c[k] << np.uint64(24)) | (c[k] >> np.uint64(40))) + value
-            counter[k] += np.uint64(1)
-    state[0], state[1], state[2], state[3] = a, b, c, counter
-    return bits
+def fast_tanh(x: np.float32) -> np.float32:
+    """tanh to 3e-7, as 2T/(1 + T²) with T = tanh x/2. Unlike the C library's, it vectorises."""
+    half = HALF * min(max(x, -_SATURATED), _SATURATED)
+    top, bottom = half * polynomial(_TOP, half * half), polynomial(_BOTTOM, half * half)
+    result: np.float32 = min(max((top + top) * bottom / (top * top + bottom * bottom), -ONE), ONE)
+    return result
+
+
+@kernel
+def random_space(count: int) -> np.ndarray:
+    """Room for at least `count` int32 from `fill_random`."""
+    batch = 2 * _ROUNDS * GENERATORS
+    return np.empty(-(-count // batch) * batch, np.int32)
+
+
+@kernel
+def fill_random(state: np.ndarray, space: np.ndarray) -> np.ndarray:
+    """Advance side by side the SFC64 generators in the columns of `state`: NumPy's numbers, in vector registers."""
+    words, all_bits = state.ravel(), space.view(np.uint64)  # Constant offsets show the compiler that nothing overlaps.
+    for start in range(0, len(all_bits), _ROUNDS * GENERATORS):
+        bits = all_bits[start:]
+        for k in range(GENERATORS):
+            a, b, c, counter = words[k], words[k + GENERATORS], words[k + 2 * GENERATORS], words[k + 3 * GENERATORS]
+            for done in range(_ROUNDS):
+                bits[done * GENERATORS + k] = value = a + b + counter
+                a, b, counter = b ^ (b >> np.uint64(11)), c + (c << np.uint64(3)), counter + np.uint64(1)
+                c = ((c << np.uint64(24)) | (c >> np.uint64(40))) + value
+            words[k], words[k + GENERATORS], words[k + 2 * GENERATORS], words[k + 3 * GENERATORS] = a, b, c, counter
+    return space
 
 
 @kernel
@@ -62,7 +79,7 @@ def tanh_single(x: np.ndarray, bias: np.ndarray) -> np.ndarray:
     result = np.empty_like(x)
     for row in range(x.shape[0]):
         for j in range(x.shape[1]):
-            result[row, j] = _tanh(x[row, j] + bias[j])
+            result[row, j] = fast_tanh(x[row, j] + bias[j])
     return result
 
 
@@ -77,9 +94,8 @@ def tanh_complex(tanh_real: np.ndarray, cos_imag: np.ndarray, sin_imag: np.ndarr
 
 
 @kernel
-def draw_hidden_pairs(tanh: np.ndarray, random: np.ndarray) -> np.ndarray:
+def draw_hidden_pairs(tanh: np.ndarray, random: np.ndarray, result: np.ndarray) -> np.ndarray:
     """Draw the sum of two independent hidden spins of mean t. It is ±2 with probability ((1 ± t)/2)², else 0."""
-    result = np.empty_like(tanh)
     means, sums = tanh.ravel(), result.ravel()
     for j in range(means.size):
         uniform = np.float32(random[j]) * TO_UNIT  # On [-1, 1].
@@ -90,14 +106,18 @@ def draw_hidden_pairs(tanh: np.ndarray, random: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def draw_spin(field: float, random: np.int32) -> np.float32:
+    """A spin of mean tanh(field)."""
+    return ONE if np.float32(random) * TO_UNIT < fast_tanh(np.float32(field)) else -ONE
+
+
+@kernel
 def draw_spins(field: np.ndarray, bias: np.ndarray, random: np.ndarray) -> np.ndarray:
-    """Draw spins of mean tanh(field + bias)."""
     result = np.empty_like(field)
     uniform = random[: field.size].reshape(field.shape)
     for row in range(field.shape[0]):
         for i in range(field.shape[1]):
-            mean = _tanh(np.float32(field[row, i] + bias[i]))
-            result[row, i] = ONE if np.float32(uniform[row, i]) * TO_UNIT < mean else -ONE
+            result[row, i] = draw_spin(field[row, i] + bias[i], uniform[row, i])
     return result
 
 

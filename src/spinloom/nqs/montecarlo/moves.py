@@ -60,6 +60,16 @@ class Moves:
         return ratios
 
 
+def near_couplings(tau: np.ndarray, order: int, tolerance: float) -> np.ndarray:
+    """The indices of the largest τ, without which the series of `RingFlips` to this order errs by under `tolerance`."""
+    ascending = abs(tau).argsort()
+    sizes = abs(tau[ascending])
+    if order == 1:  # Independent errors τ² (t² - ⟨t²⟩)/2, where t² scatters by at most 1/2.
+        return ascending[np.square(sizes * sizes).cumsum().searchsorted((4 * tolerance) ** 2) :]
+    # What follows term n is at most |τ|ⁿ⁺¹/((n + 1)(1 - |τ|)).
+    return ascending[(sizes ** (order + 1) / (1 - sizes)).cumsum().searchsorted((order + 1) * tolerance) :]
+
+
 class RingFlips:
     """The ratios for flipping each site of a real translation-invariant ring, in O(L log L) for all of them.
 
@@ -87,23 +97,15 @@ class RingFlips:
         rbm = couplings.rbm
         if not couplings.uses_fft or len(couplings.shape) > 1 or couplings.saturated:
             return None
-        sizes = abs(np.tanh(2 * rbm.weights)).ravel()
-        ascending = np.argsort(sizes)
-        sizes = sizes[ascending]
-        best_cost, plan, remainder = rbm.hidden, None, sizes**2 / (1 - sizes)
+        best_cost, plan, tau = rbm.hidden, None, np.tanh(2 * rbm.weights).ravel()
         for order in range(1 if rough else 2, _HIGHEST_ORDER + 1):
             transforms = len(rbm.weights) * (order - 1) + min(order, 2)
             if _COST_OF_FFT * transforms >= best_cost:
                 break
-            if order == 1:  # Independent errors τ² (t² - ⟨t²⟩)/2, where t² scatters by at most 1/2.
-                errors = np.sqrt(np.cumsum(sizes**4)) / 4
-            else:  # What follows term n is at most |τ|ⁿ⁺¹/((n + 1)(1 - |τ|)).
-                remainder = remainder * sizes
-                errors = np.cumsum(remainder) / (order + 1)
-            far = int(np.searchsorted(errors, tolerance))
-            cost = _COST_OF_NEAR_FACTOR * (rbm.hidden - far) + _COST_OF_FFT * transforms
+            near = near_couplings(tau, order, tolerance)
+            cost = _COST_OF_NEAR_FACTOR * len(near) + _COST_OF_FFT * transforms
             if cost < best_cost:
-                best_cost, plan = cost, (order, ascending[far:])
+                best_cost, plan = cost, (order, near)
         return None if plan is None else cls(couplings, *plan)
 
     def ratios(self, samples: Samples) -> np.ndarray:

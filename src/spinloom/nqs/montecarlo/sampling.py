@@ -22,7 +22,6 @@ Result = TypeVar("Result")
 _GIBBS_BLOCK = 65_536
 _METROPOLIS_BLOCK = 24_576
 _SWEEPS_BETWEEN_REVERSALS = 4
-_GENERATORS = 128
 
 
 @dataclass
@@ -35,7 +34,7 @@ class Block:
 
     def random(self, count: int) -> np.ndarray:
         """`count` uniform int32."""
-        return kernels.random_bits(self.stream, -(-count // (2 * _GENERATORS))).ravel().view(np.int32)[:count]
+        return kernels.fill_random(self.stream, kernels.random_space(count))[:count]
 
 
 def count_chains(chains: list[Block]) -> int:
@@ -48,17 +47,17 @@ def current_spins(chains: list[Block]) -> np.ndarray:
 
 
 def new_stream(seed: np.random.SeedSequence) -> np.ndarray:
-    return np.random.SFC64(seed).random_raw((4, _GENERATORS))
+    return np.random.SFC64(seed).random_raw((4, kernels.GENERATORS))
 
 
 def uses_gibbs(rbm: RBM) -> bool:
     return not rbm.is_complex and rbm.magnetisation is None
 
 
-def start_chains(rbm: RBM, spins: np.ndarray, seed: np.random.SeedSequence) -> list[Block]:
-    """Start a chain from each row of `spins`. The cut into blocks follows from the sizes alone."""
+def start_chains(rbm: RBM, spins: np.ndarray, seed: np.random.SeedSequence, *, whole: bool = False) -> list[Block]:
+    """Start a chain from each row of `spins`. The cut into blocks follows from the sizes alone; `whole` forgoes it."""
     blocks = len(spins) / max(16, (_GIBBS_BLOCK if uses_gibbs(rbm) else _METROPOLIS_BLOCK) / rbm.hidden)
-    count = 2 * math.ceil(blocks / 2) if blocks >= 0.5 else 1  # An even number keeps pairs of cores busy to the end.
+    count = 1 if whole or blocks < 0.5 else 2 * math.ceil(blocks / 2)  # Even, to keep pairs of cores busy to the end.
     rows = pieces(len(spins), -(-len(spins) // count))
     return [
         Block(Field(spins[part].astype(np.float32)), new_stream(stream))
@@ -109,6 +108,10 @@ class Sampler:
         """Measure each block after each sweep, in parallel. The result is indexed by block, then by sweep."""
         return parallel_map(lambda block: [measure(samples) for samples in self.walk(block, sweeps)], chains)
 
+    def energies(self, chains: list[Block], sweeps: int) -> np.ndarray:
+        """The local energy after each sweep, shaped (sweeps, chains)."""
+        return np.hstack(self.collect(chains, sweeps, self.local_energy))
+
     def _reverse(self, block: Block, samples: Samples) -> Field:
         """Offer each chain s → -s, which local moves would take ages to reach in an ordered phase."""
         rbm, spins = self.rbm, samples.spins
@@ -129,9 +132,9 @@ class Sampler:
         bias = (2 * self.rbm.a).astype(self.couplings.real)
 
         def sweep(block: Block, samples: Samples) -> Field:
-            tanh = samples.tanh.values
+            tanh = np.ascontiguousarray(samples.tanh.values)  # `RingSampler` leaves it transposed.
             random = block.random(tanh.size + samples.spins.values.size)
-            field = self.couplings.to_visible(Field(kernels.draw_hidden_pairs(tanh, random)))
+            field = self.couplings.to_visible(Field(kernels.draw_hidden_pairs(tanh, random, np.empty_like(tanh))))
             return Field(kernels.draw_spins(field, bias, random[tanh.size :]))
 
         return sweep

@@ -20,7 +20,8 @@ _SATURATING_WEIGHT = 2.5
 
 def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Single precision is ample for the Jacobian, even where the ratios need double."""
-    return np.concatenate(parts, dtype=np.complex64 if np.iscomplexobj(parts[0]) else np.float32)
+    single = np.complex64 if parts[0].dtype.kind == "c" else np.float32
+    return np.concatenate(parts, dtype=single) if len(parts) > 1 else parts[0].astype(single, copy=False)
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class DenseCoordinates:
         """The RBM at `position` from the origin."""
         origin, change = self.origin, position.reshape(self.origin.visible + self.biases, -1)
         if not self.biases:
-            return replace(origin, weights=origin.weights + change)
+            return origin.with_weights(origin.weights + change)
         a, b, weights = change[:-1, -1], change[-1, :-1], change[:-1, :-1]
         return replace(origin, a=origin.a + a, b=origin.b + b, weights=origin.weights + weights)
 
@@ -76,6 +77,7 @@ class FourierCoordinates:
         # A real transform keeps one of each pair ±k along the last axis; k = 0 and π stand for themselves.
         self._copies = np.where(2 * np.arange(last // 2 + 1) % last == 0, 1, 2)
         self._scale = np.sqrt(self._copies).astype(np.float32)
+        self._to_filter = 1 / np.sqrt(self._copies * origin.visible)
         real_components = origin.hidden // last * len(self._copies) * (1 if even else 2)
         self._components = origin.hidden if origin.is_complex else real_components
         self.weight_per_unit = 1 / math.sqrt(origin.visible)
@@ -111,10 +113,8 @@ class FourierCoordinates:
             change = scipy.fft.fftn(components.reshape(origin.weights.shape), axes=self._axes, norm="forward")
         else:
             spectrum = (components if self.even else components.view(complex)).reshape(self.alpha, *self.shape[:-1], -1)
-            change = from_spectrum(spectrum / np.sqrt(self._copies * origin.visible), self.shape).reshape(
-                origin.weights.shape
-            )
-        moved = replace(origin, weights=origin.weights + change)
+            change = from_spectrum(spectrum * self._to_filter, self.shape).reshape(origin.weights.shape)
+        moved = origin.with_weights(origin.weights + change)
         if not self.biases:
             return moved
         biases = position[self._components :] / math.sqrt(origin.visible)

@@ -3,6 +3,8 @@
 import numpy as np
 import scipy.linalg
 
+from spinloom.nqs.tail import in_tail
+
 _TAIL_ERROR = 0.002  # Of L·W_tail, up to 256 sites. Beyond, it grows as √L, as the noise of a vanishing tail does.
 _CANDIDATES = 16
 
@@ -14,7 +16,7 @@ def denoised(filters: np.ndarray) -> np.ndarray:
     and the sum. The onset is the one with which each half of the stretches best predicts the other; it may be none.
     """
     length, pattern = filters.shape[1], _pattern(filters)
-    distance = np.minimum(np.arange(length), length - np.arange(length))
+    distance = _distances(length)
     profiles, copies = (pattern * filters)[:, : length // 2 + 1].T, np.bincount(distance)[:, None]
 
     def smooth(columns: np.ndarray, onset: float) -> np.ndarray:
@@ -34,11 +36,15 @@ def denoised(filters: np.ndarray) -> np.ndarray:
 def tail_has_settled(filters: np.ndarray) -> bool:
     """Whether the mean of the farthest eighth of the weights is precise, and has stopped drifting."""
     length = filters.shape[1]
-    farthest = abs(np.arange(length) - length / 2) <= max(0.5, length / 16)
+    farthest = in_tail(_distances(length))
     tails = length * (_pattern(filters) * denoised(filters))[:, farthest].mean(axis=1)
     batches = np.array([batch.mean() for batch in np.array_split(tails, 8)])
     error, drift = batches.std(ddof=1) / np.sqrt(8), abs(batches[:4].mean() - batches[4:].mean())
     return bool(max(error, drift / 2) <= _TAIL_ERROR * max(1, np.sqrt(length / 256)))
+
+
+def _distances(length: int) -> np.ndarray:
+    return np.asarray(np.minimum(np.arange(length), length - np.arange(length)))
 
 
 def _pattern(filters: np.ndarray) -> np.ndarray:

@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
-from spinloom.nqs.montecarlo.couplings import Samples, saturates
+from spinloom.core.threads import parallel_map
+from spinloom.nqs.montecarlo.couplings import saturates
 from spinloom.nqs.montecarlo.energy import Terms
+from spinloom.nqs.montecarlo.ring import RingSampler
 from spinloom.nqs.montecarlo.sampling import Sampler, count_chains, start_chains, uses_gibbs
 from spinloom.nqs.optimisation import sr
-from spinloom.nqs.optimisation.coordinates import FourierCoordinates
+from spinloom.nqs.optimisation.coordinates import FourierCoordinates, Rows
 from spinloom.nqs.optimisation.jacobian import Jacobian
 from spinloom.nqs.optimisation.starts import Start
 from spinloom.nqs.optimisation.trace import Trace
@@ -25,6 +27,7 @@ _LARGEST_WEIGHT_CHANGE = 0.1
 _OUTLIER = 30  # Mean absolute deviations.
 _WARM_UP_SWEEPS = 10
 _STEPS_BETWEEN_GROWTH = 40
+_FUSED_UNITS_FOR_ONE_THREAD = 2**16  # `RingSampler` is through with these before a second thread has woken.
 _MOST_CHAINS, _FEWEST_CHAINS, _HIDDEN_UNITS_IN_ALL_CHAINS = 1024, 64, 2**17
 
 
@@ -45,7 +48,8 @@ class Descent:
         self._first_sweeps, self._last_sweeps = math.ceil(first / chains), math.ceil(last / chains)
         for_spins, for_chains = np.random.SeedSequence(seed[0], spawn_key=(2**31 + seed[1],)).spawn(2)
         spins = start.spins(chains, np.random.default_rng(for_spins))
-        self.chains = start_chains(origin, spins, for_chains)
+        brief = self.has_even_ring_filter and last * origin.hidden <= _FUSED_UNITS_FOR_ONE_THREAD
+        self.chains = start_chains(origin, spins, for_chains, whole=brief)
         Sampler(terms, origin).collect(self.chains, _WARM_UP_SWEEPS, lambda samples: None)
         self.position = np.zeros(self.coordinates.size, origin.weights.dtype)
         self.direction = np.zeros_like(self.position)
@@ -82,12 +86,7 @@ class Descent:
     def step(self) -> None:
         """Sample, solve and move. A step that is not finite is dropped, and the last good weights stay."""
         rbm = self.rbm
-        sampler = Sampler(self.terms, rbm, for_gradient=True)
-
-        def measure(samples: Samples) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-            return sampler.local_energy(samples), self.coordinates.rows(samples)
-
-        measured = [item for block in sampler.collect(self.chains, self.sweeps, measure) for item in block]
+        measured = self._measure(self.sampler(rbm, for_gradient=True))
         energies = np.concatenate([energies for energies, _ in measured])
         jacobian = self.coordinates.jacobian([rows for _, rows in measured])
         mean = energies.sum() / len(energies)
@@ -101,6 +100,21 @@ class Descent:
         gradient = self.terms.energy_scale / jacobian.samples * jacobian.adjoint(deviations).astype(self.position.dtype)
         self.trace.record(self.position, gradient, float(mean.real), variance)
         self._move(jacobian, deviations)
+
+    def sampler(self, rbm: RBM, *, for_gradient: bool = False) -> Sampler | RingSampler:
+        """The fastest sampler for weights of this descent's kind."""
+        plain = self.has_even_ring_filter and not self.coordinates.biases
+        kind = RingSampler if plain and RingSampler.suits(self.terms, rbm, for_gradient=for_gradient) else Sampler
+        return kind(self.terms, rbm, for_gradient=for_gradient)
+
+    def _measure(self, sampler: Sampler | RingSampler) -> list[tuple[np.ndarray, Rows]]:
+        """The local energies and log-derivatives of one step, in pieces."""
+        coordinates, sweeps = self.coordinates, self.sweeps
+        if isinstance(sampler, RingSampler):
+            walks = parallel_map(lambda block: sampler.walk(block, sweeps), self.chains)
+            return [(energies.ravel(), (rows,)) for energies, rows in walks]
+        blocks = sampler.collect(self.chains, sweeps, lambda each: (sampler.local_energy(each), coordinates.rows(each)))
+        return [piece for block in blocks for piece in block]
 
     def _usual_samples(self) -> tuple[int, int]:
         """With fewer samples than a few for each parameter, SR fits their noise."""
@@ -125,10 +139,11 @@ class Descent:
         if not np.isfinite(direction).all():
             return self._retreat()
         # Noise alone makes successive directions nearly orthogonal; overshooting makes them opposite.
-        overshot = np.vdot(before, after).real < -0.6 * np.linalg.norm(before) * np.linalg.norm(after)
+        old_length, length = (math.sqrt(np.vdot(each, each).real) for each in (before, after))
+        overshot = np.vdot(before, after).real < -0.6 * old_length * length
         self.caution = min(8.0, self.caution * 1.1) if overshot else max(1.0, self.caution / 1.03)
         time_step = _TIME_STEP / self.caution / max(1, crowding / 1.5)
-        distance = time_step * float(np.linalg.norm(after)) / math.sqrt(jacobian.samples * self.terms.sites)
+        distance = time_step * length / math.sqrt(jacobian.samples * self.terms.sites)
         weight_change = time_step * float(abs(direction).max()) * self.coordinates.weight_per_unit
         direction /= max(1, distance / _LARGEST_MOVE, weight_change / _LARGEST_WEIGHT_CHANGE)
         position = self.position - time_step * direction

@@ -40,7 +40,9 @@ class Jacobian(Protocol):
 
 def _summed(function: Callable[[slice], np.ndarray], jacobian: Jacobian, cost_of_row: float) -> np.ndarray:
     """Add up `function` over pieces of the samples, which the threads share."""
-    count = int(np.clip(jacobian.samples * cost_of_row // (2 * _ENTRIES_PER_PIECE) * 2, 1, 8))
+    count = min(8, int(jacobian.samples * cost_of_row / (2 * _ENTRIES_PER_PIECE)) * 2)
+    if not count:
+        return function(slice(None))
     parts = parallel_map(function, pieces(jacobian.samples, -(-jacobian.samples // count)))
     return sum(parts[1:], parts[0])
 
@@ -54,8 +56,8 @@ class StoredJacobian:
         rows -= np.full(len(rows), 1 / len(rows), rows.dtype) @ rows
         self.rows, self.dtype = rows, rows.dtype
         self.samples, self.parameters = rows.shape
-        self.cost_of_gram_entry = self.parameters / 2
-        self.mean_variance = float(np.vdot(rows, rows).real) / rows.size
+        self.cost_of_gram_entry, flat = self.parameters / 2, rows.ravel("K")
+        self.mean_variance = float(np.vdot(flat, flat).real) / rows.size
 
     def apply(self, step: np.ndarray) -> np.ndarray:
         result: np.ndarray = self.rows @ step

@@ -11,7 +11,6 @@ from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import serial_blas
 from spinloom.nqs.montecarlo.energy import Terms
 from spinloom.nqs.montecarlo.evaluation import sample_energy
-from spinloom.nqs.montecarlo.sampling import Sampler
 from spinloom.nqs.optimisation import checkpoint as checkpoints
 from spinloom.nqs.optimisation.ansatz import Ansatz
 from spinloom.nqs.optimisation.denoising import denoised
@@ -108,7 +107,7 @@ def _finish(descent: Descent, seed: int, progress: Progress) -> Branch:
     if descent.has_even_ring_filter and len(filters) > 1:
         filters = denoised(filters[:, 0])[:, None]
         rbm = replace(rbm, weights=filters.mean(axis=0))
-    sampler, rough = Sampler(descent.terms, rbm), descent.status == "beaten"
+    sampler, rough = descent.sampler(rbm), descent.status == "beaten"
     # Measuring should not take longer than training did, unless it is as cheap as on the ring.
     budget = max(
         2**17, descent.samples_so_far * (32 if descent.has_even_ring_filter and descent.status == "settled" else 1)

@@ -96,7 +96,7 @@ class Lattice:
         """Read an edge list from a table with the columns site, site and, optionally, weight."""
         from spinloom.core.tables import read_table
 
-        table = read_table(path)
+        table = read_table(path, 2)
         rows, weights = table.values, table.column("weight", "weights", "w", "coupling", "strength")
         if weights is not None:  # A column that is named as the weights may stand anywhere.
             place = next(index for index, column in enumerate(rows.T) if np.shares_memory(column, weights))
