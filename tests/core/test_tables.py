@@ -61,6 +61,11 @@ def test_one_column_of_decimal_commas_is_told_from_two_columns(tmp_path, text, c
     assert read_array(saved(tmp_path, text), columns).tolist() == values
 
 
+def test_decimal_commas_that_nothing_settles_are_refused(tmp_path):
+    with pytest.raises(InputError, match="one column of decimal commas or two"):
+        read_array(saved(tmp_path, "1,5\n2,25\n"))
+
+
 def test_columns_are_found_in_any_spelling(tmp_path):
     table = read_table(saved(tmp_path, "Bonds\n Site_A ,PHASE (rad)\n-,rad\n1,0.5\n"))
     assert table.column("site a") == [1]

@@ -22,7 +22,7 @@ DATA = Path(__file__).parents[1] / "data"
         "import rbm.mpack --lattice chain:6 --group edges.csv --out edges.csv",
         "export state.nc --out link.npz",
         "sample state.nc --out link.npz",
-        "measure state.nc --out link.npz",
+        "measure link.npz --out state.nc",
         "measure state.nc --out both.png --figure both.png",
         "weights state.nc --figure link.png",
         "thermal link.npz --out state.nc",
@@ -40,3 +40,9 @@ def test_no_output_replaces_another_file_of_its_command(cli, command):
     assert run.status == 2
     assert "name for" in run.err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_netcdf_is_not_written_under_the_name_of_a_table(cli):
+    run = cli("nqs thermal --out heat.csv", DATA / "state-v1.nc")
+    assert run.status == 2
+    assert "netCDF" in run.err

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from spinloom.core.errors import InputError
+
 if TYPE_CHECKING:
     from spinloom.nqs import State
 
@@ -24,6 +26,12 @@ Complex = Annotated[
 Biases = Annotated[bool | None, typer.Option("--biases/--no-biases", help="[default: unless symmetry rules them out]")]
 
 
+def _checked_netcdf(path: Path | None) -> Path | None:
+    if path and path.suffix.lower() in (".csv", ".tsv", ".txt", ".json", ".xlsx", ".npy", ".npz"):
+        raise InputError(f"Expected a netCDF file (.nc) for --out; got {path}. For text, use --json.")
+    return path
+
+
 def _checked_figure(path: Path | None) -> Path | None:
     if path:
         from spinloom.plots.style import check_figure_path
@@ -34,7 +42,7 @@ def _checked_figure(path: Path | None) -> Path | None:
 
 StateFile = Annotated[Path, typer.Argument(metavar="STATE", help="A state file from nqs train or nqs import.")]
 StateOut = Annotated[Path, typer.Option(help="The state file to write.")]
-Out = Annotated[Path | None, typer.Option(help="Write all values to this netCDF file.")]
+Out = Annotated[Path | None, typer.Option(callback=_checked_netcdf, help="Write all values to this netCDF file.")]
 FigureFile = Annotated[Path | None, typer.Option(callback=_checked_figure, help="Draw the result in this image file.")]
 
 

@@ -75,6 +75,11 @@ def _is_decimal_column(source: Path, lines: list[str], numeric_lines: list[str],
     heading = [line for line in lines[: lines.index(numeric_lines[0])] if line.strip()][-1:]
     if any(len(cells) == 2 for _, cells in _rows(heading, ",")):
         return False
+    if expected is None:
+        raise InputError(
+            f"Cannot tell whether {source} holds one column of decimal commas or two of whole numbers. "
+            "Write decimal points for one column, or put two names above two."
+        )
     return expected == 1
 
 

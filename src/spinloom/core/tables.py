@@ -29,13 +29,18 @@ class Table:
     lines: tuple[int, ...] = ()  # The line of each row of a text file, from 1.
 
     def column(self, *spellings: str) -> np.ndarray | None:
-        """The column under any of these names, whatever their case, spaces and punctuation, or None."""
+        """The column that `index` finds, or None."""
+        found = self.index(*spellings)
+        return None if found is None else self.values[:, found]
+
+    def index(self, *spellings: str) -> int | None:
+        """The place of the column under any of these names, whatever their case, spaces and punctuation, or None."""
         wanted = set(map(_plain_name, spellings))
         found = [index for index, name in enumerate(self.names) if _plain_name(name) in wanted]
         if len(found) > 1:
             rivals = " and ".join(repr(self.names[index]) for index in found)
             raise InputError(f"Expected one column for {spellings[0]} in {self.source}; found {rivals}.")
-        return self.values[:, found[0]] if found else None
+        return found[0] if found else None
 
     def place(self, row: int) -> str:
         """Where a row, counted from 0, stands in the file: for messages."""

@@ -1,0 +1,42 @@
+import pytest
+
+from spinloom import InputError
+from spinloom.nqs.system.edge_lists import read_edges
+
+
+@pytest.fixture
+def read(tmp_path):
+    def from_text(text):
+        (tmp_path / "edges.csv").write_text(text)
+        return read_edges(tmp_path / "edges.csv").tolist()
+
+    return from_text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,1,3\n1,2,2\n",
+        "i,j,J\n0,1,3\n1,2,2\n",
+        "I,J,K\n0,1,3\n1,2,2\n",
+        "J,i,j\n3,0,1\n2,1,2\n",
+        "J (meV);From;To\n3;0;1\n2;1;2\n",
+        "Source,Target,Id,Weight\n0,1,0,3\n1,2,1,2\n",
+        "Bond no,a,b,t\n1,0,1,3\n2,1,2,2\n",
+    ],
+)
+def test_named_columns_may_stand_anywhere(read, text):
+    assert read(text) == [[0, 1, 3], [1, 2, 2]]
+
+
+@pytest.mark.parametrize("text", ["0,1\n1,2\n", "id,source,target\n1,0,1\n2,1,2\n", "i,J\n0,1\n1,2\n"])
+def test_weights_are_optional(read, text):
+    assert read(text) == [[0, 1], [1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("0,1\n1,0\n1,2\n2,1\n", "both directions"), ("site,weight\n0,1\n1,2\n", "two columns")]
+)
+def test_ambiguous_lists_are_refused(read, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(text)
