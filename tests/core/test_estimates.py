@@ -31,4 +31,5 @@ def test_a_constant_is_exact_and_stuck_chains_are_not_mixed():
 def test_values_print_to_the_digits_of_their_error():
     assert with_error(-311.138612, 0.00412) == "-311.1386 ± 0.0041"
     assert with_error(-8, 0) == "-8 ± 0"
-    assert with_error(1.24e-12, 3e-14) == "1.2e-12 ± 3e-14"
+    assert with_error(1.24e-12, 3e-14) == "(1.240 ± 0.030)e-12"
+    assert with_error(-17018113167, 28712) == "(-1.7018113 ± 0.0000029)e10"

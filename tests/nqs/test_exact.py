@@ -133,3 +133,9 @@ def test_exact_command(cli):
     assert cli("nqs exact --state state.nc --lattice chain:4 --coupling 0 --json").json["overlap"] == pytest.approx(1)
     for bad in ("", "--state state.nc --field 2", "--state state.nc --lattice chain:5", "--lattice square:6x6"):
         assert cli(f"nqs exact {bad}").status == 2
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_the_unit_of_energy_does_not_matter(unit):
+    hamiltonian = nqs.tfi("square:3x3", 2)
+    assert nqs.exact(unit * hamiltonian).energy / unit == pytest.approx(nqs.exact(hamiltonian).energy)

@@ -39,8 +39,10 @@ def with_error(value: float, error: float) -> str:
     """Write `value ± error`, to the second digit of the error."""
     if not 0 < error < math.inf:
         return f"{value:.6g} ± 0" if error == 0 else f"{value:.6g}"
-    if error < 1e-11 and abs(value) < 1e-6:
-        return f"{value:.2g} ± {error:.1g}"
+    size = max(abs(value), error)
+    if not 1e-5 <= size < 1e7 and math.isfinite(size):
+        power = math.floor(math.log10(size))
+        return f"({with_error(value / 10.0**power, error / 10.0**power)})e{power}"
     decimals = min(12, max(0, 1 - math.floor(math.log10(error))))
     return f"{value:.{decimals}f} ± {error:.{decimals}f}"
 

@@ -89,13 +89,14 @@ def lanczos(hamiltonian: Hamiltonian, basis: Basis, start: np.ndarray, *, progre
 
     Only two vectors are kept. Their loss of orthogonality may repeat a Ritz value, and the copies share its weight.
     """
+    scale = energy_scale(hamiltonian) or 1
+    hamiltonian *= 1 / scale  # Squared norms then stay in range, whatever the unit of energy.
     exchanged, flipped = hamiltonian.exchange != 0, hamiltonian.x != 0
     moves = (
         np.concatenate([_pair_masks(hamiltonian)[exchanged], _site_masks(hamiltonian)[flipped]]),
         np.concatenate([2 * hamiltonian.exchange[exchanged], hamiltonian.x[flipped]]),
     )
     tables, energies = (basis.high, basis.low, np.uint32(basis.shift)), diagonal(hamiltonian, basis)
-    tolerance = RESIDUAL * energy_scale(hamiltonian)
 
     def multiply(vector: np.ndarray, other: np.ndarray, keep: float, piece: slice) -> float:
         rows = (basis.states[piece], energies[piece], vector[piece], other[piece])
@@ -114,9 +115,9 @@ def lanczos(hamiltonian: Hamiltonian, basis: Basis, start: np.ndarray, *, progre
         beta = math.sqrt(sum(parallel_map(partial(subtract, vector, other, alphas[-1]), basis.pieces)))
         progress("Lanczos steps", len(alphas), None)
         _, lowest = eigh_tridiagonal(alphas, betas, select="i", select_range=(0, 0))
-        if beta * abs(lowest[-1, 0]) <= tolerance:
+        if beta * abs(lowest[-1, 0]) <= RESIDUAL:
             values, vectors = eigh_tridiagonal(alphas, betas)
-            return Spectrum(values, weight * vectors[0] ** 2)
+            return Spectrum(scale * values, weight * vectors[0] ** 2)
         betas.append(beta)
         vector, other = other, vector
 
