@@ -141,6 +141,24 @@ def test_convolution_with_any_padding(attributes):
     assert_compiles(net.model(net("Relu", net("Conv", "x", weights, normal(4), **attributes))), [2, 5, 5])
 
 
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"strides": [2, 3], "pads": [1, 0, 0, 2], "output_padding": [1, 0], "group": 2},
+        {"dilations": [2, 1], "strides": [3, 1]},
+        {"strides": [2, 2], "auto_pad": "SAME_UPPER"},
+        {"strides": [2, 2], "auto_pad": "SAME_LOWER"},
+        {"strides": [2, 2], "output_shape": [6, 8]},
+    ],
+)
+def test_transposed_convolution_is_linear(attributes):
+    net = Chain([1, 4, 3, 4])
+    weights = normal(4, 6 // attributes.get("group", 1), 3, 3)
+    model = net.model(net("ConvTranspose", "x", weights, normal(6), **attributes))
+    graph = assert_compiles(model, [4, 3, 4], 1e-6).graph
+    assert graph.depth == 1
+
+
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_flattening_keeps_the_models_order(channels_last):
     shape = [3, 4, 2] if channels_last else [2, 3, 4]
@@ -295,6 +313,41 @@ def test_a_torch_module_in_training_mode_is_left_as_it_was():
     assert all(part.training for part in module.modules())
     assert all(torch.equal(value, before[name]) for name, value in module.state_dict().items())
     assert relative_error(xy.run(compiled, x[50:]), module.eval()(torch.tensor(x[50:])).detach().numpy()) < 1e-3
+
+
+def test_images_without_a_channel_axis_are_not_taken_for_channels():
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Conv2d(1, 3, 3), nn.Upsample(scale_factor=1.5, mode="bilinear"), nn.Softmax(dim=1))
+    x = normal(80, 4, 4)
+    wanted = module(torch.tensor(x[50:, None])).detach().numpy().reshape(30, -1)
+    assert relative_error(xy.run(xy.compile(module, x[:50]), x[50:]), wanted) < 1e-3
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_pipeline_that_picks_columns_by_name(tmp_path):
+    import pandas as pd
+    from sklearn.compose import make_column_transformer
+    from sklearn.impute import SimpleImputer
+    from sklearn.neural_network import MLPRegressor
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import PolynomialFeatures
+
+    frame = pd.DataFrame(normal(200, 4).astype(float), columns=["a (cm)", "unused", "b", "c"])
+    columns = make_column_transformer((SimpleImputer(), ["c"]), (PolynomialFeatures(), ["b", "a (cm)"]))
+    pipeline = make_pipeline(columns, MLPRegressor(hidden_layer_sizes=(5,), max_iter=5, random_state=0))
+    wanted = pipeline.fit(frame, frame["c"]).predict(frame)
+    shuffled = frame[["c", "b", "a (cm)", "unused"]].assign(target=wanted)
+    xy.compile(pipeline, shuffled).save(tmp_path / "graph.npz")
+    for samples in (frame.to_numpy(), shuffled):
+        result = xy.run(tmp_path / "graph.npz", samples)
+        assert relative_error(result.outputs[:, 0], wanted) < 1e-3
+    with pytest.raises(InputError, match="one output"):
+        _ = result.labels
+    with pytest.raises(InputError, match="skl2onnx converts"):
+        xy.compile(MLPRegressor(loss="poisson", max_iter=2).fit(frame, abs(wanted)), frame)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -45,6 +45,61 @@ def test_rows_out_of_range_become_nan_and_the_status_is_3(cli, compiled):
     assert np.isnan(np.load("y.npy")).all(axis=1).tolist() == [False, True, False, True, False]
 
 
+def test_columns_are_matched_by_name(cli, compiled):
+    def save(name, header, values):
+        np.savetxt(name, values, delimiter=",", header=header, comments="")
+
+    save("train.csv", "a,b,c,d,e,f", X)
+    assert cli("xy compile net.onnx --data train.csv --out graph.npz").status == 0
+    save("moved.csv", "id,F,e,d,c,b,a", np.column_stack([np.arange(200), X[:, ::-1]]))
+    save("renamed.csv", "a,b,c,x,y,z", X)
+    for name in ("moved.csv", "renamed.csv", "x.npy"):
+        assert cli(f"xy run graph.npz {name} --out y.npy").status == 0
+        assert relative_error(np.load("y.npy"), onnx_outputs(MODEL, X)) < 1e-4
+    save("both.csv", "b,a,c,d,e,z", X)
+    outcome = cli("xy run graph.npz both.csv --out y.npy")
+    assert (outcome.status, "one column named 'f' in both.csv" in outcome.err) == (2, True)
+
+
+def test_one_column_of_decimal_commas_feeds_a_model_of_one_input(cli):
+    model, x = perceptron([1, 4, 2]), np.array([[1.5], [2.25], [0.75], [3.5], [1.25]])
+    onnx.save(model, "net.onnx")
+    Path("x.csv").write_text("1,5\n2,25\n0,75\n3,5\n1,25\n")
+    assert cli("xy compile net.onnx --data x.csv --out graph.npz").status == 0
+    assert cli("xy run graph.npz x.csv --out y.npy").status == 0
+    assert relative_error(np.load("y.npy"), onnx_outputs(model, x)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "compile split.onnx --data x.npy --out split.data",
+        "compile net.onnx --data x.npy --hardware lab.toml --out lab.toml",
+        "run graph.npz x.npy --out graph.npz",
+        "run graph.npz x.npy --out y.csv --phases p.csv --labels ./p.csv",
+        "run graph.npz x.npy --out y.csv --hardware lab.toml --labels lab.toml",
+        "run graph.npz x.npy --out y.csv --dynamics kuramoto --labels t.png --plot t.png",
+        "check graph.npz split.onnx x.npy --report split.data",
+        "tolerance tolerance.nc x.npy --bits 8 --out .",
+        "export spins.csv --out .",
+        "draw graph.png --out graph.png",
+        "schedule graph.npz --data steps.csv --out .",
+        "schedule graph.png --plot graph.png",
+        "decode graph.npz x.npy --data steps.csv --out steps.csv",
+    ],
+)
+def test_no_output_replaces_an_input_or_another_output(cli, compiled, command):
+    onnx.save(onnx.load("net.onnx"), "split.onnx", save_as_external_data=True, location="split.data", size_threshold=0)
+    Path("lab.toml").write_text("max_spins = 900\n")
+    np.savetxt("steps.csv", X, delimiter=",")
+    for name in ("tolerance.nc", "spins.csv", "graph.png"):
+        Path(name).write_bytes(Path("graph.npz").read_bytes())
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    outcome = cli(f"xy {command}")
+    assert (outcome.status, "name for" in outcome.err) == (2, True)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
 def test_run_takes_the_graphs_hardware_or_another_and_a_seed(cli, compiled):
     Path("lab.toml").write_text("phase_noise = 0.01\n")
     assert cli("xy compile net.onnx --data x.npy --out lab.npz --hardware lab.toml").status == 0
@@ -102,7 +157,7 @@ def test_tolerance_writes_numbers_and_a_picture(cli, compiled):
     [
         ("compile x.npy --data x.npy --out graph.npz", "Expected an ONNX model at x.npy"),
         ("compile cut.onnx --data x.npy --out graph.npz", "Expected an ONNX model at cut.onnx"),
-        ("compile net.onnx --data narrow.npy --out graph.npz", "shaped (6,)"),
+        ("compile net.onnx --data narrow.npy --out graph.npz", "shaped (200, 5) in narrow.npy"),
         ("compile net.onnx --data same.npy --out graph.npz", "all are equal"),
         ("compile net.onnx --data two.npy --out graph.npz", "at least 3 samples"),
         ("compile net.onnx --data x.npy --out graph.npz --hardware nosy", "Did you mean 'noisy'"),

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx_models import perceptron
 from random_graphs import random_graph, samples
 from scipy.integrate import solve_ivp
 
@@ -60,12 +61,13 @@ def slow_twin(graph, row, start, model, duration, back_coupling=0.0):
 )
 @pytest.mark.parametrize("back_coupling", [0.0, 0.2])
 def test_the_transient_matches_scipy(model, back_coupling):
-    graph, rows = random_graph(), samples(2)
-    start = np.random.default_rng(2).uniform(-3, 3, (2, graph.spins))
+    count = 9 if back_coupling else 2  # Few samples and many are added up by different loops.
+    graph, rows = random_graph(), samples(count)
+    start = np.random.default_rng(2).uniform(-3, 3, (count, graph.spins))
     hardware = xy.Hardware(back_coupling=back_coupling)
     result = xy.evolve(graph, rows, model, hardware=hardware, duration=900, start=start, tolerance=1e-8)
-    wanted = [slow_twin(graph, *case, model, 900, back_coupling) for case in zip(rows, start, strict=True)]
-    np.testing.assert_allclose(result.outputs, wanted, atol=1e-5)
+    wanted = [slow_twin(graph, *case, model, 900, back_coupling) for case in zip(rows[-2:], start[-2:], strict=True)]
+    np.testing.assert_allclose(result.outputs[-2:], wanted, atol=1e-5)
 
 
 def test_kuramoto_reaches_the_closed_form():
@@ -85,6 +87,42 @@ def test_kuramoto_reaches_the_closed_form_of_a_graph_with_tiny_swings_and_margin
         result = xy.evolve(xy.compile(model, points), points[:40])
         assert result.max_error < 1e-5
         assert not result.doubts
+
+
+def test_relaxation_follows_the_same_path_as_the_integrator():
+    graph, rows = random_graph(spins=30), samples(40)
+    free, timed = xy.evolve(graph, rows), xy.evolve(graph, rows, duration=1e7, tolerance=1e-8)
+    np.testing.assert_allclose(free.settling_time, timed.settling_time, rtol=0.01)
+    start = free.trace["phase"].values[0]
+    for point in (40, 100, 160):
+        then = xy.evolve(graph, rows[:1], duration=free.trace_time[point], start=start[None], tolerance=1e-8)
+        phase = free.trace["phase"].sel(spin=graph.output_spin).values[point]
+        np.testing.assert_allclose(graph.decode(phase), then.outputs[0], atol=0.01)
+
+
+@pytest.fixture(scope="module")
+def ideal():
+    """Margins reach down to 1e-8."""
+    x = np.random.default_rng(0).normal(size=(200, 30))
+    return xy.compile(perceptron([30, 200, 200, 4]), x), x
+
+
+def test_a_large_ideal_graph_comes_to_rest_at_the_closed_form(ideal):
+    result = xy.evolve(ideal[0], ideal[1][:3])
+    assert result.max_error < 1e-5
+    assert not result.doubts
+
+
+def test_a_long_run_that_cannot_lock_is_refused_at_once(ideal):
+    with pytest.raises(InputError, match="end before its spins lock"):
+        xy.evolve(*ideal, "polariton")
+    assert xy.evolve(ideal[0], ideal[1][:2], "polariton", duration=100).unlocked_rows.tolist() == [0, 1]
+
+
+def test_spins_that_lock_at_the_wrong_answer_are_a_doubt(follower):
+    result = xy.evolve(follower, [[-0.3], [0.3]], xy.Polariton(pump=2, compensate=False))
+    assert not len(result.unlocked_rows)
+    assert "RMS error against the closed form" in result.doubts[0]
 
 
 def test_the_settling_time_of_one_spin(follower):

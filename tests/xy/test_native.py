@@ -13,7 +13,13 @@ def seeded():
 
 
 def every_layer(hardware):
-    layers = Conv(2, 4, (3, 2), groups=2), Pool(4), Activation(-0.5), Conv(4, 3, 2, stride=2), Dense(12, 3)
+    layers = (
+        Conv(2, 4, (5, 2), groups=2, padding=(1, 0)),
+        Pool(4),
+        Activation(-0.5),
+        Conv(4, 3, 3, stride=2, padding=1),
+        Dense(12, 3),
+    )
     return Network(*layers, input_shape=(2, 10, 9), input_range=(-1, 3), hardware=hardware)
 
 
@@ -92,6 +98,7 @@ def test_one_seed_gives_one_network_and_leaves_the_global_generator_alone():
         (lambda: Network(torch.nn.Linear(3, 2), input_shape=(3,)), "Dense, Conv"),
         (lambda: Network(Dense(3, 2), input_shape=(3,), input_range=(1, 1)), "rising"),
         (lambda: Conv(3, 4, 2, groups=2), "divide"),
+        (lambda: Conv(3, 4, 2, padding=2), "padding to be a whole number from 0 to 1"),
         (lambda: Dense(0, 2), "whole number"),
         (lambda: every_layer("ideal").fit(IMAGES, np.arange(90)), "labels from 0 to 2"),
         (lambda: every_layer("ideal").fit(255 * IMAGES, np.zeros(90)), "input_range"),

@@ -19,7 +19,7 @@ from spinloom.xy.simulate import simulate
 # What spins cannot do, or what is not inference.
 RIGHTLY_REFUSED = (
     "training mode",
-    "only the mode 'nearest'",
+    "cropping is supported only",
     "can be cast only",
     "the exponent must be",
     "must be constant",
@@ -78,5 +78,5 @@ def test_node_cases_give_the_specified_result_or_are_refused_for_a_good_reason()
                 wrong[case.name] = str(refusal)
     assert not wrong
     untried = set(OPERATORS) - {node.op_type for case in passed for node in case.model.graph.node}
-    assert untried <= {"Scaler", "Size", "Where", "Log", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+    assert untried <= {"Scaler", "Imputer", "Size", "Where", "Log", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
     assert len(passed) > 300

@@ -7,29 +7,24 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spinloom import InputError
-from spinloom.cli.common import Backend, Json, Seed, finish, progress_bars, table
+from spinloom.cli.common import Backend, Json, Seed, finish, progress_bars
 from spinloom.cli.xy_dynamics import Dynamics, Plot, Settings, run_dynamics
-from spinloom.cli.xy_laboratory import Graph, check_distinct
+from spinloom.cli.xy_options import DATA_FILE, MACHINES, Graph, Model, OtherHardware, Samples, wrote
 
 if TYPE_CHECKING:
     from spinloom.xy import SpinGraph
 
 app = typer.Typer()
 
-_DATA_FILE = "in .npy, .npz, .csv or .tsv. The first axis counts samples."
-_MACHINES = "a TOML file, or one of ideal, precise, noisy, polariton and lasers"
-Model = Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="A neural network.")]
-Samples = Annotated[str, typer.Argument(metavar="SAMPLES", help=f"Inputs, {_DATA_FILE}")]
-OtherHardware = Annotated[str | None, typer.Option(help=f"Not the graph's own machine, but {_MACHINES}.")]
 Sweep = Annotated[str | None, typer.Option(help="A list a,b,c or a range a:b:step.")]
 
 
 @app.command("compile")
 def compile_model(
     model: Model,
-    data: Annotated[str, typer.Option(help=f"Typical inputs, {_DATA_FILE}")],
+    data: Annotated[str, typer.Option(help=f"Typical inputs, {DATA_FILE}")],
     out: Annotated[Path, typer.Option(help="The graph to write (.npz).")],
-    hardware: Annotated[str, typer.Option(help=f"The machine: {_MACHINES}.")] = "ideal",
+    hardware: Annotated[str, typer.Option(help=f"The machine: {MACHINES}.")] = "ideal",
     logits: Annotated[bool, typer.Option("--logits", help="Stop before a final softmax.")] = False,
     seed: Seed = 0,
     as_json: Json = False,
@@ -39,14 +34,15 @@ def compile_model(
     Four fifths of the data set the ranges. The rest check the graph, on its hardware, against ONNX Runtime.
     """
     from spinloom import xy
-    from spinloom.core.files import check_writable
+    from spinloom.core.files import check_outputs
+    from spinloom.xy.importers.frontends import model_files
 
-    check_distinct(check_writable(out), model, data)
+    check_outputs(out, inputs=[*model_files(model), data, hardware])
     with progress_bars() as progress:
         compiled = xy.compile(model, data, hardware=hardware, logits=logits, seed=seed, progress=progress)
     compiled.save(out)
     fields = {**_sizes(compiled.graph), **asdict(compiled.accuracy), "noise_limit": compiled.noise_limit, "out": out}
-    finish(f"{compiled}\nWrote {out}", fields, as_json, compiled.doubts)
+    finish(f"{compiled}\n{wrote(out)}", fields, as_json, compiled.doubts)
 
 
 @app.command()
@@ -69,22 +65,20 @@ def run(
     A row that leaves the range where the graph holds is written as NaN and listed, and the status is 3.
     """
     from spinloom import xy
-    from spinloom.core.files import check_writable
+    from spinloom.core.files import check_outputs
     from spinloom.core.tables import check_array_path, write_array
     from spinloom.xy.laboratory.phases import check_phases_path
-    from spinloom.xy.samples import flat_samples
+    from spinloom.xy.running import check_classifier
 
     if (settings or plot) and not dynamics:
         raise InputError("Expected --dynamics kuramoto or polariton, since --set and --plot belong to it.")
-    check_distinct(check_array_path(out), graph, samples)
+    check_outputs(check_array_path(out), phases, labels, plot, inputs=[graph, samples, hardware])
     spins = xy.SpinGraph.load(graph)
-    rows = flat_samples(samples, spins.input_shape)
+    rows = spins.rows(samples)
     if phases:
-        check_distinct(check_phases_path(phases, spins, len(rows)), graph, samples, out)
+        check_phases_path(phases, spins, len(rows))
     if labels:
-        check_distinct(check_writable(labels), graph, samples, out)
-        if len(spins.output_spin) < 2:
-            raise InputError("Expected a graph with an output for each class, to read --labels off; it has one output.")
+        check_classifier(len(spins.output_spin))
     evolution, fields = None, dict[str, Any]()
     with progress_bars() as progress:
         if dynamics:
@@ -97,7 +91,8 @@ def run(
         result.write_labels(labels)
     fields |= {"rows": len(rows), "outputs": len(spins.output_spin), "out_of_range": result.out_of_range, "out": out}
     shown = evolution or result
-    finish(f"{shown}\nWrote {out}", {**fields, "hardware": asdict(result.hardware)}, as_json, shown.doubts)
+    fields["hardware"] = asdict(result.hardware)
+    finish(f"{shown}\n{wrote(out, phases, labels, plot)}", fields, as_json, shown.doubts)
 
 
 @app.command()
@@ -116,10 +111,10 @@ def check(
 ) -> None:
     """Show where accuracy went, layer by layer, and bound the error over a box of inputs."""
     from spinloom import xy
-    from spinloom.core.files import check_writable
+    from spinloom.core.files import check_outputs
+    from spinloom.xy.importers.frontends import model_files
 
-    if report:
-        check_distinct(check_writable(report), graph, model, samples)
+    check_outputs(report, inputs=[graph, *model_files(model), samples, hardware])
     with progress_bars() as progress:
         result = xy.check(graph, model, samples, hardware=hardware, box=box, seed=seed, progress=progress)
     if report:
@@ -128,7 +123,7 @@ def check(
         write_check_report(report, result)
     layers = [asdict(layer) for layer in result.layers]
     fields = {**_sizes(result.graph), **asdict(result.accuracy), "bound": result.bound, "layers": layers}
-    finish(f"{table(result.table())}\n\n{result}", fields, as_json, result.doubts)
+    finish(f"{result}\n{wrote(report)}".rstrip(), fields, as_json, result.doubts)
 
 
 @app.command()
@@ -149,11 +144,12 @@ def tolerance(
 ) -> None:
     """Sweep phase noise (rad), coupling bits or static disorder, and plot agreement and accuracy with error bars."""
     from spinloom import xy
-    from spinloom.core.files import check_writable
+    from spinloom.core.files import check_outputs
     from spinloom.plots.style import save_figure
     from spinloom.plots.xy_accuracy import tolerance_figure
 
-    numbers, picture = check_writable(out / "tolerance.nc"), check_writable(out / "tolerance.png")
+    numbers, picture = out / "tolerance.nc", out / "tolerance.png"
+    check_outputs(numbers, picture, inputs=[graph, samples, labels, model, hardware])
     with progress_bars() as progress:
         result = xy.tolerance(
             graph,
@@ -173,7 +169,7 @@ def tolerance(
     result.save(numbers)
     save_figure(tolerance_figure(result.dataset), picture)
     fields = {str(name): variable.values for name, variable in result.dataset.variables.items()}
-    finish(f"{table(result.table())}\nWrote {numbers} and {picture}", {**fields, "out": out}, as_json, result.doubts)
+    finish(f"{result}\n{wrote(numbers, picture)}", {**fields, "out": out}, as_json, result.doubts)
 
 
 def _sizes(graph: "SpinGraph") -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The commands that take a graph to a laboratory and its measurements back: export, draw, schedule and decode."""
 
-import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -8,11 +7,9 @@ from typing import Annotated
 import typer
 
 from spinloom.cli.common import Json, Seed, finish
-from spinloom.core.errors import InputError
+from spinloom.cli.xy_options import Graph, wrote
 
 app = typer.Typer()
-
-Graph = Annotated[Path, typer.Argument(metavar="GRAPH.npz", help="A spin graph.")]
 
 
 @app.command()
@@ -21,9 +18,12 @@ def export(
 ) -> None:
     """Write a graph as CSV tables of spins, couplings and outputs, and as GraphML."""
     from spinloom import xy
+    from spinloom.core.files import check_outputs
+    from spinloom.xy.laboratory.export import GRAPH_FILES
 
+    check_outputs(*(out / name for name in GRAPH_FILES), inputs=[graph])
     files = xy.export_graph(graph, out)
-    finish("\n".join(f"Wrote {file}" for file in files), {"files": files}, as_json)
+    finish(wrote(*files), {"files": files}, as_json)
 
 
 @app.command()
@@ -35,12 +35,14 @@ def draw(
 ) -> None:
     """Picture a small graph spin by spin, and a large one layer by layer."""
     from spinloom import xy
+    from spinloom.core.files import check_outputs
     from spinloom.plots.graphs import draw_graph
     from spinloom.plots.style import check_figure_path, save_figure
 
     check_figure_path(out)
+    check_outputs(out, inputs=[graph])
     save_figure(draw_graph(xy.SpinGraph.load(graph), by_layer=by_layer), out)
-    finish(f"Wrote {out}", {"out": out}, as_json)
+    finish(wrote(out), {"out": out}, as_json)
 
 
 @app.command()
@@ -59,10 +61,10 @@ def schedule(
     With no budget, find the fewest spins that cost no extra step. The schedule is verified by executing it.
     """
     from spinloom import xy
-    from spinloom.core.files import check_writable
+    from spinloom.core.files import check_outputs
+    from spinloom.xy.laboratory.export import SCHEDULE_FILES
 
-    if out:
-        check_writable(out / "steps.csv")
+    check_outputs(*(out / name for name in SCHEDULE_FILES if out), plot, inputs=[graph, data])
     if plot:
         from spinloom.plots.graphs import draw_schedule
         from spinloom.plots.style import check_figure_path, save_figure
@@ -73,9 +75,10 @@ def schedule(
     files = xy.export_schedule(plan, out) if out else []
     if plot:
         save_figure(draw_schedule(plan), plot)
+    verdict = f"Executed slot by slot, it differs from the graph by {error:.1g} of the output range."
     fields = {"spins": plan.spins, "pool": plan.pool, "steps": plan.steps, "max_error": error, "files": files}
     finish(
-        f"{plan}\nExecuted slot by slot, it differs from the graph by {error:.1g} of the output range.",
+        f"{plan}\n{verdict}\n{wrote(*files, plot)}".rstrip(),
         {**fields, "graph_spins": plan.graph.n_spins, "graph_depth": plan.graph.depth},
         as_json,
         [] if error == 0 else [f"The schedule's outputs differ from the graph's by {error:.2g}."],
@@ -99,9 +102,10 @@ def decode(
     or is a file from `xy run --phases`. If a spin departs, the outputs are written and the status is 3.
     """
     from spinloom import xy
+    from spinloom.core.files import check_outputs
     from spinloom.core.tables import check_array_path, write_array
 
-    check_distinct(check_array_path(out), graph, phases, *filter(None, [data]))
+    check_outputs(check_array_path(out), inputs=[graph, phases, data])
     result = xy.decode(graph, phases, samples=data, tolerance=tolerance)
     write_array(out, result.outputs)
     fields = {
@@ -113,11 +117,4 @@ def decode(
         "tolerance": result.tolerance,
         "out": out,
     }
-    finish(result, fields, as_json, result.doubts)
-
-
-def check_distinct(output: Path, *others: Path | str) -> None:
-    """Refuse an output that would overwrite another file of the same command."""
-    files = (re.sub(r"(?i)(?<=\.npz):[^/\\]+$", "", str(other)) for other in others)  # Without the name of an array.
-    if output.resolve() in (Path(file).resolve() for file in files):
-        raise InputError(f"Expected a new name for the output; {output} is also another file of this command.")
+    finish(f"{result}\n{wrote(out)}", fields, as_json, result.doubts)

@@ -8,8 +8,8 @@ from spinloom.core.files import PathLike
 from spinloom.plots.report import Picture, Section, Table, write_report
 from spinloom.plots.style import COLOURS, panels
 from spinloom.xy.checks.checking import Check
+from spinloom.xy.checks.sweeps import AXES
 
-_AXES = {"phase_noise": "phase noise (rad)", "coupling_bits": "coupling bits", "coupling_disorder": "coupling disorder"}
 MOST_POINTS = 4000
 
 
@@ -61,13 +61,13 @@ def tolerance_figure(dataset: xr.Dataset) -> Figure:
     x = dataset[key].values
     for number, index in enumerate(np.ndindex(*(dataset.sizes[other] for other in others))):
         curve = dataset.isel(dict(zip(others, index, strict=True)))
-        label = ", ".join(f"{_AXES[other]} {curve[other].item():g}" for other in others)
+        label = ", ".join(f"{AXES[other]} {curve[other].item():g}" for other in others)
         for panel, name in zip(axes, shown, strict=True):
             scale, colour = 1 if name == "rms" else 100, COLOURS[number % len(COLOURS)]
             y, error = scale * curve[name].values, scale * curve[f"{name}_error"].values
             panel.errorbar(x, y, error, fmt="o-", markersize=4, capsize=2, color=colour, label=label)
     for panel, name in zip(axes, shown, strict=True):
-        panel.set(xlabel=_AXES[key], ylabel=labels[name])
+        panel.set(xlabel=AXES[key], ylabel=labels[name])
         if key == "coupling_bits":
             panel.set_xticks(x)
         elif x[0] > 0 and x[-1] > 9 * x[0]:

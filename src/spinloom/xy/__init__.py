@@ -11,7 +11,8 @@ from spinloom.xy.laboratory.decoding import Decoded, decode
 from spinloom.xy.laboratory.export import export_graph, export_schedule
 from spinloom.xy.laboratory.phases import write_phases
 from spinloom.xy.laboratory.schedule import Schedule, self_lock
-from spinloom.xy.physics.dynamics import Evolution, evolve
+from spinloom.xy.physics.dynamics import evolve
+from spinloom.xy.physics.evolution import Evolution
 from spinloom.xy.physics.oscillators import Kuramoto, Polariton
 from spinloom.xy.realise import fit_to_hardware
 from spinloom.xy.running import Run, run

@@ -14,7 +14,8 @@ from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike, load_arrays, save_arrays
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import kernel
-from spinloom.xy.hardware import IDEAL, Hardware
+from spinloom.xy.hardware import IDEAL, Hardware, HardwareLike
+from spinloom.xy.samples import Samples, flat_samples
 
 KIND, VERSION = "spin graph", 1
 MAX_SPINS = 20_000_000
@@ -62,12 +63,11 @@ class SpinGraph(Summarised):
     watch_spin: np.ndarray = field(default_factory=_empty)
     watch_phase: np.ndarray = field(default_factory=_empty)
     watch_width: np.ndarray = field(default_factory=_empty)
-    layer: np.ndarray = field(
-        default_factory=_empty
-    )  # For each spin, an index into `layer_names`. Empty if there are no names.
+    layer: np.ndarray = field(default_factory=_empty)  # Each spin's index into `layer_names`, if there are any.
     layer_names: tuple[str, ...] = ()
     input_shape: tuple[int, ...] = ()  # Of one sample. By default flat, up to the largest input index.
     classes: tuple[int | str, ...] = ()  # The label of each output, if the source model names them.
+    feature_names: tuple[str, ...] = ()  # If the model or its calibration samples name them.
     hardware: Hardware = IDEAL
     notes: Mapping[str, np.ndarray] = field(default_factory=dict)  # Saved with the graph; they affect no result.
 
@@ -83,6 +83,7 @@ class SpinGraph(Summarised):
         shape = self.input_shape or (int(self.input_index.max(initial=0)) + 1,)
         object.__setattr__(self, "input_shape", tuple(map(int, shape)))
         self._check_indices()
+        self._sort_couplings()
         self._check_wiring()
 
     def _check_indices(self) -> None:
@@ -98,18 +99,25 @@ class SpinGraph(Summarised):
         if len(self.classes) not in (0, len(self.output_spin)):
             raise InputError(f"Expected a class for each of {len(self.output_spin)} outputs; got {len(self.classes)}.")
 
-    def _check_wiring(self) -> None:
+    def _sort_couplings(self) -> None:
+        """By target and then by source, as they already are in every graph that spinloom makes."""
         if len(self.source) > MAX_COUPLINGS:
             raise InputError(f"Expected at most {MAX_COUPLINGS:,} couplings; got {len(self.source):,}.")
+        if not _strictly_sorted(self.source, self.target):
+            order = np.lexsort((self.source, self.target))
+            for name in _REQUIRED[0]:
+                object.__setattr__(self, name, getattr(self, name)[order])
+            if not _strictly_sorted(self.source, self.target):
+                raise InputError("Expected at most one coupling for each pair of spins; some pair has more.")
+
+    def _check_wiring(self) -> None:
         for edge in np.flatnonzero(self.source >= self.target)[:1]:
             raise InputError(
                 "Expected every coupling to run from a lower spin to a higher one, so that there is no loop; "
-                f"coupling {edge} runs from {self.source[edge]} to {self.target[edge]}."
+                f"one runs from {self.source[edge]} to {self.target[edge]}."
             )
-        if self.drive.nnz < len(self.source):
-            raise InputError("Expected at most one coupling for each pair of spins; some pair has more.")
-        fixed = np.bincount(np.concatenate([self.input_spin, self.reference_spin]), minlength=self.n_spins)
-        roles = fixed + (np.diff(self.drive.indptr) > 0)
+        fixed = np.bincount(self.pinned_spin, minlength=self.n_spins)
+        roles = fixed + (self.fan_in > 0)
         for spin in np.flatnonzero(roles != 1)[:1]:
             raise InputError(
                 "Expected each spin to be exactly one of an input, a reference and the target of couplings; "
@@ -117,25 +125,37 @@ class SpinGraph(Summarised):
             )
 
     @cached_property
+    def starts(self) -> np.ndarray:
+        """Couplings starts[k] to starts[k + 1] lead into spin k."""
+        return np.searchsorted(self.target, np.arange(self.n_spins + 1, dtype=np.int32)).astype(np.int32)
+
+    @property
+    def fan_in(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    @property
     def drive(self) -> sparse.csr_array:
-        """-J as a (target, source) matrix: a working spin settles at arg(drive @ e^{iθ}). Do not change it."""
-        shape = (self.n_spins, self.n_spins)
-        if (self.target[1:] >= self.target[:-1]).all():  # Already in rows, as in every graph that spinloom makes.
-            starts = np.searchsorted(self.target, np.arange(self.n_spins + 1, dtype=np.int32)).astype(np.int32)
-            drive = sparse.csr_array((-self.coupling, self.source, starts), shape)
-            if drive.has_canonical_format:
-                return drive
-        return sparse.csr_array((-self.coupling, (self.target, self.source)), shape)
+        """-J as a (target, source) matrix: a working spin settles at arg(drive @ e^{iθ})."""
+        return self.matrix(-self.coupling)
+
+    def matrix(self, values: np.ndarray) -> sparse.csr_array:
+        """A value for each coupling, as a (target, source) matrix. It shares the graph's indices: do not change it."""
+        return sparse.csr_array((values, self.source, self.starts), (self.n_spins, self.n_spins))
 
     @cached_property
     def level(self) -> np.ndarray:
         """For each spin, the longest path that leads to it: 0 for inputs and references."""
-        return _levels(self.drive.indptr, self.drive.indices)
+        return _levels(self.starts, self.source)
 
     @property
     def working_spin(self) -> np.ndarray:
         """The spins that are neither inputs nor references."""
-        return np.flatnonzero(np.diff(self.drive.indptr))
+        return np.flatnonzero(self.fan_in)
+
+    @property
+    def pinned_spin(self) -> np.ndarray:
+        """The inputs, and then the references."""
+        return np.concatenate([self.input_spin, self.reference_spin])
 
     @property
     def spins(self) -> int:
@@ -154,6 +174,14 @@ class SpinGraph(Summarised):
     def n_features(self) -> int:
         return math.prod(self.input_shape)
 
+    def hardware_or(self, other: HardwareLike | None) -> Hardware:
+        """The hardware that the graph was made for, unless another is given."""
+        return self.hardware if other is None else Hardware.of(other)
+
+    def rows(self, samples: Samples) -> np.ndarray:
+        """Any samples that fit the graph, as finite, flat rows shaped (samples, features)."""
+        return flat_samples(samples, self.input_shape, self.feature_names)
+
     def encode(self, rows: np.ndarray) -> np.ndarray:
         """The phases of the input spins, for flat samples shaped (samples, features)."""
         return np.asarray(rows[:, self.input_index] * self.input_scale + self.input_offset)
@@ -170,12 +198,12 @@ class SpinGraph(Summarised):
 
     def summary(self) -> dict[str, str]:
         return {
-            "working spins": f"{self.spins:,}",
-            "input spins": f"{len(self.input_spin):,}",
-            "references": f"{len(self.reference_spin):,}",
-            "couplings": f"{self.couplings:,}",
-            "depth": f"{self.depth:,}",
-            "hardware": str(self.hardware),
+            "Working spins": f"{self.spins:,}",
+            "Input spins": f"{len(self.input_spin):,}",
+            "References": f"{len(self.reference_spin):,}",
+            "Couplings": f"{self.couplings:,}",
+            "Depth": f"{self.depth:,}",
+            "Hardware": str(self.hardware),
         }
 
     def save(self, path: PathLike) -> None:
@@ -185,6 +213,7 @@ class SpinGraph(Summarised):
             "layer_names": self.layer_names,
             "input_shape": self.input_shape,
             "classes": self.classes,
+            "feature_names": self.feature_names,
             "hardware": {"name": self.hardware.name, **self.hardware.settings},
         }
         notes = {_NOTE + name: note for name, note in self.notes.items()}
@@ -207,16 +236,12 @@ class SpinGraph(Summarised):
                 layer_names=tuple(description.get("layer_names", ())),
                 input_shape=tuple(description.get("input_shape", ())),
                 classes=tuple(description.get("classes", ())),
+                feature_names=tuple(map(str, description.get("feature_names", ()))),
                 hardware=Hardware.from_settings(description.get("hardware", {"name": "ideal"})),
                 notes={name.removeprefix(_NOTE): note for name, note in arrays.items() if name.startswith(_NOTE)},
             )
         except (ValueError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is not a valid {KIND}. {error}") from error
-
-    @classmethod
-    def of(cls, graph: "SpinGraph | PathLike") -> "SpinGraph":
-        """Take a graph or the path of one."""
-        return graph if isinstance(graph, SpinGraph) else cls.load(graph)
 
 
 def wrap(phase: np.ndarray) -> np.ndarray:
@@ -242,6 +267,10 @@ def _vector(name: str, values: Any) -> np.ndarray:
     if array.dtype != np.int32 and ((np.abs(array) >= 2**31).any() or (array % 1).any()):
         raise InputError(f"Expected {name} to hold whole numbers below 2^31.")
     return np.ascontiguousarray(array, np.int32)
+
+
+def _strictly_sorted(source: np.ndarray, target: np.ndarray) -> bool:
+    return bool(((target[1:] > target[:-1]) | ((target[1:] == target[:-1]) & (source[1:] > source[:-1]))).all())
 
 
 @kernel

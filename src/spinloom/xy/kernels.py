@@ -60,8 +60,26 @@ def families(starts: np.ndarray, sources: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def reordered(
+    starts: np.ndarray, sources: np.ndarray, coupling: np.ndarray, working: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The sources and drives of the `working` spins, one spin after another, and each spin's Σ|J|."""
+    moved, drive, strength = np.empty_like(sources), np.empty_like(coupling), np.full(len(working), 1e-150)
+    place = 0
+    for turn, spin in enumerate(working):
+        for edge in range(starts[spin], starts[spin + 1]):
+            moved[place], drive[place] = sources[edge], -coupling[edge]
+            strength[turn] += abs(coupling[edge])
+            place += 1
+    return moved, drive, strength
+
+
+@kernel
 def assign_slots(starts: np.ndarray, sources: np.ndarray, fixed: np.ndarray, working: np.ndarray) -> np.ndarray:
-    """Give the `fixed` spins slots 0, 1, 2, ..., and each working spin a slot that is free when its turn comes."""
+    """Give the `fixed` spins slots 0, 1, 2, ..., and each working spin a slot that is free when its turn comes.
+
+    Return each spin's slot, and replace each of the `sources` by its slot.
+    """
     readers, slot, free = np.zeros((3, len(fixed) + len(working)), np.int32)
     for source in sources:
         readers[source] += 1
@@ -69,7 +87,9 @@ def assign_slots(starts: np.ndarray, sources: np.ndarray, fixed: np.ndarray, wor
         slot[spin] = index
     used, waiting = len(fixed), 0
     for turn, spin in enumerate(working):
-        for source in sources[starts[turn] : starts[turn + 1]]:
+        for edge in range(starts[turn], starts[turn + 1]):
+            source = sources[edge]
+            sources[edge] = slot[source]
             readers[source] -= 1
             if readers[source] == 0:
                 free[waiting] = slot[source]
@@ -164,10 +184,8 @@ def settle(
     leaves its range gets a positive entry in `excess`, shaped (tiles, LANES).
     """
     starts, source_slot, drive, slot, family, strength, watch = wiring
-    width, lanes = (
-        fixed.shape[2],
-        excess.shape[1],
-    )  # LLVM would unroll loops of constant length, and not vectorise them.
+    # Read from the arrays, since LLVM would unroll loops of constant length, and not vectorise them.
+    width, lanes = fixed.shape[2], excess.shape[1]
     totals, angles, quantiles = np.empty((SEVERAL, WIDTH)), np.empty(LANES), noise.quantiles
     for tile in range(len(fixed)):
         for spin in range(fixed.shape[1]):

@@ -3,15 +3,23 @@
 import numpy as np
 
 from spinloom.xy.graph import SpinGraph
+from spinloom.xy.simulate import Machine
+
+PROBES = 64
 
 
-def probe_samples(graph: SpinGraph, count: int, seed: int = 0) -> np.ndarray:
+def probe_samples(graph: SpinGraph, seed: int = 0) -> np.ndarray:
     """Flat samples, uniform over the middle half of each input's range. An unwatched input's range is a whole turn."""
     centre, width = np.zeros(graph.n_spins), np.full(graph.n_spins, np.pi)
     centre[graph.watch_spin], width[graph.watch_spin] = graph.watch_phase, np.minimum(graph.watch_width, np.pi)
     spins = graph.input_spin
-    phase = centre[spins] + width[spins] * np.random.default_rng(seed).uniform(-0.5, 0.5, (count, len(spins)))
+    phase = centre[spins] + width[spins] * np.random.default_rng(seed).uniform(-0.5, 0.5, (PROBES, len(spins)))
     varying = graph.input_scale != 0
-    rows = np.zeros((count, graph.n_features))
+    rows = np.zeros((PROBES, graph.n_features))
     rows[:, graph.input_index[varying]] = (phase - graph.input_offset)[:, varying] / graph.input_scale[varying]
     return rows
+
+
+def typical_margin(graph: SpinGraph) -> np.ndarray:
+    """The mean margin of each working spin over the probes. Using the samples would make one row depend on another."""
+    return np.asarray(Machine(graph).states(probe_samples(graph), graph.working_spin).margin.mean(axis=0))

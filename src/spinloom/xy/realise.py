@@ -10,7 +10,7 @@ from spinloom.core.errors import InputError
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware, HardwareLike
 from spinloom.xy.rounding import on_axis_references, reference_budget
-from spinloom.xy.samples import Samples, flat_samples
+from spinloom.xy.samples import Samples
 from spinloom.xy.simulate import Machine
 
 
@@ -19,7 +19,7 @@ def fit_to_hardware(graph: SpinGraph, hardware: HardwareLike, samples: Samples) 
 
     The `samples` are typical inputs. They give each spin's mean, which absorbs rounding errors, and its margin.
     """
-    hardware, rows = Hardware.of(hardware), flat_samples(samples, graph.input_shape)
+    hardware, rows = Hardware.of(hardware), graph.rows(samples)
     fitted = realised(graph, hardware, rows)
     check_limits(fitted, hardware, rows)
     return fitted
@@ -52,7 +52,7 @@ def overruns(graph: SpinGraph, hardware: Hardware, rows: np.ndarray | None = Non
     sizes: dict[str, Any] = {
         "max_spins": graph.n_spins,
         "max_references": len(graph.reference_spin),
-        "max_fan_in": hardware.max_fan_in and np.diff(graph.drive.indptr).max(),
+        "max_fan_in": hardware.max_fan_in and graph.fan_in.max(),
         "max_fan_out": hardware.max_fan_out and np.bincount(graph.source).max(initial=0),
     }
     found = {key: (float(sizes[key]), limit) for key, limit in hardware.settings.items() if key in sizes}
@@ -71,7 +71,7 @@ def _number(value: float) -> str:
 def _with_copies(graph: SpinGraph, fan_out: int) -> SpinGraph:
     """Share each spin's readers among copies of it: twins of an input or a reference, followers of a working spin."""
     drive = graph.drive.tocsc()
-    readers, is_working = np.diff(drive.indptr), np.diff(graph.drive.indptr) > 0
+    readers, is_working = np.diff(drive.indptr), graph.fan_in > 0
     copies = np.where(readers > fan_out, -(-readers // fan_out) - ~is_working, 0)
     new_index = np.cumsum(1 + copies) - (1 + copies)
     original = np.repeat(np.arange(graph.n_spins), 1 + copies)

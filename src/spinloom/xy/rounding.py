@@ -8,7 +8,7 @@ from scipy import sparse
 from spinloom.core.threads import kernel
 from spinloom.xy.graph import MAX_SPINS, SpinGraph
 from spinloom.xy.hardware import Hardware
-from spinloom.xy.simulate import Machine, built_drive
+from spinloom.xy.simulate import Machine, built_coupling
 
 USEFUL_REFERENCES = 500  # More would buy under one bit, and only on spins with thousands of sources.
 
@@ -63,8 +63,7 @@ def on_axis_references(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -
         layer=layer,
         layer_names=names,
     )
-    settled = built_drive(graph, Hardware(coupling_bits=hardware.coupling_bits))
-    return replace(graph, coupling=-settled.data, source=settled.indices)
+    return replace(graph, coupling=built_coupling(graph, Hardware(coupling_bits=hardware.coupling_bits)))
 
 
 def _references_allowed(parts: np.ndarray, fan_in: np.ndarray, hardware: Hardware, budget: int) -> np.ndarray:

@@ -1,11 +1,13 @@
 """Run a graph on samples, never silently wrong: a row that leaves the graph's range becomes NaN."""
 
 import csv
+import os
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
+from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike, atomic_path
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
@@ -13,7 +15,7 @@ from spinloom.core.tables import as_text
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware, HardwareLike
 from spinloom.xy.listing import first_few
-from spinloom.xy.samples import Samples, flat_samples
+from spinloom.xy.samples import Samples
 from spinloom.xy.simulate import Machine
 
 
@@ -37,6 +39,7 @@ class Run(Summarised):
     @property
     def labels(self) -> np.ndarray:
         """The class with the largest output in each row, masked where there is none."""
+        check_classifier(self.outputs.shape[1])
         names = np.array(self.classes or range(self.outputs.shape[1]))
         return np.ma.array(names[self.outputs.argmax(axis=1)], mask=np.isnan(self.outputs[:, 0]))
 
@@ -60,9 +63,9 @@ class Run(Summarised):
 
     def summary(self) -> dict[str, str]:
         return {
-            "rows": f"{len(self.outputs):,}, of which {len(self.out_of_range):,} out of range",
-            "outputs": f"{self.outputs.shape[1]:,}",
-            "hardware": str(self.hardware),
+            "Rows": f"{len(self.outputs):,}, of which {len(self.out_of_range):,} out of range",
+            "Outputs": f"{self.outputs.shape[1]:,}",
+            "Hardware": str(self.hardware),
         }
 
 
@@ -76,14 +79,26 @@ def run(
 ) -> Run:
     """Simulate a graph, a result of `compile` or a graph file, on the hardware that it was made for or on another."""
     graph = as_graph(graph)
-    hardware = graph.hardware if hardware is None else Hardware.of(hardware)
-    outputs, beyond = outputs_and_range(graph, flat_samples(samples, graph.input_shape), hardware, seed, progress)
+    hardware = graph.hardware_or(hardware)
+    outputs, beyond = outputs_and_range(graph, graph.rows(samples), hardware, seed, progress)
     outputs[beyond] = np.nan
     return Run(outputs, np.flatnonzero(beyond), hardware, graph.classes)
 
 
+def check_classifier(outputs: int) -> None:
+    """Refuse to read classes off a single output, which would always be the largest."""
+    if outputs < 2:
+        raise InputError("Expected a graph with an output for each class, to read labels off; it has one output.")
+
+
 def as_graph(graph: GraphLike) -> SpinGraph:
-    return SpinGraph.of(graph.graph if hasattr(graph, "graph") else graph)
+    """Take a graph, a result that holds one, or the path of a graph file."""
+    if isinstance(graph, str | os.PathLike):
+        return SpinGraph.load(graph)
+    found = getattr(graph, "graph", graph)
+    if not isinstance(found, SpinGraph):
+        raise InputError(f"Expected a spin graph, its file or a result of `compile`; got a {type(graph).__name__}.")
+    return found
 
 
 def outputs_and_range(

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy import sparse
 
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import parallel_map, pieces, thread_count
@@ -14,7 +13,7 @@ from spinloom.xy import kernels
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import IDEAL, Hardware, HardwareLike
 from spinloom.xy.kernels import LANES, WIDTH
-from spinloom.xy.samples import Samples, flat_samples
+from spinloom.xy.samples import Samples
 
 WORK_PER_PIECE = 2**22  # Couplings × tiles: some tens of milliseconds.
 FIELDS_PER_PIECE = 2**20
@@ -39,25 +38,25 @@ class SpinStates:
 
 def simulate(graph: SpinGraph, samples: Samples, *, hardware: HardwareLike = IDEAL, seed: int = 0) -> np.ndarray:
     """The outputs, shaped (samples, outputs), whether or not a sample is in the graph's range."""
-    return Machine(graph, Hardware.of(hardware), seed).outputs(flat_samples(samples, graph.input_shape))[0]
+    return Machine(graph, Hardware.of(hardware), seed).outputs(graph.rows(samples))[0]
 
 
 def spin_states(graph: SpinGraph, samples: Samples, *, hardware: HardwareLike = IDEAL, seed: int = 0) -> SpinStates:
     """The phase and margin of every spin in every sample."""
-    return Machine(graph, Hardware.of(hardware), seed).states(flat_samples(samples, graph.input_shape))
+    return Machine(graph, Hardware.of(hardware), seed).states(graph.rows(samples))
 
 
-def built_drive(graph: SpinGraph, hardware: Hardware, seed: int = 0) -> sparse.csr_array:
-    """The drive matrix as one machine realises it: rounded to its bits, then spread by its static disorder."""
-    drive, values = graph.drive, graph.drive.data
+def built_coupling(graph: SpinGraph, hardware: Hardware, seed: int = 0) -> np.ndarray:
+    """The couplings as one machine realises them: rounded to its bits, then spread by its static disorder."""
+    values = graph.coupling
     if hardware.coupling_bits:
-        counts = np.diff(drive.indptr)[graph.working_spin]
-        largest = np.maximum.reduceat(np.abs(values), drive.indptr[graph.working_spin])
+        counts = graph.fan_in[graph.working_spin]
+        largest = np.maximum.reduceat(np.abs(values), graph.starts[graph.working_spin])
         step = np.repeat(np.where(largest > 0, largest, 1), counts) / (2 ** (hardware.coupling_bits - 1) - 1)
         values = np.round(values / step) * step
     if hardware.coupling_disorder:
         values = values * np.random.default_rng([seed, 0]).normal(1, hardware.coupling_disorder, len(values))
-    return sparse.csr_array((values, drive.indices, drive.indptr), shape=drive.shape)
+    return values
 
 
 def built_reference_phase(graph: SpinGraph, hardware: Hardware) -> np.ndarray:
@@ -74,12 +73,12 @@ class Machine:
     def __init__(self, graph: SpinGraph, hardware: Hardware = IDEAL, seed: int = 0) -> None:
         self.graph, self._hardware, self._seed = graph, hardware, seed
         self._reference_phase = built_reference_phase(graph, hardware)
-        self._fixed = np.concatenate([graph.input_spin, graph.reference_spin])
-        drive, working = built_drive(graph, hardware, seed), graph.working_spin
-        family = kernels.families(drive.indptr.astype(np.int64), drive.indices.astype(np.int32, copy=False))
+        self._fixed = graph.pinned_spin
+        family, working = kernels.families(graph.starts, graph.source), graph.working_spin
         self._working = working = working[np.argsort(family[working], kind="stable")]
-        drive = drive[working]
-        starts, sources = drive.indptr.astype(np.int64), drive.indices.astype(np.int32, copy=False)
+        starts = np.append(0, np.cumsum(graph.fan_in[working], dtype=np.int64))
+        coupling = built_coupling(graph, hardware, seed)
+        sources, drive, strength = kernels.reordered(graph.starts, graph.source, coupling, working)
         slot = kernels.assign_slots(starts, sources, self._fixed, working)
         variances = hardware.phase_noise**2, hardware.drive_noise**2
         self._noise = kernels.Noise(*variances, _quantiles() if any(variances) else np.zeros(0, np.float32))
@@ -91,11 +90,11 @@ class Machine:
         centre, chord = centre[working], 2 * np.sin(np.minimum(width[working], np.pi) / 2)
         self._wiring = kernels.Wiring(
             starts=starts,
-            source_slot=slot[sources],
-            drive=drive.data,
+            source_slot=sources,
+            drive=drive,
             slot=slot[working],
             family=family[working],
-            strength=np.maximum(np.add.reduceat(np.abs(drive.data), starts[:-1]), 1e-150),
+            strength=strength,
             watch=np.column_stack([np.cos(centre), np.sin(centre), chord**2]),
         )
 

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from spinloom.core.errors import InputError
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
+from spinloom.xy.accuracy import Accuracy
 from spinloom.xy.checks.bound import error_bound
-from spinloom.xy.compiling.accuracy import Accuracy
 from spinloom.xy.compiling.calibration import affordable
 from spinloom.xy.compiling.compiler import doubts, network_for, source_of
 from spinloom.xy.compiling.lowering import Encoding, fingerprint
@@ -19,7 +19,7 @@ from spinloom.xy.graph import SpinGraph, wrap
 from spinloom.xy.hardware import Hardware, HardwareLike
 from spinloom.xy.network import Network
 from spinloom.xy.running import GraphLike, as_graph, outputs_and_range
-from spinloom.xy.samples import Samples, flat_samples
+from spinloom.xy.samples import Samples
 from spinloom.xy.simulate import Machine
 
 
@@ -57,18 +57,18 @@ class Check(Summarised):
             bound = "none, since the hardware is not ideal"
         else:
             bound = f"{self.bound:.2g} of the output range" if self.bound < math.inf else "none found for this box"
-        sizes = {**self.graph.summary(), "hardware": str(self.hardware)}
-        return {**sizes, **self.accuracy.summary(), "guaranteed bound": bound}
+        sizes = {**self.graph.summary(), "Hardware": str(self.hardware)}
+        return {**sizes, **self.accuracy.summary(), "Guaranteed bound": bound}
 
     def table(self) -> dict[str, list[str]]:
         """The layers as columns of text."""
         columns = {
-            "layer": "{0.name}",
-            "spins": "{0.spins:,}",
-            "couplings": "{0.couplings:,}",
-            "swing (rad)": "{0.swing:.2g}",
-            "smallest margin": "{0.margin:.2g}",
-            "largest error": "{0.max_error:.1e}",
+            "Layer": "{0.name}",
+            "Spins": "{0.spins:,}",
+            "Couplings": "{0.couplings:,}",
+            "Swing (rad)": "{0.swing:.2g}",
+            "Smallest margin": "{0.margin:.2g}",
+            "Largest error": "{0.max_error:.1e}",
             "RMS error": "{0.rms_error:.1e}",
         }
         return {heading: [form.format(layer) for layer in self.layers] for heading, form in columns.items()}
@@ -90,10 +90,10 @@ def check(
     the smallest box that holds the samples. Layers are measured on the first thousand samples at most.
     """
     graph = as_graph(graph)
-    hardware = graph.hardware if hardware is None else Hardware.of(hardware)
+    hardware = graph.hardware_or(hardware)
     if "fingerprint" not in graph.notes:
         raise InputError("Expected a graph that `xy compile` made; this one does not record the layers of a model.")
-    rows = flat_samples(samples, graph.input_shape)
+    rows = graph.rows(samples)
     corners = _corners(box, graph) if box is not None else (rows.min(axis=0), rows.max(axis=0))
     source = source_of(graph, model, rows)
     network = network_for(source, graph.hardware)
@@ -112,10 +112,7 @@ def check(
 
 
 def _corners(box: tuple[ArrayLike, ArrayLike], graph: SpinGraph) -> tuple[np.ndarray, np.ndarray]:
-    low, high = (
-        flat_samples(corner if np.ndim(corner) else np.full(graph.input_shape, corner), graph.input_shape)[0]
-        for corner in box
-    )
+    low, high = (graph.rows(corner if np.ndim(corner) else np.full(graph.input_shape, corner))[0] for corner in box)
     if (low > high).any():
         raise InputError(
             f"Expected the box's low corner first; feature {np.argmax(low > high)} is the other way round."
@@ -138,7 +135,7 @@ def _layers(machine: Machine, network: Network, rows: np.ndarray) -> tuple[Layer
     places = {"inputs": [np.arange(network.n_features)]}
     for layer, units in network.placed():
         places.setdefault(layer.name, []).append(np.arange(units.start, units.stop))
-    fan_in, checks = np.diff(graph.drive.indptr), []
+    fan_in, checks = graph.fan_in, []
     for name, parts in places.items():
         unit = np.concatenate(parts)
         spins = np.flatnonzero(graph.layer == (*graph.layer_names, name).index(name))

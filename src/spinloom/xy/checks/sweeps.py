@@ -14,18 +14,20 @@ from spinloom.core.files import PathLike, save_dataset
 from spinloom.core.progress import Progress, silent
 from spinloom.core.ranges import Values, parse_values
 from spinloom.core.summary import Summarised
-from spinloom.xy.compiling.accuracy import agrees
+from spinloom.xy.accuracy import agrees
 from spinloom.xy.compiling.compiler import source_of
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware, HardwareLike
 from spinloom.xy.running import GraphLike, as_graph
-from spinloom.xy.samples import Samples, flat_samples, read_samples
+from spinloom.xy.samples import Samples, read_samples
 from spinloom.xy.simulate import Machine
 
 if TYPE_CHECKING:
     import xarray as xr
 
 KIND, VERSION = "tolerance sweep", 1
+AXES = {"phase_noise": "phase noise (rad)", "coupling_bits": "coupling bits", "coupling_disorder": "coupling disorder"}
+_SCORES = {"agreement": ("Agreement", ".2%"), "accuracy": ("Accuracy", ".2%"), "rms": ("RMS error", ".1e")}
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,24 +46,20 @@ class Tolerance(Summarised):
     def table(self) -> dict[str, list[str]]:
         """The points as columns of text."""
         points = self.dataset.stack(point=[...])
-        columns = {str(key): [f"{value:g}" for value in points[key].values] for key in self.dataset.dims}
-        for name, heading, form in (
-            ("agreement", "agreement", ".2%"),
-            ("accuracy", "accuracy", ".2%"),
-            ("rms", "RMS error", ".1e"),
-        ):
+        columns = {AXES[str(key)].capitalize(): [f"{x:g}" for x in points[key].values] for key in self.dataset.dims}
+        for name, (heading, form) in _SCORES.items():
             if name in points:
                 pairs = zip(points[name].values, points[f"{name}_error"].values, strict=True)
                 columns[heading] = [f"{value:{form}} ± {error:{form}}" for value, error in pairs]
         return columns
 
     def summary(self) -> dict[str, str]:
-        columns, keys = self.table(), len(self.dataset.dims)
-        cells = [
-            [f"{heading} {cell}" for heading, cell in zip(columns, row, strict=True)]
-            for row in zip(*columns.values(), strict=True)
-        ]
-        return {", ".join(row[:keys]): ", ".join(row[keys:]) for row in cells}
+        about = self.dataset.attrs
+        return {
+            "Rows": f"{about['rows']:,}, on {about['repeats']} machines at each point",
+            "Hardware": f"{about['hardware']}, but for what is swept",
+            "Compared with": about["reference"],
+        }
 
 
 def tolerance(
@@ -88,7 +86,7 @@ def tolerance(
     from spinloom.core.grid import run_grid
 
     graph, repeats = as_graph(graph), whole_number("the number of repeats", repeats, 2)
-    base = graph.hardware if hardware is None else Hardware.of(hardware)
+    base = graph.hardware_or(hardware)
     swept = {"phase_noise": noise, "coupling_bits": bits, "coupling_disorder": disorder}
     axes = {
         key: [getattr(Hardware.from_settings({key: value}), key) for value in parse_values(key, values)]
@@ -97,7 +95,7 @@ def tolerance(
     }
     if not axes:
         raise InputError("Expected values of the noise, the bits or the disorder to sweep; got none.")
-    rows = flat_samples(samples, graph.input_shape)
+    rows = graph.rows(samples)
     truth = None if labels is None else _class_numbers(labels, graph, len(rows))
     clean, beyond = Machine(graph).outputs(rows)
     if beyond.all():
@@ -124,7 +122,7 @@ def tolerance(
 def _class_numbers(labels: Any, graph: SpinGraph, count: int) -> np.ndarray:
     """Labels are the graph's class names, or the numbers of its outputs, or one-hot rows."""
     outputs = len(graph.output_spin)
-    given = np.asarray(labels) if np.ndim(labels) else read_samples(labels)
+    given = np.asarray(labels) if np.ndim(labels) else read_samples(labels, 1).array
     if outputs < 2 or given.size not in (count, count * outputs):
         raise InputError(
             f"Expected a graph with two or more outputs, and a label for each of {count:,} rows; "

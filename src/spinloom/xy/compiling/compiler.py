@@ -11,15 +11,15 @@ from spinloom.core.files import PathLike
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import serial_blas
-from spinloom.xy.compiling.accuracy import BEARABLE_ERROR, Accuracy, noise_limit
+from spinloom.xy.accuracy import BEARABLE_ERROR, Accuracy, noise_limit
 from spinloom.xy.compiling.calibration import affordable, calibrate
-from spinloom.xy.compiling.passes import with_attenuators, with_fan_in
 from spinloom.xy.compiling.tuning import best_exact, best_robust
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware, HardwareLike
 from spinloom.xy.network import Network
+from spinloom.xy.passes import with_attenuators, with_fan_in
 from spinloom.xy.running import outputs_and_range
-from spinloom.xy.samples import Samples, flat_samples, read_samples
+from spinloom.xy.samples import Samples, by_name, flat_samples, read_samples
 
 if TYPE_CHECKING:  # The importers load onnx and onnxruntime, which running a graph should not wait for.
     from spinloom.xy.importers.source import Source
@@ -52,7 +52,7 @@ class Compiled(Summarised):
         bears = f"{self.noise_limit:.1g} rad adds an error of {BEARABLE_ERROR:.0%}"
         if self.graph.hardware.is_exact:
             bears += "; for a real machine, compile with its hardware file"
-        return {**self.graph.summary(), **self.accuracy.summary(), "phase noise borne": bears}
+        return {**self.graph.summary(), **self.accuracy.summary(), "Phase noise borne": bears}
 
 
 def compile(
@@ -69,13 +69,17 @@ def compile(
     `data` holds typical inputs. Four fifths of them set the ranges, and the rest check the graph against onnxruntime.
     `logits` stops before a final softmax. The seed chooses that split, and draws the hardware's noise.
     """
+    from spinloom.xy.importers.frontends import declared_features, opened
     from spinloom.xy.importers.source import Source
 
-    hardware, samples = Hardware.of(hardware), read_samples(data)
+    hardware, model = Hardware.of(hardware), opened(model)
+    width, names = declared_features(model)
+    given = by_name(read_samples(data, width), names)
     progress("Compiling", 0, 4)
-    source = Source.of(model, samples, logits)
+    source = Source.of(model, given.array, logits)
+    rows = flat_samples(given, source.input_shape)
+    names = names or (given.names if len(given.names) == rows.shape[1] else ())
     network = network_for(source, hardware)
-    rows = flat_samples(samples, source.input_shape)
     if len(rows) < FEWEST_SAMPLES:
         raise InputError(f"Expected at least {FEWEST_SAMPLES} samples, to calibrate and to check; got {len(rows)}.")
     rows = rows[np.random.default_rng(seed).permutation(len(rows))]
@@ -93,7 +97,7 @@ def compile(
         else:
             graph = best_robust(network, calibration, hardware, seen, seed, progress)
     classes = source.classes if len(source.classes) == len(graph.output_spin) else ()
-    graph = replace(graph, classes=classes, notes={**graph.notes, "logits": np.array(logits)})
+    graph = replace(graph, classes=classes, feature_names=names, notes={**graph.notes, "logits": np.array(logits)})
     progress("Compiling", 3, 4)
     outputs, beyond = outputs_and_range(graph, checked, hardware, seed + 1)
     accuracy = Accuracy.of(outputs, wanted, beyond)
@@ -136,8 +140,6 @@ def doubts(accuracy: Accuracy, hardware: Hardware, source: "Source") -> tuple[st
     promised = 5e-3 if source.has_softmax else 1e-3
     if hardware.is_exact and accuracy.max_error > promised:
         found.append(f"The largest error is {accuracy.max_error:.2g} of the output range, above {promised:g}.")
-    if not hardware.is_exact and accuracy.rms_error > 0.1:
-        found.append(f"On this hardware the RMS error is {accuracy.rms_error:.0%} of the output range.")
-    if not hardware.is_exact and accuracy.agreement is not None and accuracy.agreement < 0.9:
-        found.append(f"On this hardware only {accuracy.agreement:.0%} of the classes agree with the source model.")
+    if not hardware.is_exact:
+        found += accuracy.failures("On this hardware", "the source model")
     return tuple(found)

@@ -36,10 +36,18 @@ def _move(node: Node, data: slice = slice(1)) -> list[Signal]:
     return [whole.take(np.asarray(index).astype(np.int32)) for index in node.evaluate(inputs, proto)]
 
 
-def _resize(node: Node) -> list[Signal]:
-    if node.attribute("mode", "nearest") != "nearest" or node.attribute("extrapolation_value"):
-        raise InputError("only the mode 'nearest' is supported")
-    return _move(node)
+def _resize(node: Node) -> Any:
+    is_nearest = node.attribute("mode", "nearest") == "nearest"
+    crops = node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
+    if node.attribute("extrapolation_value") or (crops and not is_nearest):
+        raise InputError("cropping is supported only in the mode 'nearest', without an extrapolation value")
+    return _move(node) if is_nearest else windows.interpolate(node)
+
+
+def _impute(node: Node) -> Signal:
+    if not math.isnan(node.attribute("replaced_value_float", 0.0)):
+        raise InputError("it may replace only NaN, which no sample holds, since spins cannot jump")
+    return node.x
 
 
 def _reshape(node: Node) -> Signal:
@@ -171,10 +179,12 @@ OPERATORS: dict[str, Handler] = {
     "Concat": partial(_move, data=slice(None)),
     "Identity": lambda node: node.x,
     "Dropout": _dropout,
+    "Imputer": _impute,
     # Linear.
     "Gemm": _gemm,
     "MatMul": lambda node: _matmul(node.tracer, *node.inputs),
     "Conv": windows.conv,
+    "ConvTranspose": windows.conv_transpose,
     "AveragePool": windows.average_pool,
     "BatchNormalization": _batch_norm,
     "Scaler": lambda node: (node.x - node.numbers(1, "offset", 0.0)) * node.numbers(1, "scale", 1.0),
@@ -188,6 +198,7 @@ OPERATORS: dict[str, Handler] = {
     # Products.
     "Mul": lambda node: node.tracer.multiply(*node.inputs),
     "Pow": _power,
+    "ReduceProd": partial(_reduce, "multiply"),
     # Kinks.
     "Relu": lambda node: node.tracer.kink(node.x),
     "LeakyRelu": lambda node: node.tracer.kink(node.x, node.attribute("alpha", 0.01)),

@@ -9,13 +9,13 @@ import onnx
 from onnx import numpy_helper
 
 from spinloom.core.errors import InputError
-from spinloom.xy.compiling.passes import without_unread_units
 from spinloom.xy.importers.nodes import Node
 from spinloom.xy.importers.operators import OPERATORS
 from spinloom.xy.importers.source import Source
 from spinloom.xy.importers.spellings import Comparison, activation_to_delay
 from spinloom.xy.importers.tensors import MAX_ELEMENTS, Signal, Tracer
 from spinloom.xy.network import Affine, Layer, Network
+from spinloom.xy.passes import without_unread_units
 
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 OUTPUTS = "outputs"

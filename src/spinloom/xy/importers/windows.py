@@ -1,4 +1,4 @@
-"""Convolution and pooling, in any number of dimensions."""
+"""Convolution, pooling and interpolation, in any number of dimensions."""
 
 import math
 from collections.abc import Sequence
@@ -11,12 +11,42 @@ from spinloom.xy.importers.tensors import Signal, check_size
 
 
 def conv(node: Node) -> Signal:
-    x, weights, groups = node.x, node.numbers(1), node.attribute("group", 1)
+    x, weights = node.x, node.numbers(1)
+    _check_fit(node, weights.shape[1] * node.attribute("group", 1))
+    return _filtered(node, weights, [positions for positions, _ in _windows(node, x.shape[2:], weights.shape[2:])])
+
+
+def conv_transpose(node: Node) -> Signal:
+    """Tap t carries input i to output i · stride + t · dilation - before. Read backwards, that is a convolution."""
+    weights, groups, lengths = node.numbers(1), node.attribute("group", 1), node.x.shape[2:]
+    _check_fit(node, weights.shape[0])
+    rank, mode, kernel = len(lengths), node.attribute("auto_pad", "NOTSET"), weights.shape[2:]
+    strides, dilations, pads = _spacing(node, rank)
+    extra, wanted = node.attribute("output_padding") or [0] * rank, node.attribute("output_shape")
+    windows = []
+    for axis, (length, taps, stride, dilation) in enumerate(zip(lengths, kernel, strides, dilations, strict=True)):
+        whole = (length - 1) * stride + (taps - 1) * dilation + 1 + extra[axis]
+        before, count = pads[axis], whole - pads[axis] - pads[rank + axis]
+        if wanted or mode.startswith("SAME"):
+            count = wanted[axis - rank] if wanted else length * stride
+            before = _padding_before(max(0, whole - count), mode)
+        check_size(count, count * taps)
+        source, rest = np.divmod(np.arange(count)[:, None] + before - np.arange(taps) * dilation, stride)
+        windows.append(np.where((rest == 0) & (source >= 0) & (source < length), source, -1).astype(np.int32))
+    by_filter = weights.reshape(groups, -1, *weights.shape[1:]).swapaxes(1, 2)
+    return _filtered(node, by_filter.reshape(-1, *by_filter.shape[2:]), windows)
+
+
+def _check_fit(node: Node, channels: int) -> None:
+    shape, weights, groups = node.x.shape, node.numbers(1), node.attribute("group", 1)
+    if weights.ndim != len(shape) or channels != shape[1]:
+        raise InputError(f"weights shaped {weights.shape} in {groups} groups do not fit an input shaped {shape}")
+
+
+def _filtered(node: Node, weights: np.ndarray, windows: list[np.ndarray]) -> Signal:
+    """Apply weights shaped (filters, channels in a group, *taps) at the positions of `windows`, and add the bias."""
+    x, groups, (filters, per_group) = node.x, node.attribute("group", 1), weights.shape[:2]
     batch, channels, *lengths = x.shape
-    filters, per_group, *kernel = weights.shape
-    if per_group * groups != channels or len(kernel) != len(lengths):
-        raise InputError(f"weights shaped {weights.shape} in {groups} groups do not fit an input shaped {x.shape}")
-    windows = [positions for positions, _ in _windows(node, lengths, kernel)]
     shape = (batch, filters, *map(len, windows))
     check_size(math.prod(shape), math.prod(shape) * weights[0].size)
     pixel = np.zeros((1, 1), np.int32)  # (outputs, taps), or -1 in the padding.
@@ -53,6 +83,27 @@ def max_pool(node: Node) -> Signal:
     return x
 
 
+def interpolate(node: Node) -> Signal:
+    """A linear or cubic Resize treats each axis alone, so its weights show when it runs on one slice of ones."""
+    x, shape = node.x, node.x.shape
+    settings = [node.constant(position) for position in range(1, len(node.inputs))]
+
+    def response(axis: int, values: np.ndarray) -> np.ndarray:
+        probe = np.broadcast_to(values.reshape(-1, *[1] * (len(shape) - axis - 1)), shape).astype(np.float32)
+        result = np.moveaxis(node.evaluate([probe, *settings])[0], axis, 0)
+        return np.asarray(result.reshape(len(result), -1)[:, 0])
+
+    for axis, length in enumerate(shape):
+        ramp = np.arange(length) ** 2 / length**2
+        if len(moved := response(axis, ramp)) == length and np.allclose(moved, ramp, 0, 1e-6):
+            continue
+        matrix = np.column_stack([response(axis, ones) for ones in np.eye(length)])
+        positions = np.argsort(matrix == 0, axis=1, kind="stable")[:, : np.count_nonzero(matrix, axis=1).max()]
+        weights = np.take_along_axis(matrix, positions, 1).reshape(len(matrix), *[1] * (len(shape) - axis - 1), -1)
+        x = node.tracer.weighted(x, _along(x, axis, positions), weights)
+    return x
+
+
 def _along(x: Signal, axis: int, positions: np.ndarray) -> np.ndarray:
     """The index of each window's elements along one axis, on a new last axis, or -1 in the padding."""
     padded = np.concatenate([x.index, np.full_like(x.index.take([0], axis), -1)], axis)
@@ -65,8 +116,7 @@ def _windows(node: Node, lengths: Sequence[int], kernel: Sequence[int]) -> list[
     Beside it stands whether the tap is within the padded input, which `ceil_mode` can overrun.
     """
     rank, mode = len(lengths), node.attribute("auto_pad", "NOTSET")
-    strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
-    pads = node.attribute("pads") if mode in ("NOTSET", "") and node.attribute("pads") else [0] * 2 * rank
+    strides, dilations, pads = _spacing(node, rank)
     windows = []
     for length, taps, stride, dilation, before, after in zip(
         lengths, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True
@@ -74,7 +124,7 @@ def _windows(node: Node, lengths: Sequence[int], kernel: Sequence[int]) -> list[
         reach = (taps - 1) * dilation + 1
         if mode.startswith("SAME"):
             total = max(0, (math.ceil(length / stride) - 1) * stride + reach - length)
-            before = total // 2 if mode == "SAME_UPPER" else total - total // 2
+            before = _padding_before(total, mode)
             after = total - before
         count = (length + before + after - reach) // stride + 1
         overhangs = (length + before + after - reach) % stride and count * stride < length + before
@@ -85,3 +135,14 @@ def _windows(node: Node, lengths: Sequence[int], kernel: Sequence[int]) -> list[
         positions = (np.arange(count)[:, None] * stride + np.arange(taps) * dilation - before).astype(np.int32)
         windows.append((np.where((positions >= 0) & (positions < length), positions, -1), positions < length + after))
     return windows
+
+
+def _spacing(node: Node, rank: int) -> tuple[list[int], list[int], list[int]]:
+    """The strides, the dilations, and the explicit padding: before each axis, and then after each."""
+    strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
+    is_explicit = node.attribute("auto_pad", "NOTSET") in ("NOTSET", "") and node.attribute("pads")
+    return strides, dilations, node.attribute("pads") if is_explicit else [0] * 2 * rank
+
+
+def _padding_before(total: int, mode: str) -> int:
+    return total // 2 if mode == "SAME_UPPER" else total - total // 2

@@ -14,7 +14,7 @@ from spinloom.xy.laboratory.phases import read_phases
 from spinloom.xy.listing import first_few
 from spinloom.xy.probes import probe_samples
 from spinloom.xy.running import GraphLike, as_graph
-from spinloom.xy.samples import Samples, flat_samples
+from spinloom.xy.samples import Samples
 from spinloom.xy.simulate import simulate
 
 FALSE_ALARMS = 1e-3  # The chance that the hardware's own noise makes any spin of a whole file depart.
@@ -67,9 +67,9 @@ class Decoded(Summarised):
 
     def summary(self) -> dict[str, str]:
         return {
-            "rows": f"{len(self.outputs):,}",
-            "spins checked": f"{self.checked:,}, each read to {self.tolerance:.2g} rad",
-            "spins that depart": first_few(self.departed) or "none",
+            "Rows": f"{len(self.outputs):,}",
+            "Spins checked": f"{self.checked:,}, each read to {self.tolerance:.2g} rad",
+            "Spins that depart": first_few(self.departed) or "none",
         }
 
 
@@ -87,7 +87,7 @@ def decode(
     """
     graph = as_graph(graph)
     spins, phases = read_phases(measured, graph)
-    rows = None if samples is None else flat_samples(samples, graph.input_shape)
+    rows = None if samples is None else graph.rows(samples)
     if rows is not None and len(rows) != len(phases):
         raise InputError(f"Expected a sample for each of the {len(phases):,} rows of phases; got {len(rows):,}.")
     if tolerance is not None and not 0 < tolerance < math.pi:
@@ -172,5 +172,5 @@ def _expectation(
 
 
 def _default_tolerance(graph: SpinGraph) -> float:
-    spread = np.ptp(simulate(graph, probe_samples(graph, 64)))
+    spread = np.ptp(simulate(graph, probe_samples(graph)))
     return float(np.clip(0.01 * spread / (np.abs(graph.output_scale).max() or 1), 1e-9, 0.01))

@@ -19,6 +19,9 @@ from spinloom.xy.running import GraphLike, as_graph
 
 Columns = Mapping[str, np.ndarray]  # In a column of objects, None is an empty cell.
 
+GRAPH_FILES = ("spins.csv", "couplings.csv", "outputs.csv", "graph.graphml")
+SCHEDULE_FILES = ("pinned.csv", "steps.csv", "readout.csv")
+
 _LINES_AT_ONCE = 65_536
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 _GRAPHML_TYPES = {"role": "string", "layer": "string", "level": "int", "input_index": "int", "outputs": "string"}
@@ -29,21 +32,14 @@ def export_graph(graph: GraphLike, folder: PathLike) -> list[Path]:
     graph = as_graph(graph)
     spins = _spin_columns(graph)
     couplings = {"source": graph.source, "target": graph.target, "coupling": graph.coupling}
-    return _write_all(
-        folder,
-        {
-            "spins.csv": _csv(spins),
-            "couplings.csv": _csv(couplings),
-            "outputs.csv": _csv({"output": np.arange(len(graph.output_spin)), **_output_columns(graph)}),
-            "graph.graphml": _graphml(graph, spins),
-        },
-    )
+    outputs = {"output": np.arange(len(graph.output_spin)), **_output_columns(graph)}
+    return _write_all(folder, GRAPH_FILES, [_csv(spins), _csv(couplings), _csv(outputs), _graphml(graph, spins)])
 
 
 def export_schedule(schedule: Schedule, folder: PathLike) -> list[Path]:
     """Write `pinned.csv`, `steps.csv` and `readout.csv`, which together run the schedule, and return their paths."""
     graph, slot = schedule.graph, schedule.slot
-    pinned = np.concatenate([graph.input_spin, graph.reference_spin])
+    pinned = graph.pinned_spin
     settings = {name: column[pinned] for name, column in _spin_columns(graph).items() if name not in ("level", "layer")}
     order = np.lexsort((slot[graph.target], schedule.step[graph.target]))
     target = graph.target[order]
@@ -55,8 +51,7 @@ def export_schedule(schedule: Schedule, folder: PathLike) -> list[Path]:
         "spin": target,
     }
     readout = {"output": np.arange(len(graph.output_spin)), "slot": slot[graph.output_spin], **_output_columns(graph)}
-    tables = {"pinned.csv": {"slot": slot[pinned], **settings}, "steps.csv": steps, "readout.csv": readout}
-    return _write_all(folder, {name: _csv(columns) for name, columns in tables.items()})
+    return _write_all(folder, SCHEDULE_FILES, [_csv({"slot": slot[pinned], **settings}), _csv(steps), _csv(readout)])
 
 
 def _spin_columns(graph: SpinGraph) -> Columns:
@@ -124,12 +119,12 @@ def _graphml(graph: SpinGraph, spins: Columns) -> Iterator[str]:
     yield "</graph>\n</graphml>\n"
 
 
-def _write_all(folder: PathLike, files: Mapping[str, Iterable[str]]) -> list[Path]:
+def _write_all(folder: PathLike, names: Sequence[str], files: Sequence[Iterable[str]]) -> list[Path]:
     """Replace no file until all are written, so that a folder never mixes two graphs."""
-    paths = [Path(folder) / name for name in files]
+    paths = [Path(folder) / name for name in names]
     with ExitStack() as stack:
         scratches = [stack.enter_context(atomic_path(path)) for path in paths]
-        for scratch, lines in zip(scratches, files.values(), strict=True):
+        for scratch, lines in zip(scratches, files, strict=True):
             with scratch.open("w", encoding="utf-8", errors="replace", newline="") as file:
                 file.writelines(lines)
     return paths

@@ -12,7 +12,7 @@ from spinloom.core.errors import InputError, choose
 from spinloom.core.files import PathLike, atomic_path, check_writable, save_arrays
 from spinloom.core.tables import Table, read_table
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.samples import Samples, flat_samples, read_samples
+from spinloom.xy.samples import Samples, read_samples
 from spinloom.xy.simulate import Machine
 
 KIND, VERSION = "table of phases", 1
@@ -36,7 +36,7 @@ def write_phases(path: PathLike, graph: SpinGraph, samples: Samples) -> None:
     An `.npz` file holds `phase` and `margin`, shaped (samples, spins). A `.csv` file has the columns row, spin, phase
     and margin.
     """
-    rows = flat_samples(samples, graph.input_shape)
+    rows = graph.rows(samples)
     stream = Machine(graph).stream(rows)
     if check_phases_path(path, graph, len(rows)).suffix.lower() == ".npz":
         phase, margin = np.empty((2, len(rows), graph.n_spins))
@@ -60,8 +60,8 @@ def read_phases(measured: Samples, graph: SpinGraph) -> tuple[np.ndarray, np.nda
     phase (and row).
     """
     if not isinstance(measured, str | os.PathLike):
-        return _by_width(read_samples(measured), graph, "")
-    table = read_table(f"{measured}:phase" if _holds_phase(Path(measured)) else measured)
+        return _by_width(read_samples(measured).array, graph, "")
+    table = read_table(f"{measured}:phase" if _holds_phase(Path(measured)) else measured, len(graph.output_spin))
     spin, phase = table.column("spin", "spin number", "spin id"), table.column("phase", "measured phase", "theta")
     if spin is not None and phase is not None:
         return _by_line(table, spin, phase, graph)

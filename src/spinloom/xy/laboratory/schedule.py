@@ -17,7 +17,7 @@ from spinloom.core.threads import kernel, parallel_map, pieces
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.probes import probe_samples
 from spinloom.xy.running import GraphLike, as_graph
-from spinloom.xy.samples import Samples, flat_samples
+from spinloom.xy.samples import Samples
 
 _PHASES_PER_PIECE = 2**21
 
@@ -55,7 +55,7 @@ class Schedule(Summarised):
     def run(self, samples: Samples) -> np.ndarray:
         """Execute the program with one phase for each slot and no other memory. Return (samples, outputs)."""
         graph, program = self.graph, self.program
-        rows = flat_samples(samples, graph.input_shape)
+        rows = graph.rows(samples)
 
         def execute(piece: slice) -> np.ndarray:
             spin = np.full((self.spins, piece.stop - piece.start), np.nan, complex)
@@ -77,15 +77,15 @@ class Schedule(Summarised):
         Both are computed with the same arithmetic, so a valid schedule gives exactly 0.
         Without `samples`, it is taken over 64 random ones within the graph's input range.
         """
-        rows = probe_samples(self.graph, 64, seed) if samples is None else flat_samples(samples, self.graph.input_shape)
+        rows = probe_samples(self.graph, seed) if samples is None else self.graph.rows(samples)
         expected = Schedule(self.graph, np.arange(self.graph.n_spins), self.graph.level).run(rows)
         return float(np.abs(self.run(rows) - expected).max() / (np.ptp(expected) or 1))
 
     def summary(self) -> dict[str, str]:
         return {
-            "spins in all": f"{self.spins:,}, for {self.graph.n_spins:,} in the graph",
-            "reused spins": f"{self.pool:,}",
-            "steps": f"{self.steps:,}, for a depth of {self.graph.depth:,}",
+            "Spins in all": f"{self.spins:,}, for {self.graph.n_spins:,} in the graph",
+            "Reused spins": f"{self.pool:,}",
+            "Steps": f"{self.steps:,}, for a depth of {self.graph.depth:,}",
         }
 
 
@@ -129,8 +129,8 @@ class _Planner:
 
     def __init__(self, graph: SpinGraph) -> None:
         self.graph = graph
-        self.pinned = np.concatenate([graph.input_spin, graph.reference_spin])
-        self.edges = graph.drive.indptr.astype(np.int64), graph.drive.indices.astype(np.int32)
+        self.pinned = graph.pinned_spin
+        self.edges = graph.starts, graph.source
         self.readers = np.bincount(graph.source, minlength=graph.n_spins)
         self.readers[np.append(graph.output_spin, self.pinned)] += 1  # They are never released.
         # Finishing one result before starting the next suits convolutions; the graph's own order suits some circuits.

@@ -20,7 +20,7 @@ from spinloom.core.threads import kernel
 LOCKED_LAG = 1e-3  # A spin's lag is its angular speed over its locking rate: how far it has left to go, in rad.
 TRACE_POINTS = 4096
 _WORK_PER_CALL = 3e7  # Steps × lanes × (spins + couplings): some tenths of a second.
-_STABLE_STEP = 2.6  # Over the stiffness. The method is stable up to 2.78, but stops damping errors there.
+STABLE_STEP = 2.6  # Over the stiffness. The method is stable up to 2.78, but stops damping errors there.
 
 
 class Wiring(NamedTuple):
@@ -54,7 +54,6 @@ class Clock(NamedTuple):
     tolerance: float
     kick_interval: float  # Between doses of noise.
     exposure: float  # The phases are averaged over this last part of a noisy run.
-    follower_rate: float  # At time t, no Kuramoto spin moves faster than follower_rate / t.
     resting_lag: float  # A run without noise ends early once all lags together are below this.
 
 
@@ -108,20 +107,18 @@ def _advance(
     # Precision far below the size of a kick would be wasted.
     tolerance = max(clock.tolerance, 0.02 * math.sqrt(variance)) if noisy else clock.tolerance
     points = _trace(state, time, record, points)
-    _slope(state, pinned_drive, wiring, medium, clock.follower_rate / time, drive, slopes[0])
+    _slope(state, pinned_drive, wiring, medium, drive, slopes[0])
     for _ in range(steps):
         if time == clock.duration:
             break
         next_kick = (kicks + 0.5) * clock.kick_interval if noisy else math.inf
         stop = min(clock.duration, next_kick)
-        stiffness = min(medium.stiffness, 2 * clock.follower_rate / time) if time else medium.stiffness
-        taken = min(step, _STABLE_STEP / stiffness, stop - time)
+        taken = min(step, STABLE_STEP / medium.stiffness, stop - time)
         plain, decaying = _weights(0.0, taken), _weights(medium.fast_decay, taken)
         for stage in range(4):
             _combine(state, slopes, stage, plain[stage], 0, 2, trial)
             _combine(state, slopes, stage, decaying[stage], 2, parts, trial)
-            fastest = clock.follower_rate / (time + (taken / 2 if stage < 2 else taken))
-            _slope(trial, pinned_drive, wiring, medium, fastest, drive, slopes[stage + 1])
+            _slope(trial, pinned_drive, wiring, medium, drive, slopes[stage + 1])
         error = taken / 6 * _largest_gap(slopes[3, :2], slopes[4, :2]) / tolerance
         error = error if error < 1e9 else 1e9  # An overflow is a rejection too.
         step = min(5 * min(step, clock.duration), taken * max(0.2, 0.9 * error**-0.25))
@@ -132,16 +129,9 @@ def _advance(
         _copy(slopes[4], slopes[0])
         if time == next_kick:
             kicks += 1
-            exposed = time > clock.duration - clock.exposure
-            _kick(
-                state,
-                variance,
-                medium.mixing,
-                random,
-                clock.kick_interval / clock.exposure if exposed else 0.0,
-                record.exposed,
-            )
-            _slope(state, pinned_drive, wiring, medium, math.inf, drive, slopes[0])
+            weight = clock.kick_interval / clock.exposure if time > clock.duration - clock.exposure else 0.0
+            _kick(state, variance, medium.mixing, random, weight, record.exposed)
+            _slope(state, pinned_drive, wiring, medium, drive, slopes[0])
         points = _trace(state, time, record, points)
         if not noisy:
             lag = math.sqrt(_watch(state, slopes[0], drive, time, taken, record))
@@ -153,17 +143,11 @@ def _advance(
 
 @kernel
 def _slope(
-    state: np.ndarray,
-    pinned_drive: np.ndarray,
-    wiring: Wiring,
-    medium: Medium,
-    fastest: float,
-    drive: np.ndarray,
-    slope: np.ndarray,
+    state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, medium: Medium, drive: np.ndarray, slope: np.ndarray
 ) -> None:
     """Fill `drive` with Σ K ψ and `slope` with the time derivative of `state`."""
     if len(state) == 2:
-        _kuramoto(state, pinned_drive, wiring, fastest, drive, slope)
+        _kuramoto(state, pinned_drive, wiring, drive, slope)
     else:
         _polariton(state, pinned_drive, wiring, medium, drive, slope)
 
@@ -173,6 +157,14 @@ def _add_up(state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, drive: 
     starts, sources, rates = wiring.starts, wiring.sources, wiring.rates
     for spin in range(len(starts) - 1):
         first, stop = int(starts[spin]), int(starts[spin + 1])
+        if state.shape[2] < 8:  # Too few lanes to pay for starting a vector loop at each edge.
+            for lane in range(state.shape[2]):
+                x, y = pinned_drive[0, spin, lane], pinned_drive[1, spin, lane]
+                for edge in range(np.uint64(first), np.uint64(stop)):
+                    x += rates[edge] * state[0, sources[edge], lane]
+                    y += rates[edge] * state[1, sources[edge], lane]
+                drive[0, spin, lane], drive[1, spin, lane] = x, y
+            continue
         # Edges go two at a time, which halves the stores. An odd one goes with the pinned drive.
         one, a = (sources[first], rates[first]) if (stop - first) % 2 else (np.uint32(0), 0.0)
         for lane in range(state.shape[2]):
@@ -187,7 +179,7 @@ def _add_up(state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, drive: 
 
 @kernel
 def _kuramoto(
-    state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, fastest: float, drive: np.ndarray, slope: np.ndarray
+    state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, drive: np.ndarray, slope: np.ndarray
 ) -> None:
     """dθ/dt = detuning + Σ K sin(θ_source - θ) = detuning + Im(S ū), and du/dt = i u dθ/dt."""
     _, spins, lanes = state.shape
@@ -196,12 +188,6 @@ def _kuramoto(
             inverse = 1 / math.sqrt(state[0, spin, lane] ** 2 + state[1, spin, lane] ** 2)
             slope[0, spin, lane], slope[1, spin, lane] = inverse * state[0, spin, lane], inverse * state[1, spin, lane]
     _add_up(slope, pinned_drive, wiring, drive)
-    if fastest < math.inf:
-        for spin in range(spins):
-            for lane in range(lanes):
-                slowed = min(1.0, fastest / math.sqrt(drive[0, spin, lane] ** 2 + drive[1, spin, lane] ** 2))
-                drive[0, spin, lane] *= slowed
-                drive[1, spin, lane] *= slowed
     for spin in range(spins):
         detuning = wiring.detuning[spin]
         for lane in range(lanes):
@@ -304,14 +290,7 @@ def _largest_gap(one: np.ndarray, other: np.ndarray) -> float:
 
 
 @kernel
-def _watch(
-    state: np.ndarray,
-    slope: np.ndarray,
-    drive: np.ndarray,
-    time: float,
-    step: float,
-    record: Record,
-) -> float:
+def _watch(state: np.ndarray, slope: np.ndarray, drive: np.ndarray, time: float, step: float, record: Record) -> float:
     """Note when each spin locks, and return the sum of all squared lags."""
     _, spins, lanes = state.shape
     settled, lag = record.settled, record.lag

@@ -35,11 +35,23 @@ class Accuracy(Summarised):
         return cls(len(wanted), int(beyond.sum()), float(errors.max()), rms, agreement, output_range)
 
     def summary(self) -> dict[str, str]:
-        rows = {
-            "rows checked": f"{self.rows:,}, of which {self.out_of_range:,} out of range",
-            "largest error": f"{self.max_error:.2g} of the output range (RMS {self.rms_error:.2g})",
-        }
-        return rows if self.agreement is None else {**rows, "class agreement": f"{self.agreement:.2%}"}
+        return {"Rows checked": f"{self.rows:,}, of which {self.out_of_range:,} out of range", **self.scores()}
+
+    def scores(self) -> dict[str, str]:
+        """The part of the summary that holds the errors."""
+        if self.out_of_range == self.rows:
+            return {"Largest error": "unknown, since no row is in range"}
+        rows = {"Largest error": f"{self.max_error:.2g} of the output range (RMS {self.rms_error:.2g})"}
+        return rows if self.agreement is None else {**rows, "Class agreement": f"{self.agreement:.2%}"}
+
+    def failures(self, where: str, reference: str) -> list[str]:
+        """Where an error is to be expected, a sentence for each way in which the outputs are useless all the same."""
+        found = []
+        if self.rms_error > 0.1:
+            found.append(f"{where} the RMS error against {reference} is {self.rms_error:.0%} of the output range.")
+        if self.agreement is not None and self.agreement < 0.9 * (1 - self.out_of_range / self.rows):
+            found.append(f"{where} only {self.agreement:.0%} of the classes agree with {reference}.")
+        return found
 
 
 def agrees(outputs: np.ndarray, wanted: np.ndarray) -> np.ndarray:

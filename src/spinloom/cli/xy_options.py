@@ -1,0 +1,19 @@
+"""Arguments, options and messages that the `xy` commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DATA_FILE = "in .npy, .npz, .csv or .tsv. The first axis counts samples."
+MACHINES = "a TOML file, or one of ideal, precise, noisy, polariton and lasers"
+
+Graph = Annotated[Path, typer.Argument(metavar="GRAPH.npz", help="A spin graph.")]
+Model = Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="A neural network.")]
+Samples = Annotated[str, typer.Argument(metavar="SAMPLES", help=f"Inputs, {DATA_FILE}")]
+OtherHardware = Annotated[str | None, typer.Option(help=f"Not the graph's own machine, but {MACHINES}.")]
+
+
+def wrote(*files: Path | None) -> str:
+    """A line for each file that was asked for."""
+    return "\n".join(f"Wrote {file}" for file in files if file)

@@ -1,0 +1,156 @@
+"""A classifier made of layers of spins: its inputs, its training, and its graph."""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spinloom.core.errors import InputError, finite_number, import_extra, whole_number
+from spinloom.core.progress import Progress, silent
+from spinloom.xy.builder import GraphBuilder
+from spinloom.xy.graph import SpinGraph
+from spinloom.xy.hardware import IDEAL, Hardware, HardwareLike
+from spinloom.xy.native.layers import Layer, Weighted
+from spinloom.xy.realise import fit_to_hardware
+from spinloom.xy.samples import Samples, flat_samples, read_samples
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = import_extra("torch", "torch")
+
+_SAFE_OUTPUT = 2.2  # rad. An output beyond this is pushed back, before noise can carry it across the cut at ±π.
+
+
+class Network(torch.nn.Module):
+    """Input spins, then `layers`, and the phases of the last layer read as class scores.
+
+    Samples have the shape `input_shape`. Values across `input_range` turn the input spins through `swing` radians.
+    """
+
+    def __init__(
+        self,
+        *layers: Layer,
+        input_shape: tuple[int, ...],
+        input_range: tuple[float, float] = (0.0, 1.0),
+        swing: float = 2.0,
+        hardware: HardwareLike = IDEAL,
+    ) -> None:
+        super().__init__()
+        low, high = (finite_number("the input range", end) for end in input_range)
+        if not (low < high and 0 < swing <= math.pi):
+            raise InputError(f"Expected a rising input range and a swing up to π; got {input_range} and {swing}.")
+        if not layers or not all(isinstance(layer, Layer) for layer in layers):
+            raise InputError(f"Expected one or more of Dense, Conv, Pool and Activation; got {layers}.")
+        self.input_shape, self.swing = tuple(input_shape), swing
+        self.input_scale, self.input_offset = swing / (high - low), -swing * (high + low) / (2 * (high - low))
+        self.layers = torch.nn.Sequential(*layers)
+        self.log_gain = torch.nn.Parameter(torch.tensor(2.2))
+        if isinstance(last := layers[-1], Weighted):
+            last.start_as_outputs()
+        self.hardware = Hardware.of(hardware)
+        try:
+            self.n_outputs = self.layers.eval()(torch.zeros(1, *input_shape)).numel()
+        except RuntimeError as error:
+            raise InputError(f"The layers do not fit samples shaped {input_shape}: {error}.") from error
+        self.train()
+
+    @property
+    def hardware(self) -> Hardware:
+        return self._hardware
+
+    @hardware.setter
+    def hardware(self, hardware: HardwareLike) -> None:
+        self._hardware = Hardware.of(hardware)
+        for layer in self._spin_layers:
+            layer.hardware = self._hardware
+
+    @property
+    def _spin_layers(self) -> list[Layer]:
+        return [layer for layer in self.layers if isinstance(layer, Layer)]
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        phase = self.input_scale * x.reshape(-1, *self.input_shape) + self.input_offset
+        if self.training and self.hardware.phase_noise:
+            phase = phase + self.hardware.phase_noise * torch.randn_like(phase)
+        return self.log_gain.exp() * torch.flatten(self.layers(phase), 1)
+
+    def penalty(self, scores: torch.Tensor) -> torch.Tensor:
+        """Add this to the loss of the last batch. It keeps margins wide, and outputs away from ±π."""
+        beyond = torch.relu((scores / self.log_gain.exp()).abs() - _SAFE_OUTPUT).square().sum(1).mean()
+        for layer in self._spin_layers:
+            beyond, layer.shortfall = beyond + layer.shortfall, 0.0
+        return beyond
+
+    def fit(
+        self,
+        samples: Samples,
+        labels: ArrayLike,
+        *,
+        epochs: int | None = None,
+        rate: float = 0.01,
+        noise: float = 0.1,
+        jitter: float = 0.0,
+        seed: int = 0,
+        progress: Progress = silent,
+    ) -> "Network":
+        """Train as a classifier of the labels 0, 1, 2, ..., with Adam on one cycle that peaks at `rate`.
+
+        The phase noise is the larger of `noise` and the hardware's: more than the machine has regularises the network.
+        So does `jitter`, which is noise on the samples as a share of the input range; about 0.12 suits small images.
+        By default there are enough `epochs` for 2,000 steps, and at least 3.
+        """
+        rows, classes = flat_samples(samples, self.input_shape), read_samples(labels, 1).array.ravel()
+        if len(classes) != len(rows) or not np.isin(classes, np.arange(self.n_outputs)).all():
+            raise InputError(
+                f"Expected {len(rows):,} labels from 0 to {self.n_outputs - 1}; "
+                f"got {len(classes):,}, from {classes.min()} to {classes.max()}."
+            )
+        self._check_range(rows)
+        if not 0 < rate < math.inf:
+            raise InputError(f"Expected a learning rate above 0; got {rate}.")
+        x, y = torch.tensor(rows, dtype=self.log_gain.dtype), torch.tensor(classes, dtype=torch.long)
+        per_epoch = math.ceil(len(y) / 64)
+        epochs = max(3, math.ceil(2000 / per_epoch)) if epochs is None else whole_number("epochs", epochs)
+        steps, blur = epochs * per_epoch, finite_number("the jitter", jitter) * self.swing / self.input_scale
+        optimiser = torch.optim.Adam(self.parameters(), fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=steps + 10, pct_start=0.15)
+        machine = self.hardware
+        try:
+            self.train().hardware = replace(machine, phase_noise=max(noise, machine.phase_noise))
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(seed)
+                batches = (batch for _ in range(epochs) for batch in torch.randperm(len(y)).tensor_split(per_epoch))
+                for step, batch in enumerate(batches):
+                    scores = self(x[batch] + blur * torch.randn_like(x[batch]) if blur else x[batch])
+                    optimiser.zero_grad()
+                    (torch.nn.functional.cross_entropy(scores, y[batch]) + self.penalty(scores)).backward()
+                    torch.nn.utils.clip_grad_norm_(self.parameters(), 1.0)
+                    optimiser.step()
+                    schedule.step()
+                    progress("Training", step + 1, steps)
+        finally:
+            self.eval().hardware = machine
+        return self
+
+    def graph(self, samples: Samples) -> SpinGraph:
+        """The network as a graph for its hardware, or a refusal naming the limit that it breaks on these `samples`."""
+        builder = GraphBuilder()
+        spins = builder.inputs(np.arange(math.prod(self.input_shape)), self.input_scale, self.input_offset)
+        builder.watch(spins, 0.0, self.swing)
+        spins = spins.reshape(self.input_shape)
+        for number, layer in enumerate(self._spin_layers):
+            builder.layer = f"{type(layer).__name__.lower()} {number + 1}"
+            spins = layer.wire(builder, spins)
+        graph = builder.build(spins.ravel(), scale=self.log_gain.exp().item(), input_shape=self.input_shape)
+        return fit_to_hardware(graph, self.hardware, samples)
+
+    def _check_range(self, rows: np.ndarray) -> None:
+        reach = np.abs(self.input_scale * np.array([rows.min(), rows.max()], float) + self.input_offset).max()
+        if reach > self.swing:
+            raise InputError(
+                f"The samples run from {rows.min():g} to {rows.max():g}, far beyond the network's input_range. "
+                "Give their range when you build the network."
+            )

@@ -1,0 +1,79 @@
+"""Kuramoto spins with one-way couplings, no noise and no detuning, followed until they rest.
+
+Margins may span ten decades, and an explicit method must keep its steps to the fastest spin. But here each spin obeys
+dθ/dt = |S| sin(arg S - θ), where S depends on earlier spins alone, and for a constant S that has a closed form. So a
+step is one sweep in the order of the spins, it is stable at any length, and it grows in proportion to the time.
+"""
+
+import math
+
+import numpy as np
+
+from spinloom.core.threads import kernel
+from spinloom.xy.physics.integrator import LOCKED_LAG, Wiring
+
+GROWTH = 0.02  # Of the time, in each step. Errors in the transient go as its square; the end point has none.
+HORIZON = 1e13  # Over the rate. A spin that needs longer has a margin at the level of rounding.
+
+
+def step_times(rate: float) -> np.ndarray:
+    """From 0 to the horizon, in ps."""
+    return np.asarray(np.expm1(np.arange(0, math.log(HORIZON), GROWTH)) / rate)
+
+
+@kernel
+def relax(
+    spins: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, times: np.ndarray, traced: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Bring one sample's `spins`, given as e^{iθ}, to rest.
+
+    Return when each locked for good (infinite if it did not), and the `traced` spins at each of the times reached.
+    """
+    starts, sources, rates = wiring.starts, wiring.sources, wiring.rates
+    drives, lags, settled = np.zeros_like(spins), np.ones(len(spins)), np.full(len(spins), math.inf)
+    trace = np.empty((len(times), len(traced)), spins.dtype)
+    for point, time in enumerate(times):
+        step, latest, slowest = time - times[max(point - 1, 0)], 0.0, math.inf
+        for spin in range(len(spins)):
+            x, y = pinned_drive[spin].real, pinned_drive[spin].imag
+            for edge in range(np.uint64(starts[spin]), np.uint64(starts[spin + 1])):
+                source = spins[sources[edge]]
+                x, y = x + rates[edge] * source.real, y + rates[edge] * source.imag
+            drive, strength = complex(x, y), math.sqrt(x * x + y * y)
+            spins[spin] = _stepped(spins[spin], drives[spin], drive, strength, step)
+            lag = abs((drive * spins[spin].conjugate()).imag) / strength  # NaN without a drive.
+            if not lag < LOCKED_LAG:
+                settled[spin] = math.inf
+            elif settled[spin] == math.inf:
+                settled[spin] = time - step * ((LOCKED_LAG - lag) / (lags[spin] - lag) if lags[spin] > lag else 0.0)
+            drives[spin], lags[spin] = drive, lag
+            latest, slowest = max(latest, settled[spin]), min(slowest, strength)
+        for column, spin in enumerate(traced):
+            trace[point, column] = spins[spin]
+        if time > 2 * latest and (time - latest) * slowest > 40:  # What lag was left has decayed below rounding.
+            break
+    return settled, trace[: point + 1]
+
+
+@kernel
+def _stepped(spin: complex, before: complex, after: complex, strength: float, step: float) -> complex:
+    """Advance u under a drive that moves from `before` to `after`, whose modulus is `strength`.
+
+    A constant S shrinks tan((θ - arg S) / 2) by e^-z, with z = |S| step. That is u → (u + τ S/|S|)² ū, normalised, with
+    τ = tanh(z/2). The moving drive is taken at the share w = 1/(1 - e^-z) - 1/z of the step, which is exact for small
+    lags: the middle for a slow spin, and the end for a fast one.
+    """
+    z = strength * step
+    drive = after + (before - after) * (_curvature(z) / (1 + z * _curvature(z)))
+    z = math.sqrt(drive.real**2 + drive.imag**2) * step
+    slope = 1 + z * _curvature(z)  # (e^z - 1) / z
+    half = spin + drive * (step * slope / (2 + z * slope))
+    turned = half * half * spin.conjugate()
+    size = math.sqrt(turned.real**2 + turned.imag**2)
+    return turned * (1 / size) if size else spin  # Exactly opposite its drive, a spin stays.
+
+
+@kernel
+def _curvature(z: float) -> float:
+    """(e^z - 1 - z) / z², by a series that keeps e^-z within 0.004 for all z ≥ 0."""
+    return 1 / 2 + z * (1 / 6 + z * (1 / 24 + z * (1 / 120 + z * (1 / 720))))
