@@ -17,6 +17,8 @@ _NUMBER = re.compile(r"[+-]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?|nan|i
 _UNIT = re.compile(r"[(\[].*[)\]]|-|rad|deg|radians|degrees|°|%")
 _NOTES = re.compile(r"(note|comment|remark|description)s?", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]+")
+_MISSING = re.compile(r'((#?n/a|NA|null|NULL|None|#[A-Z/0]+[!?]|#?N/A)[", ;\t]*)+')
+_SPOILT = re.compile(r"(\w+ )?[(<>~]?[+-]?\d+[.,．]\d+\S*( \w+)?")  # A decimal with at most a word beside it.
 _DECIMAL = re.compile(r"[+-]?[0-9]+(,[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
@@ -38,6 +40,7 @@ def read_delimited(source: Path, expected: int | None) -> tuple[np.ndarray, tupl
         rows = _rows(lines, separator)
         width = max((len(_filled(cells)) for _, cells in _rows(numeric_lines[-1:], separator)), default=0)
         above, first = _find_start(source, rows, width)
+        _check_lost_rows(source, lines, above[-1][0] if above else None, width)
         header = _header(above, first[1])
         notes = {column for column, name in enumerate(header) if column and _NOTES.fullmatch(name.strip())}
         columns = sorted({*_filled(first[1]), *_filled(header)} - notes) or _filled(first[1])
@@ -118,6 +121,16 @@ def _find_start(source: Path, rows: Iterator[Row], width: int) -> tuple[list[Row
             return above, (line, cells)
         above.append((line, cells[1:] if cells[0].strip() == "#" else cells))
     raise InputError(f"Expected rows of numbers in {source}; found none.")
+
+
+def _check_lost_rows(source: Path, lines: list[str], last_above: int | None, width: int) -> None:
+    """Refuse spoilt data that would pass for a heading or a blank row. `""` is how pandas writes a lone NaN."""
+    lost = [lines.index('""') + 1] if width == 1 and '""' in lines else []
+    heading = lines[last_above - 1].strip('", ;\t') if last_above else ""
+    if last_above and (_MISSING.fullmatch(heading) or (width == 1 and _SPOILT.fullmatch(heading))):
+        lost.append(last_above)
+    if lost:
+        raise InputError(f"Expected a number in {source}, line {min(lost)}; found {lines[min(lost) - 1][:40]!r}.")
 
 
 def _header(above: list[Row], first: list[str]) -> list[str]:
