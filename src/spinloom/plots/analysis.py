@@ -79,7 +79,7 @@ def weights_figure(result: Weights) -> Figure:
         draw_map(whole, result)
     else:
         draw_series(whole, data, "profile", "distance")
-        whole.set(xscale="symlog", xlim=(-0.1, None), ylabel="W(d)")
+        whole.set(xscale="symlog" if data["distance"][-1] > 16 else "linear", xlim=(-0.1, None), ylabel="W(d)")
     draw_tail(tail, result)
     tail.axvspan(data.attrs["tail_begins"], data["distance"][-1], color="0.9", zorder=0, label="Tail region")
     tail.axhline(result.scaled_tail.mean, color="0.3", linestyle="--", linewidth=1, label=f"Tail {result.scaled_tail}")
@@ -118,6 +118,7 @@ def scan_figure(scan: Scan) -> Figure:
             draw_series(tail, part, "w_tail", size, scale=part["sites"].values)
         tail.set(ylabel="N·$W_\\mathrm{tail}$")
     energy.set(ylabel="Energy per site")
+    figure.suptitle(scan.dataset.attrs["model"], parse_math=False)
     return figure
 
 

@@ -17,7 +17,7 @@ def correlation_figure(measurement: Measurement) -> Figure:
         axes[0].errorbar(places, data[name], data[f"{name}_error"], fmt=marker, ms=4, mfc="none", label=name)
     axes[0].axhline(0, color="0.8", linewidth=0.8, zorder=0)
     axes[0].set(xlabel="Distance" if has_geometry else "Site", ylabel="Correlation")
-    axes[0].legend(frameon=False)
+    axes[0].legend()  # Without its frame, it would pass for data.
     figure.suptitle(data.model, parse_math=False)
     if not has_geometry:
         return figure
@@ -27,7 +27,7 @@ def correlation_figure(measurement: Measurement) -> Figure:
         axes[1].errorbar(q[0][order], data.structure_factor[order], data.structure_factor_error[order], fmt=".-")
         axes[1].set(xlabel="q/π", ylabel="S(q)")
     else:
-        dots = axes[1].scatter(*q, c=data.structure_factor, s=9000 / q.shape[1])
-        axes[1].set(xlabel="$q_x$/π", ylabel="$q_y$/π", aspect="equal", xmargin=0.12, ymargin=0.12)
+        dots = axes[1].scatter(*q, c=data.structure_factor, s=min(9000 / q.shape[1], 300))
+        axes[1].set(xlabel="$q_x$/π", ylabel="$q_y$/π", aspect="equal", xmargin=0.15, ymargin=0.15)
         figure.colorbar(dots, label="S(q)")
     return figure
