@@ -44,11 +44,9 @@ def _options(
 
 
 def _shorten_start_and_end() -> None:
-    """Each of these saves a process of our own about a quarter of a second."""
-    gc.set_threshold(20_000)  # Imports make many objects and no garbage.
-    atexit.register(gc.freeze)  # Nor is a last collection of use.
-    if not any(argument.startswith("--scheduler") for argument in sys.argv):
-        sys.modules["dask"] = None  # type: ignore[assignment]  # Else xarray imports it, only to check types.
+    """Keep the collector off the many objects that imports make. Each step saves about 0.2 s."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
 
 
 def main(arguments: list[str] | None = None) -> None:
