@@ -177,3 +177,14 @@ def test_complex_weights_are_refused():
 def test_a_file_of_version_1_opens():
     saved = nqs.Thermodynamics.load(Path(__file__).parents[1] / "data" / "thermodynamics-v1.nc")
     np.testing.assert_allclose(saved.dataset.specific_heat, nqs.thermal(ring(6), "0.3:0.9:0.2").dataset.specific_heat)
+
+
+def test_ctrl_c_stops_the_chains_of_every_thread():
+    def interrupt(task, done, total):
+        if done:
+            raise KeyboardInterrupt
+
+    # The hot temperature is precise at once; the cold one would go on for hours.
+    rbm = nqs.RBM.of(np.roll(np.pad([0.3, 0.8, 0.3], (0, 61)), -1)[None], translation=True)
+    with limit_threads(2), pytest.raises(KeyboardInterrupt):
+        nqs.thermal(rbm, [0.4, 1e6], precision=1e-4, method="gibbs", progress=interrupt)

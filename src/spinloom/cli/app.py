@@ -9,7 +9,7 @@ import typer
 
 from spinloom import InputError, __version__
 from spinloom.cli import nqs_analysis, nqs_states, nqs_training, studies, xy_compiler, xy_laboratory
-from spinloom.cli.common import BAD_INPUT
+from spinloom.cli.common import BAD_INPUT, INTERRUPTED
 
 
 def _group(purpose: str, *parts: typer.Typer) -> typer.Typer:
@@ -49,6 +49,11 @@ def _shorten_start_and_end() -> None:
     atexit.register(gc.freeze)
 
 
+def _caused_by_interrupt(error: BaseException | None) -> bool:
+    """Numba wraps a Ctrl-C that falls within a kernel in one SystemError or several."""
+    return isinstance(error, KeyboardInterrupt) or (error is not None and _caused_by_interrupt(error.__cause__))
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line and exit with its status."""
     if arguments is None:
@@ -58,3 +63,7 @@ def main(arguments: list[str] | None = None) -> None:
     except (InputError, OSError) as error:
         typer.secho(f"Error: {error}", err=True, fg="red")
         sys.exit(BAD_INPUT)
+    except SystemError as error:
+        if not _caused_by_interrupt(error):
+            raise
+        sys.exit(INTERRUPTED)

@@ -13,6 +13,7 @@ from spinloom.core.progress import Progress
 
 BAD_INPUT = 2
 NOT_FULLY_TRUSTED = 3
+INTERRUPTED = 130
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]
 Seed = Annotated[int, typer.Option(min=0, help="One seed gives one result on a machine, whatever the thread count.")]

@@ -1,10 +1,12 @@
 """Markov chains of the classical Ising system whose couplings are an RBM's weights."""
 
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from spinloom.core.threads import pieces
+from spinloom.core.threads import Item, Result, parallel_map, pieces
 from spinloom.nqs.classical import kernels
 from spinloom.nqs.classical.clusters import ClusterMove, energy
 from spinloom.nqs.classical.moments import MOMENTS, moments
@@ -27,6 +29,7 @@ class ClassicalSystem:
 
     def __init__(self, rbm: RBM) -> None:
         self.rbm = rbm
+        self.failure: BaseException | None = None
         self.spins = rbm.visible + rbm.hidden
         self.a, self.b = rbm.a.astype(np.float32), rbm.b.astype(np.float32)
         self.couplings = Couplings(rbm)
@@ -37,6 +40,18 @@ class ClassicalSystem:
             mode = self.on_visible(self.on_hidden(mode / (np.linalg.norm(mode) or 1)))
         self.melting_temperature = float(np.sqrt(np.linalg.norm(mode)))
         self.visible_order, self.hidden_order = _signs(mode[0]), _signs(self.on_hidden(mode)[0])
+
+    def share(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """`parallel_map` for long runs of chains: after an error or Ctrl-C, all of them stop at their next burst."""
+
+        def watched(call: Callable[..., Any], *arguments: object) -> Any:
+            try:
+                return call(*arguments)
+            except BaseException as error:
+                self.failure = error
+                raise
+
+        return list(watched(parallel_map, partial(watched, function), items))
 
     def on_hidden(self, visible: np.ndarray) -> np.ndarray:
         return self.couplings.to_hidden(Field(visible)).astype(np.float32, copy=False)
@@ -98,6 +113,8 @@ class Chains:
         system, clusters = self._system, self._method == "cluster"
         sums = np.zeros((MOMENTS + 1 + _CONTROLS, len(self._beta)))
         for burst in pieces(sweeps, _SWEEPS_BETWEEN_MOVES if clusters or self._tempering else _LONGEST_BURST):
+            if system.failure:
+                raise system.failure
             *observed, overlap, surprise = np.ascontiguousarray(
                 self._sweep(burst.stop - burst.start).transpose(2, 0, 1)
             )

@@ -7,7 +7,6 @@ from itertools import pairwise
 import numpy as np
 
 from spinloom.core.estimates import RunningMoments
-from spinloom.core.threads import parallel_map
 from spinloom.nqs.classical.chains import CONTROLS, OVERLAP, Chains, ClassicalSystem
 from spinloom.nqs.classical.moments import (
     ENERGY,
@@ -79,7 +78,7 @@ def _sample(
 
     def more_blocks(count: int) -> np.ndarray:
         """Mean moments, shaped (blocks, moments, wanted rungs, chains)."""
-        halves = parallel_map(lambda chains: [chains.advance(length)[:, wanted] for _ in range(count)], starts)
+        halves = system.share(lambda chains: [chains.advance(length)[:, wanted] for _ in range(count)], starts)
         return np.concatenate(halves, axis=-1)
 
     blocks, lifetime = more_blocks(FEWEST_BLOCKS), 0

@@ -13,7 +13,7 @@ from spinloom.core.files import PathLike, load_dataset, save_dataset
 from spinloom.core.progress import Progress, silent
 from spinloom.core.ranges import Values, parse_values
 from spinloom.core.summary import Summarised
-from spinloom.core.threads import parallel_map, serial_blas
+from spinloom.core.threads import serial_blas
 from spinloom.nqs.classical.chains import ClassicalSystem
 from spinloom.nqs.classical.exact import sum_exactly
 from spinloom.nqs.classical.moments import ThermalPoint
@@ -161,7 +161,7 @@ def _measure(rbm: RBM, grid: list[float], method: str, effort: Effort, progress:
 
     progress("Temperatures", 0, len(grid))
     if method != "tempering":
-        parallel_map(measure_alone, grid)
+        system.share(measure_alone, grid)
     stuck = [point for point in grid if method == "tempering" or (method == "auto" and not results[point].equilibrated)]
     if stuck:
         progress("Tempering", 0, None)
