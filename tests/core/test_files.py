@@ -65,9 +65,10 @@ def test_newer_foreign_truncated_and_pickled_files_are_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:300])
     with pytest.raises(InputError, match="damaged"):
         load_arrays(path, "thing", 2)
-    np.savez(path, x=np.array([{}]))
-    with pytest.raises(InputError, match="damaged"):
-        load_arrays(path, "thing", 2)
+    for arrays in ({"x": np.array([{}])}, {"format_version": np.nan}):
+        np.savez(path, **arrays)
+        with pytest.raises(InputError, match="damaged"):
+            load_arrays(path, "thing", 2)
 
 
 def test_parallel_map_keeps_order_nests_and_passes_errors_on():

@@ -64,7 +64,7 @@ def test_a_failed_point_spares_the_rest_and_alone_is_run_again(tmp_path):
     assert first.dataset.large.isnull().sum() == 2
     calls = []
     second = run_grid(lambda **point: calls.append(point) or powers(**point), AXES, folder=tmp_path, processes=False)
-    assert (len(calls), second.reused, second.failures) == (2, 4, {})
+    assert (len(calls), second.failures) == (2, {})
     xr.testing.assert_identical(second.dataset, run_grid(powers, AXES, processes=False).dataset)
 
 

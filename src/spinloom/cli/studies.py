@@ -1,5 +1,6 @@
 """`spinloom demo` and `spinloom reproduce`."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -31,10 +32,7 @@ def reproduce(
     as_json: Json = False,
 ) -> None:
     """Rebuild a paper's figures, and set its claims beside our numbers in an HTML report."""
-    paper = choose("the paper", paper, ("rbm", "xy"))
-    from spinloom.papers import rbm, xy
-
+    study = import_module("spinloom.papers." + choose("the paper", paper, ("rbm", "xy")))
     with progress_bars() as progress:
-        result = (rbm if paper == "rbm" else xy).reproduce(out, quick=quick, seed=seed, progress=progress)
-    doubts = result.doubts if isinstance(result, rbm.Reproduction) else []
-    finish(result, {"report": result.path, **result.numbers}, as_json, doubts)
+        result = study.reproduce(out, quick=quick, seed=seed, progress=progress)
+    finish(result, {"report": result.path, **result.numbers}, as_json, getattr(result, "doubts", []))

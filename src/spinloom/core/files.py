@@ -134,6 +134,8 @@ def _stamp(kind: str, version: int) -> dict[str, Any]:
 def _check_stamp(source: Path, found: Mapping[Any, Any], kind: str, version: int) -> None:
     if str(found.get("format")) != kind:
         raise InputError(f"Expected a {kind} at {source}; found a {found.get('format', 'file of another program')}.")
+    if not str(found.get("format_version")).isdecimal():
+        raise InputError(f"Expected a whole number as the format_version of {source}; the file is damaged.")
     if int(found["format_version"]) > version:
         raise InputError(
             f"{source} has format version {found['format_version']}, but this spinloom reads up to {version}. "

@@ -31,10 +31,9 @@ class Grid:
 
     dataset: xr.Dataset
     failures: Mapping[str, str]
-    reused: int  # Points that an earlier run had finished.
 
 
-def grid_points(axes: Mapping[str, Sequence[Any]]) -> list[Point]:
+def _points(axes: Mapping[str, Sequence[Any]]) -> list[Point]:
     """Every combination of the axes' values, the last axis changing fastest."""
     whole_number("the number of grid points", math.prod(map(len, axes.values())), 1, MOST_POINTS)
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
@@ -65,13 +64,12 @@ def run_grid(
     `scheduler` is the address of a Dask scheduler, a cluster or a client. Without one, the local cores are used,
     in `processes` or else in threads. Points run last to first, so let rising values be the slower ones.
     """
-    points = grid_points(axes)
+    points = _points(axes)
     files = {} if folder is None else _claim(Path(folder), axes, settings or {}, points)
     done = _finished(files)
-    reused = len(done)
     jobs = {index: partial(function, **points[index]) for index in reversed(range(len(points))) if index not in done}
     failures = {}
-    progress(task, reused, len(points))
+    progress(task, len(done), len(points))
     if jobs:
         outcomes = run_locally(jobs, processes=processes) if scheduler is None else run_on_cluster(jobs, scheduler)
         with closing(outcomes):
@@ -88,7 +86,7 @@ def run_grid(
             Path(folder, _RECORD).unlink()  # Nothing was saved, so the corrected command may use the folder.
         name, reason = min(failures.items())
         raise InputError(f"Every point failed. At {name}: {reason}")
-    return Grid(_gather(done, axes), dict(sorted(failures.items())), reused)
+    return Grid(_gather(done, axes), dict(sorted(failures.items())))
 
 
 def _claim(

@@ -18,6 +18,7 @@ _INTRODUCTION = (
     "quantum phase transition at Γ = 1 in its weights. Every number here was computed afresh. Error bars are one "
     "standard error, and are often smaller than their points."
 )
+_CAVEAT = "This quick run has shorter rings than the paper, so claims about long rings need not hold in it."
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,9 +29,11 @@ class Reproduction(Summarised):
     claims: list[Claim]
     numbers: dict[str, Any]
     doubts: list[str]
+    quick: bool
 
     def summary(self) -> dict[str, str]:
-        return {claim.claim: f"{_verdict(claim)}. {claim.found}" for claim in self.claims} | {"Report": str(self.path)}
+        rows = {claim.claim: f"{_verdict(claim)}. {claim.found}" for claim in self.claims}
+        return rows | ({"Note": _CAVEAT} if self.quick else {}) | {"Report": str(self.path)}
 
 
 def reproduce(out_dir: PathLike, *, quick: bool = False, seed: int = 0, progress: Progress = silent) -> Reproduction:
@@ -43,9 +46,9 @@ def reproduce(out_dir: PathLike, *, quick: bool = False, seed: int = 0, progress
     folder = path.with_name(f"rbm-{'quick' if quick else 'full'}-seed{seed}")
     study = run_study(QUICK if quick else FULL, folder, seed, progress)
     claims = judge(study)
-    caveat = " This quick run has shorter rings than the paper, so claims about long rings need not hold in it."
     sections = [Section("The paper's claims", [_claims_table(claims), *study.doubts]), *_figure_sections(study)]
-    write_report(path, "The weights of a neural quantum state, reproduced", _INTRODUCTION + caveat * quick, sections)
+    introduction = f"{_INTRODUCTION} {_CAVEAT}" if quick else _INTRODUCTION
+    write_report(path, "The weights of a neural quantum state, reproduced", introduction, sections)
     save_figure(figures.overview(study), overview)
     scan, heat = study.scan.dataset, study.heat_by_length
     of_scan = ("length", "field", "relative_error", "w_tail", "w_tail_error", "critical_field", "critical_field_error")
@@ -55,7 +58,7 @@ def reproduce(out_dir: PathLike, *, quick: bool = False, seed: int = 0, progress
         "scan": {name: scan[name].values for name in of_scan},
         "specific_heat": {name: heat[name].values for name in of_heat},
     }
-    return Reproduction(path, claims, numbers, study.doubts)
+    return Reproduction(path, claims, numbers, study.doubts, quick)
 
 
 def _verdict(claim: Claim) -> str:

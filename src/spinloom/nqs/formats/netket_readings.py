@@ -43,15 +43,14 @@ def trained_reading(
     kernel, a, b = arrays["W"], arrays.get("a"), arrays.get("b")
     lattice, energy, rules = hamiltonian.lattice, cache(rough_energy), _sign_rules(hamiltonian, marshall)
 
-    def likeliest(readings: list[Reading]) -> Reading:
-        """The first, unless another is lower in energy and far lower in variance."""
-        if len(readings) == 1:
-            return readings[0]
-        usual, lowest = readings[0], min(readings, key=lambda reading: energy(reading.rbm).mean)
-        return lowest if _CLEARLY_LOWER_VARIANCE * energy(lowest.rbm).variance < energy(usual.rbm).variance else usual
-
     def signed(name: str, rbm: RBM) -> Reading:
-        return likeliest([Reading(name + rule, replace(rbm, sign_sites=sites)) for rule, sites in rules.items()])
+        """NetKet's default sign, unless the other is lower in energy and far lower in variance."""
+        usual, *others = (Reading(name + rule, replace(rbm, sign_sites=sites)) for rule, sites in rules.items())
+        for other in others:
+            first, second = energy(usual.rbm), energy(other.rbm)
+            if second.mean < first.mean and _CLEARLY_LOWER_VARIANCE * second.variance < first.variance:
+                return other
+        return usual
 
     def over(each: netket_groups.Group) -> Reading:
         return signed(f"NetKet RBMSymm, {each.name}", each.rbm(kernel, a, b, lattice))
@@ -67,7 +66,7 @@ def trained_reading(
         tried.append(over(each))
         if _is_at_minimum(tried[-1].rbm, energy):
             return tried[-1]
-    return replace(likeliest(tried), certain=False)
+    return replace(tried[0], certain=False)
 
 
 def _sign_rules(hamiltonian: Hamiltonian, marshall: bool | None) -> dict[str, np.ndarray]:
