@@ -253,6 +253,14 @@ def test_float64_convolution_and_open_image_sizes():
     assert relative_error(xy.run(compiled, x), wanted) < 1e-3
 
 
+def test_an_outlier_that_spoils_the_graph_is_named():
+    x = normal(100, 6)
+    x[np.random.default_rng(0).permutation(100)[-1], 2] = 1e6
+    compiled = xy.compile(perceptron([6, 20, 3]), x)
+    assert compiled.max_error > 1e-3
+    assert f"value 2 of row {x[:, 2].argmax()} is 1e+06" in compiled.doubts[-1]
+
+
 def test_features_of_any_scale_and_outputs_that_are_constant():
     scale, net = np.array([1e-4, 1, 1e5, 0]), Chain(["n", 4], np.float64)
     x = net("Relu", net("MatMul", net("Div", "x", np.where(scale, scale, 1)), normal(4, 6)))

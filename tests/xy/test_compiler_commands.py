@@ -1,5 +1,6 @@
 """`xy compile`, `run`, `check` and `tolerance` at the command line."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -152,6 +153,21 @@ def test_tolerance_writes_numbers_and_a_picture(cli, compiled):
     assert Path("curves/tolerance.png").stat().st_size > 10_000
 
 
+def test_tolerance_reads_the_class_names_that_run_writes(cli, compiled):
+    replace(xy.SpinGraph.load("graph.npz"), classes=("=cat", "dog, small", "Émeu")).save("graph.npz")
+    cli("xy run graph.npz x.npy --out y.npy --labels labels.csv")
+    assert cli("xy tolerance graph.npz x.npy --noise 0 --labels labels.csv --out a --json").json["accuracy"] == [1]
+    Path("labels.csv").write_text("kind\ncow\n" + "émeu\n" * 199, encoding="utf-8")
+    assert "row 0 has 'cow'" in cli("xy tolerance graph.npz x.npy --noise 0 --labels labels.csv --out b").err
+
+
+def test_a_noisy_run_says_how_far_it_is_from_the_ideal(compiled):
+    result, ideal = xy.run("graph.npz", X, hardware=xy.Hardware(phase_noise=1e-9)), xy.run("graph.npz", X)
+    assert result.accuracy.max_error == pytest.approx(relative_error(result, ideal.outputs))
+    assert "Largest error" in str(result)
+    assert "Largest error" not in str(ideal)
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -167,6 +183,8 @@ def test_tolerance_writes_numbers_and_a_picture(cli, compiled):
         ("run graph.npz narrow.npy --out y.npy", "shaped (200, 5)"),
         ("run graph.npz x.npy --out y.npy --plot phases.png", "--dynamics"),
         ("check graph.npz other.onnx x.npy", "compiled from"),
+        ("check cut.npz net.onnx x.npy", "does not record the layers"),
+        ("check graph.npz net.onnx x.npy --box 0 nan", "finite corners"),
         ("check graph.npz net.onnx x.npy --box 1 0", "low corner first"),
         ("tolerance graph.npz x.npy --out curves", "to sweep"),
         ("tolerance graph.npz x.npy --out curves --bits 2.5", "whole number"),
@@ -178,6 +196,7 @@ def test_bad_input_exits_with_2_and_leaves_the_graph_whole(cli, compiled, comman
         np.save(name, array)
     onnx.save(perceptron([6, 8, 3], seed=1), "other.onnx")
     Path("cut.onnx").write_bytes(Path("net.onnx").read_bytes()[:300])
+    np.savez("cut.npz", **{**np.load("graph.npz"), "note_unit_gain": np.ones(2)})
     before = Path("graph.npz").read_bytes()
     outcome = cli(f"xy {command}")
     assert outcome.status == 2

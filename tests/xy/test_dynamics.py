@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from onnx_models import perceptron
+from onnx_models import Chain, perceptron
 from random_graphs import random_graph, samples
 from scipy.integrate import solve_ivp
 
@@ -94,7 +94,7 @@ def test_relaxation_follows_the_same_path_as_the_integrator():
     free, timed = xy.evolve(graph, rows), xy.evolve(graph, rows, duration=1e7, tolerance=1e-8)
     np.testing.assert_allclose(free.settling_time, timed.settling_time, rtol=0.01)
     start = free.trace["phase"].values[0]
-    for point in (40, 100, 160):
+    for point in (30, 70, 110):
         then = xy.evolve(graph, rows[:1], duration=free.trace_time[point], start=start[None], tolerance=1e-8)
         phase = free.trace["phase"].sel(spin=graph.output_spin).values[point]
         np.testing.assert_allclose(graph.decode(phase), then.outputs[0], atol=0.01)
@@ -111,6 +111,17 @@ def test_a_large_ideal_graph_comes_to_rest_at_the_closed_form(ideal):
     result = xy.evolve(ideal[0], ideal[1][:3])
     assert result.max_error < 1e-5
     assert not result.doubts
+
+
+def test_rounding_does_not_keep_tied_maxima_from_settling():
+    net, random, x = Chain([1, 1, 14, 14]), np.random.default_rng(0), "x"
+    for channels in (1, 4):
+        weights, bias = (random.normal(size=shape).astype(np.float32) for shape in ((4, channels, 3, 3), 4))
+        x = net("Relu", net("MaxPool", net("Conv", x, weights, bias), kernel_shape=[2, 2], strides=[2, 2]))
+    graph, blank = xy.compile(net.model(x), random.random((50, 196))).graph, np.zeros((2, 196))
+    time_constant = 1 / (xy.Kuramoto().rate * xy.spin_states(graph, blank).margin.min())
+    # Four comparisons stand in series, and each locks in about ten time constants once its sources have.
+    assert (xy.evolve(graph, blank).settling_time < 40 * time_constant).all()
 
 
 def test_a_long_run_that_cannot_lock_is_refused_at_once(ideal):

@@ -67,8 +67,8 @@ def run(
     from spinloom import xy
     from spinloom.core.files import check_outputs
     from spinloom.core.tables import check_array_path, write_array
+    from spinloom.xy.labels import check_classifier
     from spinloom.xy.laboratory.phases import check_phases_path
-    from spinloom.xy.running import check_classifier
 
     if (settings or plot) and not dynamics:
         raise InputError("Expected --dynamics kuramoto or polariton, since --set and --plot belong to it.")

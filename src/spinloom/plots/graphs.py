@@ -39,7 +39,7 @@ def draw_schedule(schedule: Schedule) -> Figure:
     thickness = float(np.clip(110 / max(1, schedule.pool), 0.05, 22))
     axes.hlines(slot, start, stop, color="#b9d9ec", linewidth=thickness, rasterized=True)
     axes.hlines(slot, start, start + 0.9, color=_BLUE, linewidth=thickness, rasterized=True)
-    if len(spins) <= 40:
+    if len(spins) <= 40 and thickness >= 9:
         for spin, row in zip(spins, slot, strict=True):
             axes.text(schedule.step[spin], row, spin, color="white", ha="center", va="center", fontsize=8)
     axes.set(xlabel="step", ylabel="slot of the pool", ylim=(schedule.pool - 0.4, -0.6))
@@ -84,7 +84,8 @@ def _draw_spins(graph: SpinGraph) -> Figure:
 def _layout(graph: SpinGraph) -> np.ndarray:
     """(x, y) for each spin: a row for each level, each spin as near to the mean of its sources as there is room."""
     across = np.full(graph.n_spins, np.nan)
-    across[graph.input_spin] = _SPACING * np.arange(len(graph.input_spin))
+    inputs = len(graph.input_spin)
+    across[graph.input_spin] = np.arange(inputs) * (_SPACING if inputs <= 6 else _SPACING / 2)
     for level in range(1, graph.depth + 1):
         spins = np.flatnonzero(graph.level == level)
         sources = [across[graph.source[graph.target == spin]] for spin in spins]

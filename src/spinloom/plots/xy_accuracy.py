@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 
 from spinloom.core.files import PathLike
 from spinloom.plots.report import Picture, Section, Table, write_report
@@ -14,25 +15,30 @@ MOST_POINTS = 4000
 
 
 def accuracy_figure(check: Check) -> Figure:
-    """The graph's outputs against the model's, and the error after each layer."""
-    figure, (left, right) = panels(2)
-    every = slice(None, None, 1 + check.outputs.size // MOST_POINTS)
-    wanted, found = check.source_outputs.ravel()[every], check.outputs.ravel()[every]
-    left.axline((wanted[0], wanted[0]), slope=1, color="#bbbbbb", linewidth=1, zorder=0)
-    left.plot(wanted, found, ".", markersize=2)
-    left.set(xlabel="output of the model", ylabel="output of the spins")
+    """The error of each output against its value, and the error after each layer."""
+    figure, (left, right) = panels(2, width=5.0)
+    wanted = check.source_outputs.ravel()
+    error = (check.outputs.ravel() - wanted) / check.accuracy.output_range
+    shown = np.random.default_rng(0).permutation(len(error))[:MOST_POINTS]
+    shown = np.append(shown, np.nan_to_num(np.abs(error)).argmax())
+    left.axhline(0, color="#bbbbbb", linewidth=1, zorder=0)
+    left.plot(wanted[shown], error[shown], ".", markersize=2)
+    left.set(xlabel="output of the model", ylabel="error of the spins / output range")
+    layers = check.layers[check.layers[0].max_error < 1e-12 :]  # Exact inputs would stretch the axis by ten decades.
     for label, errors in (
-        ("largest", [layer.max_error for layer in check.layers]),
-        ("RMS", [layer.rms_error for layer in check.layers]),
+        ("largest", [layer.max_error for layer in layers]),
+        ("RMS", [layer.rms_error for layer in layers]),
     ):
-        right.semilogy(np.maximum(errors, 1e-16), "o-", markersize=4, label=label)
-    if len(check.layers) <= 24:
-        names = [layer.name if len(layer.name) <= 16 else "…" + layer.name[-15:] for layer in check.layers]
-        right.set_xticks(range(len(names)), names, rotation=40, ha="right", parse_math=False)
+        right.semilogx(np.clip(errors, 1e-16, 1e16), range(len(layers)), "o-", markersize=4, label=label)
+    if len(layers) <= 20:
+        names = [layer.name if len(layer.name) <= 24 else "…" + layer.name[-23:] for layer in layers]
+        right.set_yticks(range(len(names)), names, size=9, parse_math=False)
     else:
-        right.set_xlabel("layer")
-    right.set_ylabel("error / range of the layer")
-    right.legend(frameon=False)
+        right.set_ylabel("layer")
+    right.invert_yaxis()
+    right.xaxis.set_minor_formatter(NullFormatter())
+    right.set_xlabel("error / range of the layer")
+    right.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     return figure
 
 
@@ -42,7 +48,7 @@ def check_section(check: Check, title: str = "Where accuracy went") -> Section:
         "Each row is a nonlinear node with the linear nodes before it. Swing is peak to peak. A margin near 0 means "
         "that a spin's drives nearly cancel. Errors include those of earlier layers."
     )
-    picture = Picture(accuracy_figure(check), "Left: a perfect graph lies on the line. Right: the error, by layer.")
+    picture = Picture(accuracy_figure(check), "Left: the error of the outputs. Right: the error after each layer.")
     return Section(title, [check.summary(), *check.doubts, Table(check.table(), caption), picture])
 
 
@@ -70,8 +76,8 @@ def tolerance_figure(dataset: xr.Dataset) -> Figure:
         panel.set(xlabel=AXES[key], ylabel=labels[name])
         if key == "coupling_bits":
             panel.set_xticks(x)
-        elif x[0] > 0 and x[-1] > 9 * x[0]:
-            panel.set_xscale("log")
+        elif x[-1] > 9 * (least := x[x > 0].min(initial=np.inf)):
+            panel.set_xscale(**{"value": "log"} if x[0] else {"value": "symlog", "linthresh": least})
     if (dataset["rms"] > 0).all():
         axes[-1].set_yscale("log")
     if others:

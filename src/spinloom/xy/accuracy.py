@@ -25,8 +25,9 @@ class Accuracy(Summarised):
     output_range: float
 
     @classmethod
-    def of(cls, outputs: np.ndarray, wanted: np.ndarray, beyond: np.ndarray) -> "Accuracy":
-        """`wanted` may have further rows, which count only towards the range."""
+    def of(cls, outputs: np.ndarray, wanted: np.ndarray) -> "Accuracy":
+        """Rows out of range are NaN in `outputs`. Any further rows of `wanted` count only towards its range."""
+        beyond = np.isnan(outputs[:, 0])
         within = wanted if beyond.all() else np.delete(wanted, np.flatnonzero(beyond), axis=0)
         output_range, wanted = float(np.ptp(within) or np.abs(within).max() or 1), wanted[: len(outputs)]
         errors = np.abs(outputs - wanted)[~beyond] / output_range if not beyond.all() else np.array([math.nan])
@@ -48,7 +49,7 @@ class Accuracy(Summarised):
         """Where an error is to be expected, a sentence for each way in which the outputs are useless all the same."""
         found = []
         if self.rms_error > 0.1:
-            found.append(f"{where} the RMS error against {reference} is {self.rms_error:.0%} of the output range.")
+            found.append(f"{where} the RMS error against {reference} is {self.rms_error:.2g} of the output range.")
         if self.agreement is not None and self.agreement < 0.9 * (1 - self.out_of_range / self.rows):
             found.append(f"{where} only {self.agreement:.0%} of the classes agree with {reference}.")
         return found

@@ -240,7 +240,7 @@ class SpinGraph(Summarised):
                 hardware=Hardware.from_settings(description.get("hardware", {"name": "ideal"})),
                 notes={name.removeprefix(_NOTE): note for name, note in arrays.items() if name.startswith(_NOTE)},
             )
-        except (ValueError, TypeError, AttributeError) as error:
+        except (ValueError, TypeError, AttributeError, OverflowError) as error:
             raise InputError(f"{path} is not a valid {KIND}. {error}") from error
 
 

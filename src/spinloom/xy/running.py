@@ -1,6 +1,5 @@
 """Run a graph on samples, never silently wrong: a row that leaves the graph's range becomes NaN."""
 
-import csv
 import os
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,12 +7,13 @@ from typing import Protocol
 import numpy as np
 
 from spinloom.core.errors import InputError
-from spinloom.core.files import PathLike, atomic_path
+from spinloom.core.files import PathLike
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
-from spinloom.core.tables import as_text
+from spinloom.xy.accuracy import Accuracy
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware, HardwareLike
+from spinloom.xy.labels import check_classifier, write_labels
 from spinloom.xy.listing import first_few
 from spinloom.xy.samples import Samples
 from spinloom.xy.simulate import Machine
@@ -35,6 +35,7 @@ class Run(Summarised):
     out_of_range: np.ndarray
     hardware: Hardware
     classes: tuple[int | str, ...]
+    accuracy: Accuracy | None = None  # Against the same graph on ideal hardware, if this was run on another.
 
     @property
     def labels(self) -> np.ndarray:
@@ -54,18 +55,18 @@ class Run(Summarised):
 
     def write_labels(self, path: PathLike) -> None:
         """Write a CSV file with one column, empty in the rows that are out of range."""
-        with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-            cells = [as_text(label) if isinstance(label, str) else label for label in self.labels.tolist()]
-            csv.writer(file, lineterminator="\n").writerows([cell] for cell in ["label", *cells])
+        write_labels(path, self.labels.tolist())
 
     def __array__(self, dtype: type | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.outputs, dtype, copy=copy)
 
     def summary(self) -> dict[str, str]:
+        scores = {"Compared with": "the graph on ideal hardware", **self.accuracy.scores()} if self.accuracy else {}
         return {
             "Rows": f"{len(self.outputs):,}, of which {len(self.out_of_range):,} out of range",
             "Outputs": f"{self.outputs.shape[1]:,}",
             "Hardware": str(self.hardware),
+            **scores,
         }
 
 
@@ -79,16 +80,13 @@ def run(
 ) -> Run:
     """Simulate a graph, a result of `compile` or a graph file, on the hardware that it was made for or on another."""
     graph = as_graph(graph)
-    hardware = graph.hardware_or(hardware)
-    outputs, beyond = outputs_and_range(graph, graph.rows(samples), hardware, seed, progress)
+    hardware, rows = graph.hardware_or(hardware), graph.rows(samples)
+    outputs, beyond = Machine(graph, hardware, seed).outputs(rows, progress)
+    # Whether a row is out of range depends on the sample, not on the noise.
+    clean, beyond = (None, beyond) if hardware.is_exact else Machine(graph).outputs(rows)
     outputs[beyond] = np.nan
-    return Run(outputs, np.flatnonzero(beyond), hardware, graph.classes)
-
-
-def check_classifier(outputs: int) -> None:
-    """Refuse to read classes off a single output, which would always be the largest."""
-    if outputs < 2:
-        raise InputError("Expected a graph with an output for each class, to read labels off; it has one output.")
+    accuracy = None if clean is None else Accuracy.of(outputs, clean)
+    return Run(outputs, np.flatnonzero(beyond), hardware, graph.classes, accuracy)
 
 
 def as_graph(graph: GraphLike) -> SpinGraph:
@@ -99,11 +97,3 @@ def as_graph(graph: GraphLike) -> SpinGraph:
     if not isinstance(found, SpinGraph):
         raise InputError(f"Expected a spin graph, its file or a result of `compile`; got a {type(graph).__name__}.")
     return found
-
-
-def outputs_and_range(
-    graph: SpinGraph, rows: np.ndarray, hardware: Hardware, seed: int, progress: Progress = silent
-) -> tuple[np.ndarray, np.ndarray]:
-    """The outputs on the hardware, and which rows are out of range. That depends on the sample, not on the noise."""
-    outputs, beyond = Machine(graph, hardware, seed).outputs(rows, progress)
-    return outputs, beyond if hardware.is_exact else Machine(graph).outputs(rows)[1]

@@ -39,7 +39,7 @@ class _Range:
 
 def error_bound(graph: SpinGraph, network: Network, low: np.ndarray, high: np.ndarray) -> float:
     """The largest absolute error of any output while low ≤ x ≤ high. Infinite where the argument breaks down."""
-    encoding = Encoding.from_notes(graph.notes)
+    encoding = Encoding.from_notes(graph, network)
     gadgets = {name: Gadget.from_fields(fields) for name, fields in json.loads(str(graph.notes["gadgets"])).items()}
     units = _Range(*np.zeros((3, network.n_units)))
     units.low[: len(low)], units.high[: len(low)] = low, high

@@ -14,11 +14,11 @@ from spinloom.xy.accuracy import Accuracy
 from spinloom.xy.checks.bound import error_bound
 from spinloom.xy.compiling.calibration import affordable
 from spinloom.xy.compiling.compiler import doubts, network_for, source_of
-from spinloom.xy.compiling.lowering import Encoding, fingerprint
+from spinloom.xy.compiling.lowering import Encoding
 from spinloom.xy.graph import SpinGraph, wrap
 from spinloom.xy.hardware import Hardware, HardwareLike
 from spinloom.xy.network import Network
-from spinloom.xy.running import GraphLike, as_graph, outputs_and_range
+from spinloom.xy.running import GraphLike, as_graph, run
 from spinloom.xy.samples import Samples
 from spinloom.xy.simulate import Machine
 
@@ -54,7 +54,7 @@ class Check(Summarised):
 
     def summary(self) -> dict[str, str]:
         if self.bound is None:
-            bound = "none, since the hardware is not ideal"
+            bound = "none; it needs a graph for ideal hardware, run on that"
         else:
             bound = f"{self.bound:.2g} of the output range" if self.bound < math.inf else "none found for this box"
         sizes = {**self.graph.summary(), "Hardware": str(self.hardware)}
@@ -66,8 +66,8 @@ class Check(Summarised):
             "Layer": "{0.name}",
             "Spins": "{0.spins:,}",
             "Couplings": "{0.couplings:,}",
-            "Swing (rad)": "{0.swing:.2g}",
-            "Smallest margin": "{0.margin:.2g}",
+            "Swing (rad)": "{0.swing:.1e}",
+            "Smallest margin": "{0.margin:.1e}",
             "Largest error": "{0.max_error:.1e}",
             "RMS error": "{0.rms_error:.1e}",
         }
@@ -91,27 +91,24 @@ def check(
     """
     graph = as_graph(graph)
     hardware = graph.hardware_or(hardware)
-    if "fingerprint" not in graph.notes:
-        raise InputError("Expected a graph that `xy compile` made; this one does not record the layers of a model.")
     rows = graph.rows(samples)
     corners = _corners(box, graph) if box is not None else (rows.min(axis=0), rows.max(axis=0))
     source = source_of(graph, model, rows)
     network = network_for(source, graph.hardware)
-    marks, saved = fingerprint(network), graph.notes["fingerprint"]
-    if marks.shape != saved.shape or not np.allclose(marks, saved, 1e-7, 1e-9 * np.abs(saved).max()):
-        raise InputError("Expected the model that this graph was compiled from; its layers or weights differ.")
+    encoding = Encoding.from_notes(graph, network)
     wanted = source.outputs(rows)
-    outputs, beyond = outputs_and_range(graph, rows, hardware, seed, progress)
-    accuracy = Accuracy.of(outputs, wanted, beyond)
+    outputs = run(graph, rows, hardware=hardware, seed=seed, progress=progress).outputs
+    accuracy, beyond = Accuracy.of(outputs, wanted), np.isnan(outputs[:, 0])
     sound = affordable(network, rows if beyond.all() else rows[np.flatnonzero(~beyond)[:1000]], 1000)
-    layers = _layers(Machine(graph, hardware, seed), network, sound)
-    is_exact = hardware.is_exact and graph.hardware.is_exact
+    layers = _layers(Machine(graph, hardware, seed), network, encoding, sound)
+    is_exact = hardware.is_exact and "gadgets" in graph.notes and graph.hardware.is_exact
     bound = error_bound(graph, network, *corners) / accuracy.output_range if is_exact else None
-    outputs[beyond] = np.nan
     return Check(graph, hardware, accuracy, layers, bound, outputs, wanted, doubts(accuracy, hardware, source))
 
 
 def _corners(box: tuple[ArrayLike, ArrayLike], graph: SpinGraph) -> tuple[np.ndarray, np.ndarray]:
+    if not all(np.isfinite(corner).all() for corner in box):
+        raise InputError(f"Expected a box with finite corners; got {box}.")
     low, high = (graph.rows(corner if np.ndim(corner) else np.full(graph.input_shape, corner))[0] for corner in box)
     if (low > high).any():
         raise InputError(
@@ -120,9 +117,8 @@ def _corners(box: tuple[ArrayLike, ArrayLike], graph: SpinGraph) -> tuple[np.nda
     return low, high
 
 
-def _layers(machine: Machine, network: Network, rows: np.ndarray) -> tuple[LayerCheck, ...]:
-    graph = machine.graph
-    encoding, outputs = Encoding.from_notes(graph.notes), len(graph.output_spin)
+def _layers(machine: Machine, network: Network, encoding: Encoding, rows: np.ndarray) -> tuple[LayerCheck, ...]:
+    graph, outputs = machine.graph, len(machine.graph.output_spin)
     margin, squares = np.ones(graph.n_spins), np.zeros(network.n_units)
     peaks = np.full((5, network.n_units), -np.inf)  # Of the error, ± the value and ± the phase.
     for piece, states in machine.stream(rows):

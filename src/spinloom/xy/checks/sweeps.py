@@ -18,8 +18,9 @@ from spinloom.xy.accuracy import agrees
 from spinloom.xy.compiling.compiler import source_of
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware, HardwareLike
+from spinloom.xy.labels import class_numbers
 from spinloom.xy.running import GraphLike, as_graph
-from spinloom.xy.samples import Samples, read_samples
+from spinloom.xy.samples import Samples
 from spinloom.xy.simulate import Machine
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class Tolerance(Summarised):
         about = self.dataset.attrs
         return {
             "Rows": f"{about['rows']:,}, on {about['repeats']} machines at each point",
-            "Hardware": f"{about['hardware']}, but for what is swept",
+            "Hardware": about["hardware"],
             "Compared with": about["reference"],
         }
 
@@ -96,7 +97,7 @@ def tolerance(
     if not axes:
         raise InputError("Expected values of the noise, the bits or the disorder to sweep; got none.")
     rows = graph.rows(samples)
-    truth = None if labels is None else _class_numbers(labels, graph, len(rows))
+    truth = None if labels is None else class_numbers(labels, graph, len(rows))
     clean, beyond = Machine(graph).outputs(rows)
     if beyond.all():
         raise InputError("Expected samples within the range where the graph holds; every row is outside it.")
@@ -104,7 +105,7 @@ def tolerance(
     if wanted.shape != clean.shape:
         raise InputError(f"Expected a model with the graph's {clean.shape[1]} outputs; it has {wanted.shape[1]}.")
     digest = hashlib.sha256()
-    for array in (graph.coupling, graph.source, rows, wanted, np.zeros(0) if truth is None else truth):
+    for array in (graph.coupling, graph.source, rows, clean, wanted, np.zeros(0) if truth is None else truth):
         digest.update(np.ascontiguousarray(array).data)
     settings = {"hardware": str(base), "repeats": repeats, "seed": seed, "inputs": digest.hexdigest()}
     point = partial(_score, graph, rows, wanted, beyond, truth, base, repeats, seed)
@@ -117,26 +118,6 @@ def tolerance(
     reference = "the graph on ideal hardware" if model is None else "the source model"
     attributes = {**settings, "rows": len(rows), "reference": reference, "spinloom_version": __version__}
     return Tolerance(grid.dataset.assign_attrs(attributes), tuple(doubts))
-
-
-def _class_numbers(labels: Any, graph: SpinGraph, count: int) -> np.ndarray:
-    """Labels are the graph's class names, or the numbers of its outputs, or one-hot rows."""
-    outputs = len(graph.output_spin)
-    given = np.asarray(labels) if np.ndim(labels) else read_samples(labels, 1).array
-    if outputs < 2 or given.size not in (count, count * outputs):
-        raise InputError(
-            f"Expected a graph with two or more outputs, and a label for each of {count:,} rows; "
-            f"got {outputs} outputs and labels shaped {given.shape}."
-        )
-    if given.size > count:
-        return np.asarray(given.reshape(count, -1).argmax(axis=1))
-    numbers: dict[Any, int] = {label: number for number, label in enumerate(graph.classes or range(outputs))}
-    if not numbers.keys() & set(given.ravel().tolist()):
-        numbers = {number: number for number in range(outputs)}
-    for row, label in enumerate(given.ravel().tolist()):
-        if label not in numbers:
-            raise InputError(f"Expected each label to be one of {list(numbers)[:20]}; row {row} has {label!r}.")
-    return np.array([numbers[label] for label in given.ravel().tolist()])
 
 
 def _score(

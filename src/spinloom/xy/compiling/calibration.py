@@ -77,6 +77,20 @@ def calibrate(network: Network, rows: np.ndarray, rough: bool) -> Calibration:
     return Calibration(features, sums)
 
 
+def outliers(rows: np.ndarray) -> list[str]:
+    """A sentence that names the farthest value, if it stretches the range of its feature a hundredfold."""
+    low, middle, high = np.quantile(rows[:: 1 + rows.size // VALUES_PER_PIECE].astype(float), [0.05, 0.5, 0.95], axis=0)
+    usual = np.where(high > low, high - low, np.inf)
+    stretch = np.maximum(rows.max(axis=0) - middle, middle - rows.min(axis=0)) / usual
+    feature = stretch.argmax()
+    row = np.abs(rows[:, feature] - middle[feature]).argmax()
+    text = (
+        f"Ranges follow the extremes of the samples, and value {feature} of row {row} is {rows[row, feature]:g} where "
+        f"most lie from {low[feature]:.3g} to {high[feature]:.3g}. Leave out any rows that are not typical."
+    )
+    return [text] if stretch[feature] > 100 else []
+
+
 def _feature_span(network: Network, rows: np.ndarray, rough: bool) -> Span:
     """Features that look like the pixels of an image share one range: a corner dark so far may yet light up."""
     low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)

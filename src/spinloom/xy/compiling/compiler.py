@@ -12,13 +12,13 @@ from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import serial_blas
 from spinloom.xy.accuracy import BEARABLE_ERROR, Accuracy, noise_limit
-from spinloom.xy.compiling.calibration import affordable, calibrate
+from spinloom.xy.compiling.calibration import affordable, calibrate, outliers
 from spinloom.xy.compiling.tuning import best_exact, best_robust
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware, HardwareLike
 from spinloom.xy.network import Network
 from spinloom.xy.passes import with_attenuators, with_fan_in
-from spinloom.xy.running import outputs_and_range
+from spinloom.xy.running import run
 from spinloom.xy.samples import Samples, by_name, flat_samples, read_samples
 
 if TYPE_CHECKING:  # The importers load onnx and onnxruntime, which running a graph should not wait for.
@@ -82,12 +82,12 @@ def compile(
     network = network_for(source, hardware)
     if len(rows) < FEWEST_SAMPLES:
         raise InputError(f"Expected at least {FEWEST_SAMPLES} samples, to calibrate and to check; got {len(rows)}.")
-    rows = rows[np.random.default_rng(seed).permutation(len(rows))]
-    extra = source.outputs(rows[-8:])  # So that even one checked output has a range.
+    shuffled = rows[np.random.default_rng(seed).permutation(len(rows))]
+    first_outputs = source.outputs(shuffled[:8])  # So that even one checked output has a range.
     work = 1e7 if source.runner.is_slow else 3e9
-    checked = affordable(network, rows[: max(1, len(rows) // 5)], MOST_CHECKED, work)
-    seen = rows[len(checked) :]
-    wanted = np.vstack([source.outputs(checked), extra])
+    checked = affordable(network, shuffled[: max(1, len(rows) // 5)], MOST_CHECKED, work)
+    seen = shuffled[len(checked) :]
+    wanted = source.outputs(checked) if len(checked) > len(first_outputs) else first_outputs
     progress("Compiling", 1, 4)
     calibration = calibrate(network, seen, rough=not hardware.is_exact)
     progress("Compiling", 2, 4)
@@ -99,11 +99,11 @@ def compile(
     classes = source.classes if len(source.classes) == len(graph.output_spin) else ()
     graph = replace(graph, classes=classes, feature_names=names, notes={**graph.notes, "logits": np.array(logits)})
     progress("Compiling", 3, 4)
-    outputs, beyond = outputs_and_range(graph, checked, hardware, seed + 1)
-    accuracy = Accuracy.of(outputs, wanted, beyond)
+    accuracy = Accuracy.of(run(graph, checked, seed=seed + 1).outputs, wanted)
     borne = noise_limit(graph, affordable(network, seen, 256, work=1e7), accuracy.output_range, seed)
     progress("Compiling", 4, 4)
-    return Compiled(graph, accuracy, borne, doubts(accuracy, hardware, source))
+    found = doubts(accuracy, hardware, source)
+    return Compiled(graph, accuracy, borne, (*found, *outliers(rows)) if found else ())
 
 
 def source_of(graph: SpinGraph, model: Any, rows: np.ndarray) -> "Source":

@@ -1,12 +1,13 @@
 """What both lowerings share: how a unit is held in a spin, and how one spin takes a weighted sum of units."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
 import numpy as np
 from scipy import sparse
 
+from spinloom.core.errors import InputError
 from spinloom.xy.builder import GraphBuilder
+from spinloom.xy.graph import SpinGraph
 from spinloom.xy.network import Affine, Network
 
 
@@ -33,11 +34,18 @@ class Encoding:
 
     def notes(self, network: Network) -> dict[str, np.ndarray]:
         """What a saved graph keeps, so that its layers can be compared with those of its model later."""
-        return {**{f"unit_{name}": array for name, array in vars(self).items()}, "fingerprint": fingerprint(network)}
+        return {**{f"unit_{name}": array for name, array in vars(self).items()}, "fingerprint": _fingerprint(network)}
 
     @classmethod
-    def from_notes(cls, notes: Mapping[str, np.ndarray]) -> "Encoding":
-        return cls(*(notes[f"unit_{field.name}"] for field in fields(cls)))
+    def from_notes(cls, graph: SpinGraph, network: Network) -> "Encoding":
+        """Read what `notes` kept, or refuse a graph that was not made from this network."""
+        marks, saved = _fingerprint(network), graph.notes.get("fingerprint")
+        arrays = [graph.notes.get(f"unit_{field.name}", np.zeros(0)) for field in fields(cls)]
+        if saved is None or not len(arrays[0]) or len({array.shape for array in arrays}) > 1:
+            raise InputError("Expected a graph that `xy compile` made; this one does not record the layers of a model.")
+        if marks.shape != saved.shape or not np.allclose(marks, saved, 1e-7, 1e-9 * np.abs(saved).max()):
+            raise InputError("Expected the model that this graph was compiled from; its layers or weights differ.")
+        return cls(*arrays)
 
     def values(self, field: np.ndarray) -> np.ndarray:
         """Decode every unit from the fields of all spins, shaped (samples, spins)."""
@@ -73,7 +81,7 @@ def weighted_sums(
     return builder.spins(drive, real + 1j * gains * (matrix @ encoding.offset + sums.bias - centre), carrier)
 
 
-def fingerprint(network: Network) -> np.ndarray:
+def _fingerprint(network: Network) -> np.ndarray:
     """A few numbers for each layer, which tell one network from another but survive rounding."""
     parts = [
         [len(sums), sums.matrix.data @ np.cos(sums.matrix.indices), np.abs(sums.bias).sum(), layer.slope.sum()]

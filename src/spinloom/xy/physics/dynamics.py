@@ -18,7 +18,7 @@ from spinloom.xy.physics.integrator import LOCKED_LAG, STABLE_STEP, Clock
 from spinloom.xy.physics.oscillators import Kuramoto, Oscillator, oscillator
 from spinloom.xy.physics.system import Block, System
 from spinloom.xy.probes import PROBES, typical_margin
-from spinloom.xy.running import GraphLike, Run, as_graph, outputs_and_range
+from spinloom.xy.running import GraphLike, as_graph, run
 from spinloom.xy.samples import Samples
 from spinloom.xy.simulate import Machine
 
@@ -123,15 +123,14 @@ def _in_blocks(
 
 def _evolution(system: System, blocks: list[Block], rows: np.ndarray, machine: Hardware, seed: int) -> Evolution:
     graph, traced = system.graph, system.working[system.traced]
-    closed_form, beyond = outputs_and_range(graph, rows, machine, seed)
+    closed = run(graph, rows, hardware=machine, seed=seed)
     outputs = np.vstack([block.outputs for block in blocks])
-    accuracy = Accuracy.of(outputs, closed_form, beyond)
-    outputs[beyond] = np.nan
+    outputs[closed.out_of_range] = np.nan
     return Evolution(
         model=system.model,
-        run=Run(outputs, np.flatnonzero(beyond), machine, graph.classes),
-        closed_form=closed_form,
-        accuracy=accuracy,
+        run=replace(closed, outputs=outputs, accuracy=None),
+        closed_form=closed.outputs,
+        accuracy=Accuracy.of(outputs, closed.outputs),
         settling_time=np.concatenate([block.settling_time for block in blocks]),
         unlocked=sparse.vstack([block.unlocked for block in blocks], format="csr"),
         traced_spin=traced,

@@ -12,7 +12,8 @@ import numpy as np
 from spinloom.core.threads import kernel
 from spinloom.xy.physics.integrator import LOCKED_LAG, Wiring
 
-GROWTH = 0.02  # Of the time, in each step. Errors in the transient go as its square; the end point has none.
+GROWTH = 0.03  # Of the time, in each step. Errors in the transient go as its square; the end point has none.
+STILL = 1e-15  # rad. A spin this near its drive stays, or tiny margins would amplify its rounding into endless motion.
 HORIZON = 1e13  # Over the rate. A spin that needs longer has a margin at the level of rounding.
 
 
@@ -40,7 +41,9 @@ def relax(
                 source = spins[sources[edge]]
                 x, y = x + rates[edge] * source.real, y + rates[edge] * source.imag
             drive, strength = complex(x, y), math.sqrt(x * x + y * y)
-            spins[spin] = _stepped(spins[spin], drives[spin], drive, strength, step)
+            pull = drive * spins[spin].conjugate()
+            if not abs(pull.imag) < STILL * pull.real:
+                spins[spin] = _stepped(spins[spin], drives[spin], drive, strength, step)
             lag = abs((drive * spins[spin].conjugate()).imag) / strength  # NaN without a drive.
             if not lag < LOCKED_LAG:
                 settled[spin] = math.inf
