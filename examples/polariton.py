@@ -44,7 +44,7 @@ def main() -> None:
                 f" right, {len(result.unlocked_rows) / len(labels):6.1%} of rows with an unlocked spin"
             )
             if area is None:
-                print(f"{'':13}settling time {result.summary()['settling time']}")
+                print(f"{'':13}settling time {result.summary()['Settling time']}")
                 if options.plot and data is moons:
                     save_figure(phases_against_time(result.trace), options.plot)
 
