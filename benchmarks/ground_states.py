@@ -87,7 +87,8 @@ def scaling():
     state, hamiltonian = _trained_ring(256), nqs.tfi("chain:4096", FIELD)
     (weights,) = state.rbm.weights
     tail = np.median(weights)
-    stretched = np.insert(weights - tail, 128, np.zeros(4096 - 256)) + tail * 256 / 4096
+    distance = np.minimum(np.arange(4096), np.arange(4096, 0, -1))  # The filter stays even, as training keeps it.
+    stretched = np.pad(weights[:128] - tail, (0, 4096))[distance] + tail * 256 / 4096
     short, _ = _time_steps(state.hamiltonian, state.rbm)
     long, energy = _time_steps(hamiltonian, nqs.RBM.of(stretched[None], translation=True))
     error = 1 - energy / nqs.exact(hamiltonian).energy

@@ -94,14 +94,9 @@ class Lattice:
     @classmethod
     def read(cls, path: PathLike) -> "Lattice":
         """Read an edge list from a table with the columns site, site and, optionally, weight."""
-        from spinloom.core.tables import read_table
+        from spinloom.nqs.system.edge_lists import read_edges  # The table reader is slow to import.
 
-        table = read_table(path, 2)
-        rows, weights = table.values, table.column("weight", "weights", "w", "coupling", "strength")
-        if weights is not None:  # A column that is named as the weights may stand anywhere.
-            place = next(index for index, column in enumerate(rows.T) if np.shares_memory(column, weights))
-            rows = np.column_stack([np.delete(rows, place, axis=1), weights])
-        return cls.from_edges(rows, source=os.fspath(path))
+        return cls.from_edges(read_edges(path), source=os.fspath(path))
 
     @property
     def sites(self) -> int:
