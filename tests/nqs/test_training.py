@@ -1,4 +1,5 @@
 import tracemalloc
+from functools import partial
 
 import dense
 import numpy as np
@@ -7,8 +8,10 @@ import scipy.stats
 
 from spinloom import InputError, nqs
 from spinloom.core.threads import limit_threads
+from spinloom.nqs.montecarlo.couplings import Couplings, Field
 from spinloom.nqs.montecarlo.energy import Terms
-from spinloom.nqs.optimisation import sr
+from spinloom.nqs.optimisation import race, sr, starts
+from spinloom.nqs.optimisation.cells import CellCoordinates, cell_translations
 from spinloom.nqs.optimisation.denoising import denoised
 from spinloom.nqs.optimisation.descent import Descent
 from spinloom.nqs.optimisation.starts import Start
@@ -114,6 +117,46 @@ def test_a_resumed_run_is_the_run_itself(hamiltonian, tmp_path):
     assert resumed.energy == straight.energy
     with pytest.raises(InputError, match="not a checkpoint of this"):
         nqs.train(hamiltonian, steps=50, seed=1, checkpoint=tmp_path / "run.npz")
+
+
+@pytest.mark.parametrize(
+    ("lattice", "groups"), [("chain:6", 2), ("square:4x6", 4), ("triangular:3x3", 4), ("chain:7", 0)]
+)
+def test_cells_repeat_their_weights_and_have_the_right_derivatives(lattice, groups):
+    hamiltonian, rng = nqs.heisenberg(lattice), np.random.default_rng(0)
+    sites, found = hamiltonian.sites, cell_translations(hamiltonian.lattice)
+    assert len(found) == groups
+    for translations in found:
+        cell = CellCoordinates(nqs.RBM.of(rng.normal(0, 0.1, (sites, 2 * sites, 2)) @ [1, 1j]), translations)
+        spins, move = rng.choice([-1.0, 1.0], (5, sites)), 1e-6 * rng.normal(size=(cell.size, 2)) @ [1, 1j]
+        before, after = cell.origin.log_amplitude(spins), cell.rbm(move).log_amplitude(spins)
+        assert np.allclose(
+            cell.rbm(1e5 * move).log_amplitude(spins[0, translations]), cell.rbm(1e5 * move).log_amplitude(spins[0])
+        )
+        (rows,) = cell.rows(Couplings(cell.origin).evaluate(Field(spins)))
+        assert np.allclose(rows @ move, after - before, rtol=1e-3, atol=1e-10)
+
+
+def test_a_free_rbm_takes_over_from_the_best_cell_and_resumes_exactly(monkeypatch, tmp_path):
+    monkeypatch.setattr(starts, "_FEWEST_SITES_FOR_CELLS", 8)
+    train = partial(nqs.train, nqs.j1j2("square:2x4", 0.8), samples=128)
+    straight = train(steps=480)
+    freed = next(branch for branch in straight.branches if branch.name.endswith("freed"))
+    assert freed.history[:5].mean() == pytest.approx(straight.energy.mean, rel=2e-2)
+    assert_honest(straight, 2e-2)
+    for steps in (100, 400, 480):
+        resumed = train(steps=steps, checkpoint=tmp_path / "run.npz")
+    assert [branch.energy for branch in resumed.branches] == [branch.energy for branch in straight.branches]
+
+
+def test_a_winner_that_was_given_up_runs_to_its_end(monkeypatch):
+    verdict = race.verdict
+    monkeypatch.setattr(
+        race, "verdict", lambda one, all_, *rest: "beaten" if len(all_) > 1 else verdict(one, all_, *rest)
+    )
+    state = nqs.train(nqs.tfi("chain:8", 1.5))
+    assert state.converged
+    assert_honest(state, 1e-4)
 
 
 def test_training_goes_on_from_a_saved_state_and_can_widen_it():

@@ -6,6 +6,7 @@ Every basis here is orthonormal in the space of a, b and the full W, so one diag
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import scipy.fft
@@ -18,10 +19,44 @@ Rows = tuple[np.ndarray, ...]
 _SATURATING_WEIGHT = 2.5
 
 
-def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Single precision is ample for the Jacobian, even where the ratios need double."""
     single = np.complex64 if parts[0].dtype.kind == "c" else np.float32
     return np.concatenate(parts, dtype=single) if len(parts) > 1 else parts[0].astype(single, copy=False)
+
+
+def beyond_saturation(weights: np.ndarray) -> np.ndarray:
+    """By how much each weight lies beyond the size at which it saturates its hidden unit."""
+    return np.asarray(weights.real - weights.real.clip(-_SATURATING_WEIGHT, _SATURATING_WEIGHT))
+
+
+class Coordinates(Protocol):
+    """What a descent needs to know of its parameters."""
+
+    @property
+    def origin(self) -> RBM: ...
+
+    @property
+    def biases(self) -> bool:
+        """Whether a and b are trained."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def weight_per_unit(self) -> float:
+        """How far a weight moves, at most, when one coordinate moves by 1."""
+
+    def rows(self, samples: Samples) -> Rows:
+        """What `jacobian` needs of these samples."""
+
+    def jacobian(self, rows: Sequence[Rows]) -> Jacobian: ...
+
+    def excess(self, position: np.ndarray) -> np.ndarray | float:
+        """The part of the position that is `beyond_saturation`."""
+
+    def rbm(self, position: np.ndarray) -> RBM:
+        """The RBM at `position` from the origin."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +65,7 @@ class DenseCoordinates:
 
     origin: RBM
     biases: bool
-    weight_per_unit = 1.0  # How far a weight moves, at most, when one coordinate moves by 1.
+    weight_per_unit = 1.0
 
     @property
     def size(self) -> int:
@@ -40,20 +75,24 @@ class DenseCoordinates:
         return samples.spins.values, samples.tanh.values
 
     def jacobian(self, rows: Sequence[Rows]) -> Jacobian:
-        spins, tanh = (_joined(parts) for parts in zip(*rows, strict=True))
+        spins, tanh = (joined(parts) for parts in zip(*rows, strict=True))
         if self.biases:
             spins, tanh = (np.column_stack([part, np.ones(len(part), part.dtype)]) for part in (spins, tanh))
         return ProductJacobian(spins, tanh)
 
     def excess(self, position: np.ndarray) -> np.ndarray:
-        """By how much each weight lies beyond the size at which it saturates its hidden unit."""
-        weights = self.rbm(position).weights.real
+        weights = self.rbm(position).weights
         excess = np.zeros((len(weights) + self.biases, weights.shape[1] + self.biases))
-        excess[: len(weights), : weights.shape[1]] = weights - weights.clip(-_SATURATING_WEIGHT, _SATURATING_WEIGHT)
+        excess[: len(weights), : weights.shape[1]] = beyond_saturation(weights)
         return excess.ravel()
 
+    def position(self, rbm: RBM) -> np.ndarray:
+        """Undo `rbm`, with biases. A sign becomes a phase in a, since e^(iπ s/2) = i s."""
+        origin = self.origin
+        a = rbm.a - origin.a + 0.5j * np.pi * (rbm.sign_sites != origin.sign_sites)
+        return np.block([[rbm.weights - origin.weights, a[:, None]], [rbm.b - origin.b, 0]]).ravel()
+
     def rbm(self, position: np.ndarray) -> RBM:
-        """The RBM at `position` from the origin."""
         origin, change = self.origin, position.reshape(self.origin.visible + self.biases, -1)
         if not self.biases:
             return origin.with_weights(origin.weights + change)
@@ -100,14 +139,13 @@ class FourierCoordinates:
         return (np.hstack([rows, np.hstack(sums) / math.sqrt(self.origin.visible)]),)
 
     def jacobian(self, rows: Sequence[Rows]) -> Jacobian:
-        return StoredJacobian(_joined([part for (part,) in rows]))
+        return StoredJacobian(joined([part for (part,) in rows]))
 
     def excess(self, position: np.ndarray) -> float:
         """None: a filter cannot saturate without every site feeling it."""
         return 0.0
 
     def rbm(self, position: np.ndarray) -> RBM:
-        """The RBM at `position` from the origin."""
         origin, components = self.origin, position[: self._components]
         if origin.is_complex:
             change = scipy.fft.fftn(components.reshape(origin.weights.shape), axes=self._axes, norm="forward")
@@ -119,6 +157,3 @@ class FourierCoordinates:
             return moved
         biases = position[self._components :] / math.sqrt(origin.visible)
         return replace(moved, a=origin.a + biases[0], b=origin.b + np.repeat(biases[1:], origin.visible))
-
-
-Coordinates = DenseCoordinates | FourierCoordinates

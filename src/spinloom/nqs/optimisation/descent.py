@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from spinloom.core.threads import parallel_map
-from spinloom.nqs.montecarlo.couplings import saturates
+from spinloom.nqs.montecarlo.couplings import Field, saturates
 from spinloom.nqs.montecarlo.energy import Terms
 from spinloom.nqs.montecarlo.ring import RingSampler
-from spinloom.nqs.montecarlo.sampling import Sampler, count_chains, start_chains, uses_gibbs
+from spinloom.nqs.montecarlo.sampling import Sampler, count_chains, current_spins, start_chains, uses_gibbs
 from spinloom.nqs.optimisation import sr
-from spinloom.nqs.optimisation.coordinates import FourierCoordinates, Rows
+from spinloom.nqs.optimisation.cells import CellCoordinates
+from spinloom.nqs.optimisation.coordinates import DenseCoordinates, FourierCoordinates, Rows
 from spinloom.nqs.optimisation.jacobian import Jacobian
 from spinloom.nqs.optimisation.starts import Start
 from spinloom.nqs.optimisation.trace import Trace
@@ -39,7 +40,8 @@ class Descent:
 
     def __init__(self, terms: Terms, start: Start, samples: int | None, seed: tuple[int, int]) -> None:
         self.samples, self.seed = samples, seed
-        self.status = "running"  # Until training finds it "settled" or "beaten".
+        self.takes_over = start.takes_over
+        self.status = "waiting" if start.takes_over else "running"  # Until the race finds it "settled" or "beaten".
         self.terms, self.name, self.coordinates = terms, start.name, start.coordinates
         origin = self.coordinates.origin
         first, last = (samples, samples) if samples else self._usual_samples()
@@ -63,7 +65,8 @@ class Descent:
     @property
     def sweeps(self) -> int:
         """The samples that each chain gives in the next step."""
-        return min(self._last_sweeps, self._first_sweeps * (1 + self.trace.steps // _STEPS_BETWEEN_GROWTH))
+        grown = self._first_sweeps * (1 + self.trace.steps // _STEPS_BETWEEN_GROWTH)
+        return self._last_sweeps if self.takes_over else min(self._last_sweeps, grown)
 
     @property
     def samples_so_far(self) -> int:
@@ -78,10 +81,24 @@ class Descent:
 
     def late_positions(self) -> np.ndarray:
         """The stretches that make the result. A dense RBM's path bends, so less of it can be averaged."""
-        return self.trace.late_positions(0.5 if self.coordinates.origin.translation else 0.125)
+        return self.trace.late_positions(0.5 if self.coordinates.origin.translation or self.takes_over else 0.125)
+
+    def late_rbm(self) -> RBM:
+        """The mean of the late steps."""
+        late = self.late_positions()
+        return self.coordinates.rbm(late.mean(axis=0)) if len(late) else self.rbm
 
     def late_filters(self) -> np.ndarray:
         return np.array([self.coordinates.rbm(position).weights for position in self.late_positions()])
+
+    def take_over(self, other: "Descent") -> None:
+        """Begin from another descent's late weights, and from where its chains stand."""
+        assert isinstance(self.coordinates, DenseCoordinates)
+        self.position, self.status = self.coordinates.position(other.late_rbm()), "running"
+        spins = current_spins(other.chains)
+        for block in self.chains:
+            count = len(block.spins.values)
+            block.spins, spins = Field(np.resize(spins, block.spins.values.shape)), np.roll(spins, -count, axis=0)
 
     def step(self) -> None:
         """Sample, solve and move. A step that is not finite is dropped, and the last good weights stay."""
@@ -121,6 +138,8 @@ class Descent:
         if self.has_even_ring_filter:
             return 1024, 1024
         origin = self.coordinates.origin
+        if isinstance(self.coordinates, CellCoordinates):
+            return 256, min(max(2048, 4 * self.coordinates.size), 8192, MOST_SAMPLED_UNITS // origin.hidden)
         wanted = max(2048 if origin.translation else 4096, 8 * self.coordinates.size)
         return 512, min(wanted, 8192, MOST_SAMPLED_UNITS // origin.hidden)
 

@@ -1,5 +1,6 @@
 """The weights that training starts from."""
 
+import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import scipy.sparse as sp
 
 from spinloom.nqs.montecarlo.sampling import random_spins
 from spinloom.nqs.optimisation.ansatz import Ansatz
+from spinloom.nqs.optimisation.cells import CellCoordinates, cell_translations
 from spinloom.nqs.optimisation.coordinates import Coordinates, DenseCoordinates, FourierCoordinates
 from spinloom.nqs.rbm import RBM
 from spinloom.nqs.system import signs
@@ -14,16 +16,21 @@ from spinloom.nqs.system.hamiltonian import Hamiltonian
 
 # One peak, (0.2, 0.55, 0.2) on a chain: small random filters can end with several peaks, and ten times the error.
 _PEAK, _SHOULDERS, _TAIL = 0.55, 0.4, 0.4
-_NOISE, _IMAGINARY_LENGTH = 0.15, 0.6  # The lengths of a hidden unit's random weights.
+_NOISE, _CELL_NOISE, _IMAGINARY_LENGTH = 0.15, 0.35, 0.6  # The lengths of a hidden unit's random weights.
+_FEWEST_SITES_FOR_CELLS = 32
 
 
 @dataclass(frozen=True)
 class Start:
-    """First weights, the coordinates in which they move, and the configuration of the chains if it is not random."""
+    """First weights, the coordinates in which they move, and the configuration of the chains if it is not random.
+
+    One that `takes_over` waits for the others to end, and then goes on from the best of them.
+    """
 
     name: str
     coordinates: Coordinates
     order: np.ndarray | None = None
+    takes_over: bool = False
 
     @classmethod
     def of(cls, name: str, rbm: RBM, biases: bool, *, even: bool = False, order: np.ndarray | None = None) -> "Start":
@@ -61,6 +68,8 @@ def starts(
 ) -> list[Start]:
     """One start for each minimum that training is known not to leave: each phase pattern, and each Ising phase."""
     phases = _phase_patterns(hamiltonian, ansatz, rng)
+    if magnetisation == 0 and (groups := _cell_groups(hamiltonian, ansatz)):
+        return _repeating_starts(hamiltonian, ansatz, phases, groups, rng)
     order = signs.classical_order(hamiltonian)
     orders = {"disordered": None, "ordered": order} if magnetisation is None else {f"Σz = {magnetisation}": None}
     even = _may_be_even(hamiltonian, ansatz)
@@ -70,11 +79,9 @@ def starts(
             weights = _first_weights(hamiltonian, ansatz, pattern, 0 if even else _NOISE, rng)
             weights = _even_part(weights) if even else weights
             rbm = RBM.of(weights, translation=ansatz.translation, magnetisation=magnetisation)
-            if np.allclose(np.sin(angles), 0):
-                rbm = replace(rbm, sign_sites=np.cos(angles) < 0)
-            else:
-                rbm = replace(rbm, a=0.5j * angles)
-            found.append(Start.of(order_name + phase_name, rbm, ansatz.biases, even=even, order=pattern))
+            found.append(
+                Start.of(order_name + phase_name, _phased(rbm, angles), ansatz.biases, even=even, order=pattern)
+            )
     if ansatz.is_complex and magnetisation is not None:
         # Imaginary weights make cos units, which can cut nodes into Ψ. The real peaks above never turn into them.
         first = found[0].coordinates.origin
@@ -82,6 +89,41 @@ def starts(
         weights = length * (0.1 * rng.normal(size=first.weights.shape) + 1j * rng.normal(size=first.weights.shape))
         found.append(Start.of(f"{found[0].name}, imaginary", replace(first, weights=weights), ansatz.biases))
     return found
+
+
+def _cell_groups(hamiltonian: Hamiltonian, ansatz: Ansatz) -> list[np.ndarray]:
+    """The cells worth trying first: on a large, uniform plane, where a free complex RBM is slow and noisy.
+
+    On a chain the free RBM finds the better minima.
+    """
+    free = ansatz.is_complex and ansatz.biases and not ansatz.translation
+    large = hamiltonian.sites >= _FEWEST_SITES_FOR_CELLS and len(hamiltonian.lattice.shape) == 2
+    return cell_translations(hamiltonian.lattice) if free and large and hamiltonian.translation_invariant else []
+
+
+def _repeating_starts(
+    hamiltonian: Hamiltonian,
+    ansatz: Ansatz,
+    phases: dict[str, np.ndarray],
+    groups: list[np.ndarray],
+    rng: np.random.Generator,
+) -> list[Start]:
+    """Each phase pattern in each cell, with and without peaks, and a free RBM that takes over from the best."""
+    found = []
+    for phase_name, angles in phases.items():
+        for peaks, group in itertools.product((True, False), groups):
+            weights = _first_weights(hamiltonian, ansatz, None, _CELL_NOISE, rng, peaks=peaks)
+            rbm = _phased(RBM.of(weights, magnetisation=0), angles)
+            name = f"Σz = 0{phase_name}, cell of {hamiltonian.sites // len(group)}"
+            found.append(Start(name, CellCoordinates(rbm, group)))
+    return [*found, Start("Σz = 0, freed", DenseCoordinates(found[0].coordinates.origin, True), takes_over=True)]
+
+
+def _phased(rbm: RBM, angles: np.ndarray) -> RBM:
+    """The RBM times e^(i Σ φ s/2), which is a plain sign where it can be."""
+    if np.allclose(np.sin(angles), 0):
+        return replace(rbm, sign_sites=np.cos(angles) < 0)
+    return replace(rbm, a=0.5j * angles)
 
 
 def _may_be_even(hamiltonian: Hamiltonian, ansatz: Ansatz) -> bool:
@@ -114,20 +156,26 @@ def _phase_patterns(hamiltonian: Hamiltonian, ansatz: Ansatz, rng: np.random.Gen
 
 
 def _first_weights(
-    hamiltonian: Hamiltonian, ansatz: Ansatz, order: np.ndarray | None, noise: float, rng: np.random.Generator
+    hamiltonian: Hamiltonian,
+    ansatz: Ansatz,
+    order: np.ndarray | None,
+    noise: float,
+    rng: np.random.Generator,
+    *,
+    peaks: bool = True,
 ) -> np.ndarray:
     """The first N hidden units each follow one site and its bonds, and the `order` if there is one."""
     sites, zz = hamiltonian.sites, hamiltonian.bond_matrix(hamiltonian.zz)
     bond_strength = abs(zz).sum(axis=1).max()
     # For a strong field the Jastrow factor J/4Γ is small, and the weights go as its root.
     size = np.sqrt(bond_strength / max(bond_strength, 2 * abs(hamiltonian.x).mean())) if bond_strength else 0.0
-    peaks = size * (_PEAK * sp.eye_array(sites, format="csr") - _SHOULDERS * zz / (bond_strength or 1))
+    profile = peaks * size * (_PEAK * sp.eye_array(sites, format="csr") - _SHOULDERS * zz / (bond_strength or 1))
     columns = 1 if ansatz.translation else sites
     shape = (sites, ansatz.alpha * columns)
     weights = noise / np.sqrt(sites) * rng.normal(size=shape)
     if ansatz.is_complex:
         weights = weights + 1j * noise / np.sqrt(sites) * rng.normal(size=shape)
-    weights[:, :columns] += peaks[:, :columns].toarray()
+    weights[:, :columns] += profile[:, :columns].toarray()
     if order is not None:
         weights[:, :columns] += size * _TAIL / sites * np.outer(order, order[:columns])
     return np.asarray(weights.T.reshape(-1, *hamiltonian.lattice.shape) if ansatz.translation else weights)

@@ -1,6 +1,5 @@
 """Find a ground state: race the starts, stop each when it has settled, average its late steps and measure it."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +17,13 @@ from spinloom.nqs.optimisation.descent import MOST_SAMPLED_UNITS, Descent
 from spinloom.nqs.optimisation.race import race
 from spinloom.nqs.optimisation.sectors import candidate_sectors, checked_sector
 from spinloom.nqs.optimisation.starts import Start, starts
+from spinloom.nqs.rbm import RBM
 from spinloom.nqs.reference.exact_states import exact_energy
 from spinloom.nqs.state import Branch, State
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 
 _STEPS_IN_SECTOR_SEARCH = 160
+_FRESH = 2**32  # Added to the seed, for samples that no choice has depended on.
 
 
 def train(
@@ -73,7 +74,7 @@ def train(
     def rough_energy(sector: int) -> float:
         trials = descents_in(sector)
         race(trials, _STEPS_IN_SECTOR_SEARCH, None, lambda _, done, total: progress("Finding Σz", done, total))
-        return min(trial.trace.late_energy()[0] for trial in trials)
+        return min(trial.trace.late_energy()[0] for trial in trials if trial.trace.steps)
 
     with serial_blas():
         if magnetisation is not None:
@@ -83,34 +84,42 @@ def train(
         if checkpoint is not None and Path(checkpoint).exists():
             checkpoints.restore(checkpoint, descents)
         race(descents, steps, checkpoint, progress)
-        branches = _ranked(descents, seed, progress)
+        winner, branches = _ranked(descents, seed, progress)
+        if winner.status == "beaten" and steps is None:  # It was given up too soon, so it runs to its end alone.
+            winner.status = "running"
+            race([winner], None, None, progress)
+            branches[0] = _measured(winner, _result(winner), seed + _FRESH, progress)
     return State(hamiltonian, tuple(branches), exact_energy(hamiltonian), seed)
 
 
-def _ranked(descents: list[Descent], seed: int, progress: Progress) -> list[Branch]:
-    """Measure every start, and put the lowest first."""
-    finished = [(_finish(each, seed, progress), each) for each in descents]
+def _ranked(descents: list[Descent], seed: int, progress: Progress) -> tuple[Descent, list[Branch]]:
+    """Measure the best descent of each name. Return the winner, and the branches with its own first."""
+    by_energy = sorted((each for each in descents if each.trace.steps), key=lambda each: each.trace.late_energy())
+    best_of_name = {each.name: each for each in reversed(by_energy)}.values()
+    finished = [(_measured(each, _result(each), seed, progress), each) for each in descents if each in best_of_name]
     # A start that was given up, and so measured roughly, comes first only if it is lower beyond doubt.
     finished.sort(key=lambda pair: pair[0].energy.mean + (0 if pair[0].converged else 3 * pair[0].energy.error))
-    best, *others = (branch for branch, _ in finished)
+    (best, *others), winner = (branch for branch, _ in finished), finished[0][1]
     if any(each.energy.mean - best.energy.mean < 2 * (each.energy.error + best.energy.error) for each in others):
         # Luck had a part in the choice, and would bias the energy downwards. New samples do not share that luck.
-        best = _finish(finished[0][1], seed + 2**32, progress)
-    return [best, *others]
+        best = _measured(winner, (best.rbm, best.late_weights), seed + _FRESH, progress)
+    return winner, [best, *others]
 
 
-def _finish(descent: Descent, seed: int, progress: Progress) -> Branch:
-    """Average the late steps, and measure the result."""
-    late = descent.late_positions()
-    rbm = descent.coordinates.rbm(late.mean(axis=0)) if len(late) else descent.rbm
+def _result(descent: Descent) -> tuple[RBM, np.ndarray]:
+    """The average of the late steps, and for a translation-invariant RBM the filters that went into it."""
+    rbm = descent.late_rbm()
     filters = descent.late_filters() if rbm.translation else np.empty(0)
     if descent.has_even_ring_filter and len(filters) > 1:
         filters = denoised(filters[:, 0])[:, None]
-        rbm = replace(rbm, weights=filters.mean(axis=0))
-    sampler, rough = descent.sampler(rbm), descent.status == "beaten"
+        rbm = rbm.with_weights(filters.mean(axis=0))
+    return rbm, filters
+
+
+def _measured(descent: Descent, result: tuple[RBM, np.ndarray], seed: int, progress: Progress) -> Branch:
+    (rbm, filters), settled, beaten = result, descent.status == "settled", descent.status == "beaten"
     # Measuring should not take longer than training did, unless it is as cheap as on the ring.
-    budget = max(
-        2**17, descent.samples_so_far * (32 if descent.has_even_ring_filter and descent.status == "settled" else 1)
-    )
-    energy = sample_energy(sampler, descent.chains, seed=seed, budget=budget, rough=rough, progress=progress)
-    return Branch(descent.name, rbm, energy, descent.status == "settled", np.array(descent.trace.energies), filters)
+    budget = max(2**17, descent.samples_so_far * (32 if descent.has_even_ring_filter and settled else 1))
+    sampler = descent.sampler(rbm)
+    energy = sample_energy(sampler, descent.chains, seed=seed, budget=budget, rough=beaten, progress=progress)
+    return Branch(descent.name, rbm, energy, settled, np.array(descent.trace.energies), filters)
