@@ -18,7 +18,7 @@ from spinloom.nqs.montecarlo.energy import Terms
 from spinloom.nqs.montecarlo.equilibrium import equilibrate
 from spinloom.nqs.optimisation.ansatz import Ansatz
 from spinloom.nqs.optimisation.descent import Descent
-from spinloom.nqs.optimisation.race import race
+from spinloom.nqs.optimisation.race import by_energy, race
 from spinloom.nqs.optimisation.starts import Start, starts
 
 SAMPLES = 1024
@@ -167,8 +167,7 @@ def _our_descent(hamiltonian, goal, cap):
             descents = descents or begin()
             race(descents, steps, None, silent)
             seconds += time.perf_counter() - began
-            leader = min(descents, key=lambda descent: descent.trace.late_energy())
-            energy = _judge(hamiltonian, leader.coordinates.rbm(leader.late_positions().mean(axis=0)), goal)
+            energy = _judge(hamiltonian, by_energy(descents)[0].late_rbm(), goal)
             if energy <= goal or seconds > cap:
                 break
     return seconds if energy <= goal else np.inf, energy

@@ -25,6 +25,7 @@ _MEMORY = 0.9  # The share of the last direction that the shift pulls towards.
 _DECAY = 0.002  # Of the part of a weight that saturates its hidden unit.
 _LARGEST_MOVE = 0.03  # In the Fubini-Study distance, per root of the number of sites.
 _LARGEST_WEIGHT_CHANGE = 0.1
+_COOLING = 12
 _OUTLIER = 30  # Mean absolute deviations.
 _WARM_UP_SWEEPS = 10
 _STEPS_BETWEEN_GROWTH = 40
@@ -161,7 +162,9 @@ class Descent:
         old_length, length = (math.sqrt(np.vdot(each, each).real) for each in (before, after))
         overshot = np.vdot(before, after).real < -0.6 * old_length * length
         self.caution = min(8.0, self.caution * 1.1) if overshot else max(1.0, self.caution / 1.03)
-        time_step = _TIME_STEP / self.caution / max(1, crowding / 1.5)
+        # Noise heats the weights as time step × parameters/samples, which must not undo what a takeover began from.
+        cooling = _COOLING * jacobian.parameters / jacobian.samples if self.takes_over else crowding / 1.5
+        time_step = _TIME_STEP / self.caution / max(1, cooling)
         distance = time_step * length / math.sqrt(jacobian.samples * self.terms.sites)
         weight_change = time_step * float(abs(direction).max()) * self.coordinates.weight_per_unit
         direction /= max(1, distance / _LARGEST_MOVE, weight_change / _LARGEST_WEIGHT_CHANGE)

@@ -32,9 +32,14 @@ def race(descents: Sequence[Descent], steps: int | None, checkpoint: PathLike | 
         checkpoints.save(checkpoint, descents)
 
 
+def by_energy(descents: Sequence[Descent]) -> list[Descent]:
+    """Those that have begun, lowest first. The error counts against each, since a wild descent can look very low."""
+    return sorted((each for each in descents if each.trace.steps), key=lambda each: sum(each.trace.late_energy()))
+
+
 def _judge(active: list[Descent], descents: Sequence[Descent], may_stop: bool) -> None:
     """Renew the status of the `active` descents. Once none is running, one that waits takes over from the leader."""
-    standings = sorted((each for each in descents if each.trace.steps), key=lambda each: each.trace.late_energy())
+    standings = by_energy(descents)
     for descent in active:
         descent.status = verdict(descent, standings, may_stop)
     if all(each.status != "running" for each in descents):

@@ -18,6 +18,10 @@ from spinloom.nqs.system.hamiltonian import Hamiltonian
 _PEAK, _SHOULDERS, _TAIL = 0.55, 0.4, 0.4
 _NOISE, _CELL_NOISE, _IMAGINARY_LENGTH = 0.15, 0.35, 0.6  # The lengths of a hidden unit's random weights.
 _FEWEST_SITES_FOR_CELLS = 32
+_IMAGINARY_TRIALS, _MOST_SITES_FOR_TRIALS = (
+    4,
+    20,
+)  # Each ends in a minimum of its own, and small lattices can afford it.
 
 
 @dataclass(frozen=True)
@@ -86,8 +90,10 @@ def starts(
         # Imaginary weights make cos units, which can cut nodes into Ψ. The real peaks above never turn into them.
         first = found[0].coordinates.origin
         length = _IMAGINARY_LENGTH / np.sqrt(hamiltonian.sites)
-        weights = length * (0.1 * rng.normal(size=first.weights.shape) + 1j * rng.normal(size=first.weights.shape))
-        found.append(Start.of(f"{found[0].name}, imaginary", replace(first, weights=weights), ansatz.biases))
+        for _ in range(_IMAGINARY_TRIALS if hamiltonian.sites <= _MOST_SITES_FOR_TRIALS else 1):
+            real, imaginary = length * rng.normal(size=(2, *first.weights.shape))
+            rbm = first.with_weights(0.1 * real + 1j * imaginary)
+            found.append(Start.of(f"{found[0].name}, imaginary", rbm, ansatz.biases))
     return found
 
 

@@ -1,5 +1,6 @@
 """The stopping rule: when a descent has settled, and when it is beaten."""
 
+import math
 from dataclasses import dataclass
 
 from spinloom.nqs.optimisation.cells import CellCoordinates
@@ -7,7 +8,6 @@ from spinloom.nqs.optimisation.denoising import tail_has_settled
 from spinloom.nqs.optimisation.descent import Descent
 
 _FIRST_JUDGEMENT, _FEWEST_STEPS, _PATIENT_STEPS, _MOST_STEPS_FOR_TAIL = 160, 320, 640, 2560
-_STEPS_BETWEEN_HALVINGS = 80  # Of the many cells that start.
 
 
 @dataclass(frozen=True)
@@ -18,13 +18,15 @@ class _Patience:
     negligible: float  # Of the energy, likewise.
     fewest_steps: int
     grace: int = 0  # For so many steps, a lag within its own error is forgiven.
-    last_chance: float = float("inf")  # From this step on, only the leader goes on.
+    last_chance: float = math.inf  # From this step on, only the leader goes on.
+    halving: int | None = None  # Each time that so many steps have passed, the worse half of the field drops out.
 
 
 _ONE_FILTER = _Patience(0.005, 5e-7, _FEWEST_STEPS, grace=_FEWEST_STEPS)  # The ordered start is slow to relax.
 _FILTERS = _Patience(0.005, 5e-7, _PATIENT_STEPS, grace=_FEWEST_STEPS)
 _REAL_DENSE = _Patience(0.03, 2e-6, _PATIENT_STEPS, last_chance=_FEWEST_STEPS)  # Its starts have met, or parted.
-_COMPLEX_DENSE = _Patience(0.03, 2e-6, _PATIENT_STEPS)
+_COMPLEX_DENSE = _Patience(0.03, 2e-6, _PATIENT_STEPS, halving=400)
+_CELL = _Patience(0.03, 2e-6, _PATIENT_STEPS, halving=80)
 _TAKEN_OVER = _Patience(0.03, 2e-6, _FIRST_JUDGEMENT)
 
 
@@ -32,14 +34,17 @@ def _patience(descent: Descent) -> _Patience:
     origin = descent.coordinates.origin
     if origin.translation:
         return _ONE_FILTER if origin.hidden == origin.visible else _FILTERS
+    if isinstance(descent.coordinates, CellCoordinates):
+        return _CELL
     return _TAKEN_OVER if descent.takes_over else _COMPLEX_DENSE if origin.is_complex else _REAL_DENSE
 
 
 def verdict(descent: Descent, standings: list[Descent], may_stop: bool) -> str:
     """The status that a descent has earned, among those in `standings`, lowest first."""
     trace, scale, patience, leader = descent.trace, descent.terms.energy_scale, _patience(descent), standings[0]
-    rivals = max(1, len(standings) >> trace.steps // _STEPS_BETWEEN_HALVINGS)
-    if isinstance(descent.coordinates, CellCoordinates) and standings.index(descent) >= rivals:
+    if patience.halving and standings.index(descent) >= math.ceil(
+        len(standings) / 2 ** (trace.steps // patience.halving)
+    ):
         return "beaten"
     if trace.steps < _FIRST_JUDGEMENT:
         return descent.status

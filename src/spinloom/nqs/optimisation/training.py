@@ -14,7 +14,7 @@ from spinloom.nqs.optimisation import checkpoint as checkpoints
 from spinloom.nqs.optimisation.ansatz import Ansatz
 from spinloom.nqs.optimisation.denoising import denoised
 from spinloom.nqs.optimisation.descent import MOST_SAMPLED_UNITS, Descent
-from spinloom.nqs.optimisation.race import race
+from spinloom.nqs.optimisation.race import by_energy, race
 from spinloom.nqs.optimisation.sectors import candidate_sectors, checked_sector
 from spinloom.nqs.optimisation.starts import Start, starts
 from spinloom.nqs.rbm import RBM
@@ -74,7 +74,7 @@ def train(
     def rough_energy(sector: int) -> float:
         trials = descents_in(sector)
         race(trials, _STEPS_IN_SECTOR_SEARCH, None, lambda _, done, total: progress("Finding Σz", done, total))
-        return min(trial.trace.late_energy()[0] for trial in trials if trial.trace.steps)
+        return by_energy(trials)[0].trace.late_energy()[0]
 
     with serial_blas():
         if magnetisation is not None:
@@ -94,8 +94,7 @@ def train(
 
 def _ranked(descents: list[Descent], seed: int, progress: Progress) -> tuple[Descent, list[Branch]]:
     """Measure the best descent of each name. Return the winner, and the branches with its own first."""
-    by_energy = sorted((each for each in descents if each.trace.steps), key=lambda each: each.trace.late_energy())
-    best_of_name = {each.name: each for each in reversed(by_energy)}.values()
+    best_of_name = {each.name: each for each in reversed(by_energy(descents))}.values()
     finished = [(_measured(each, _result(each), seed, progress), each) for each in descents if each in best_of_name]
     # A start that was given up, and so measured roughly, comes first only if it is lower beyond doubt.
     finished.sort(key=lambda pair: pair[0].energy.mean + (0 if pair[0].converged else 3 * pair[0].energy.error))
