@@ -9,7 +9,7 @@ from spinloom import InputError, nqs
 from spinloom.core.threads import limit_threads
 from spinloom.nqs.classical import chains as thermal_chains
 from spinloom.nqs.classical import kernels as thermal_kernels
-from spinloom.nqs.classical.thermodynamics import locate_peak
+from spinloom.nqs.classical.peak import locate_peak
 
 QUANTITIES = ("energy", "energy_variance", "specific_heat", "magnetisation", "susceptibility", "binder_cumulant")
 
@@ -131,6 +131,16 @@ def test_the_peak_is_found_between_points_and_not_at_an_end():
     place, height = locate_peak(x, 2 - (x - 0.68) ** 2, np.zeros(5))
     assert (place.mean, place.error, height.mean) == pytest.approx((0.68, 0, 2))
     assert np.isnan(locate_peak(x, x, np.zeros(5))[0].mean)
+
+
+@pytest.mark.parametrize("spacing", [0.02, 0.05, 0.1, 0.2])
+def test_the_errors_of_a_peak_cover_the_coarseness_of_the_grid(spacing):
+    """Schottky's anomaly, whose top is at T = 0.833557 and C = 0.439229."""
+    for offset in np.linspace(0, spacing, 7):
+        x = np.arange(0.3, 2, spacing) + offset
+        place, height = locate_peak(x, (x * np.cosh(1 / x)) ** -2, 0 * x)
+        assert abs(place.mean - 0.833557) < 2 * place.error + 1e-4 < spacing
+        assert abs(height.mean - 0.439229) < 2 * height.error + 1e-5
 
 
 def test_the_command_writes_what_it_prints(cli):

@@ -17,6 +17,7 @@ from spinloom.core.threads import serial_blas
 from spinloom.nqs.classical.chains import ClassicalSystem
 from spinloom.nqs.classical.exact import sum_exactly
 from spinloom.nqs.classical.moments import ThermalPoint
+from spinloom.nqs.classical.peak import locate_peak
 from spinloom.nqs.classical.sampling import FEWEST_BLOCKS, Effort, sample_alone, sample_tempered
 from spinloom.nqs.rbm import RBM
 from spinloom.nqs.state import State
@@ -132,20 +133,6 @@ def check_precision(precision: float) -> float:
     if not 1e-4 <= precision <= 1:
         raise InputError(f"Expected the precision to be a fraction from 0.0001 to 1; got {precision}.")
     return precision
-
-
-def locate_peak(x: np.ndarray, y: np.ndarray, error: np.ndarray) -> tuple[Estimate, Estimate]:
-    """The place and height of the parabola through the highest point and its neighbours, with resampled errors."""
-    if not 0 < y.argmax() < y.size - 1:
-        return Estimate(math.nan, math.nan), Estimate(math.nan, math.nan)
-    curves = np.vstack([y, y + error * np.random.default_rng(0).normal(size=(1000, y.size))])
-    near = curves[:, 1:-1].argmax(axis=1)[:, None] + np.arange(3)
-    (x0, x1, x2), (y0, y1, y2) = x[near].T, np.take_along_axis(curves, near, axis=1).T
-    rise, fall = (y1 - y0) / (x1 - x0), (y2 - y1) / (x2 - x1)
-    curvature = (fall - rise) / (x2 - x0)
-    place = np.clip((x0 + x1 - rise / curvature) / 2, x0, x2)
-    height = y0 + (place - x0) * (rise + curvature * (place - x1))
-    return Estimate(place[0], np.std(place - place[0])), Estimate(height[0], np.std(height - height[0]))
 
 
 def _measure(rbm: RBM, grid: list[float], method: str, effort: Effort, progress: Progress) -> list[ThermalPoint]:

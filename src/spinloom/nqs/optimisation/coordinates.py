@@ -19,10 +19,15 @@ Rows = tuple[np.ndarray, ...]
 _SATURATING_WEIGHT = 2.5
 
 
-def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """Single precision is ample for the Jacobian, even where the ratios need double."""
+def joined(parts: Sequence[np.ndarray], *, bordered: bool = False) -> np.ndarray:
+    """All the rows, each ending in a 1 if `bordered`. Single precision is ample for the Jacobian."""
     single = np.complex64 if parts[0].dtype.kind == "c" else np.float32
-    return np.concatenate(parts, dtype=single) if len(parts) > 1 else parts[0].astype(single, copy=False)
+    if not bordered:
+        return np.concatenate(parts, dtype=single) if len(parts) > 1 else parts[0].astype(single, copy=False)
+    rows = np.empty((sum(map(len, parts)), parts[0].shape[1] + 1), single)
+    np.concatenate(parts, out=rows[:, :-1])
+    rows[:, -1] = 1
+    return rows
 
 
 def beyond_saturation(weights: np.ndarray) -> np.ndarray:
@@ -75,10 +80,7 @@ class DenseCoordinates:
         return samples.spins.values, samples.tanh.values
 
     def jacobian(self, rows: Sequence[Rows]) -> Jacobian:
-        spins, tanh = (joined(parts) for parts in zip(*rows, strict=True))
-        if self.biases:
-            spins, tanh = (np.column_stack([part, np.ones(len(part), part.dtype)]) for part in (spins, tanh))
-        return ProductJacobian(spins, tanh)
+        return ProductJacobian(*(joined(parts, bordered=self.biases) for parts in zip(*rows, strict=True)))
 
     def excess(self, position: np.ndarray) -> np.ndarray:
         weights = self.rbm(position).weights

@@ -134,7 +134,7 @@ class Lattice:
 
     def __repr__(self) -> str:
         if self.kind not in _STEPS:
-            return f"graph of {self.sites} sites and {len(self.edges)} edges"
+            return f"graph of {self.sites} sites and {len(self.edges)} edge" + "s" * (len(self.edges) != 1)
         return f"{self.kind}:{'x'.join(map(str, self.shape))}" + ("" if self.periodic else " (open)")
 
 

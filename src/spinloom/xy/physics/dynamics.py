@@ -14,8 +14,9 @@ from spinloom.core.threads import parallel_map, pieces, thread_count
 from spinloom.xy.accuracy import Accuracy
 from spinloom.xy.hardware import Hardware, HardwareLike
 from spinloom.xy.physics.evolution import Evolution
-from spinloom.xy.physics.integrator import LOCKED_LAG, STABLE_STEP, Clock
+from spinloom.xy.physics.integrator import STABLE_STEP, Clock
 from spinloom.xy.physics.oscillators import Kuramoto, Oscillator, oscillator
+from spinloom.xy.physics.recording import LOCKED_LAG
 from spinloom.xy.physics.system import Block, System
 from spinloom.xy.probes import PROBES, typical_margin
 from spinloom.xy.running import GraphLike, as_graph, run

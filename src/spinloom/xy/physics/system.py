@@ -8,8 +8,10 @@ from scipy import sparse
 
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.hardware import Hardware
-from spinloom.xy.physics.integrator import TRACE_POINTS, Clock, Record, Wiring, integrate
+from spinloom.xy.physics.equations import Wiring
+from spinloom.xy.physics.integrator import Clock, integrate
 from spinloom.xy.physics.oscillators import Oscillator, Polariton
+from spinloom.xy.physics.recording import TRACE_POINTS, Record
 from spinloom.xy.physics.relaxation import relax, step_times
 from spinloom.xy.probes import typical_margin
 from spinloom.xy.simulate import built_coupling, built_reference_phase
