@@ -57,6 +57,7 @@ PROBLEMS = {
     "j1j2": Problem("VarBench, J1-J2 4×4", 4, {"j2": 0.5}, -33.0147, _spring(256, 0.005, 300, 0.01, 0.98, "complex64")),
 }
 PEER_DEVICES = {"netket": CORES, "quantax": 1}
+OUR_SECONDS, PEER_SECONDS = 100, 60  # Of training, after which a side is stopped.
 
 
 def ring_steps():
@@ -96,12 +97,13 @@ def scaling():
     yield Row("SR step, ring of 4096", long, "25 of ours at 256", 25 * short, 1, abs(error) < 2e-3, evidence)
 
 
-def time_to_energy(name, cap):
+def time_to_energy(name):
     """The training time until the weights reach the goal. One judge serves all."""
     problem = PROBLEMS[name]
     hamiltonian = nqs.model(name, f"square:{problem.side}", **problem.parameters)
     goal = problem.goal
-    ours, energy = _our_descent(hamiltonian, goal, cap)
+    ours, energy = _our_descent(hamiltonian, goal)
+    cap = max(PEER_SECONDS, 5.5 * min(ours, OUR_SECONDS))  # Always long enough to decide the target.
     task = {"model": name, "side": problem.side, "parameter": next(iter(problem.parameters.values()), 0.0)}
     # The best start found for the peers: narrow, and with wide imaginary parts where the weights are complex.
     real, imaginary = np.random.default_rng(0).normal(size=(2, hamiltonian.sites, hamiltonian.sites))
@@ -150,7 +152,7 @@ def _against_netket(work, state, target, settings):
     return Row(work, _time_steps(state.hamiltonian, rbm)[0], "netket", float(netket["seconds"]), target, *same)
 
 
-def _our_descent(hamiltonian, goal, cap):
+def _our_descent(hamiltonian, goal):
     """Race the starts as `train(symmetry="none")` does, and pause to judge the leader's averaged weights."""
     ansatz, sector = Ansatz.suited_to(hamiltonian, 1, "none", None, None), _sector(hamiltonian)
 
@@ -168,7 +170,7 @@ def _our_descent(hamiltonian, goal, cap):
             race(descents, steps, None, silent)
             seconds += time.perf_counter() - began
             energy = _judge(hamiltonian, by_energy(descents)[0].late_rbm(), goal)
-            if energy <= goal or seconds > cap:
+            if energy <= goal or seconds > OUR_SECONDS:
                 break
     return seconds if energy <= goal else np.inf, energy
 

@@ -42,9 +42,7 @@ class Row:
     def verdict(self):
         if not self.agrees:
             return "ANSWERS DIFFER"
-        if self.theirs / self.ours >= self.target:
-            return "met"
-        return "undecided" if self.capped and self.ours < np.inf else "MISSED"
+        return "met" if self.theirs / self.ours >= self.target else "MISSED"
 
     def __str__(self):
         bound = "> " * self.capped

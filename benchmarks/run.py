@@ -23,7 +23,6 @@ def main():
     parser.add_argument(
         "names", nargs="*", help="step, dense, scaling, heisenberg, tfi, j1j2, heat, mnist, dynamics, breadth"
     )
-    parser.add_argument("--cap", type=float, default=100, help="seconds of training after which a side is stopped")
     parser.add_argument("--network", type=Path, help="a trained ONNX model for `mnist`, instead of random weights")
     parser.add_argument("--images", type=Path, help="its inputs (.npy), instead of random strokes")
     options = parser.parse_args()
@@ -31,7 +30,7 @@ def main():
         "step": ground_states.ring_steps,
         "dense": ground_states.dense_step,
         "scaling": ground_states.scaling,
-        **{name: partial(ground_states.time_to_energy, name, options.cap) for name in ground_states.PROBLEMS},
+        **{name: partial(ground_states.time_to_energy, name) for name in ground_states.PROBLEMS},
         "heat": thermal.specific_heat,
         "mnist": partial(networks.mnist, options.network, options.images),
         "dynamics": networks.dynamics,

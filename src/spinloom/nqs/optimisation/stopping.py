@@ -8,6 +8,7 @@ from spinloom.nqs.optimisation.denoising import tail_has_settled
 from spinloom.nqs.optimisation.descent import Descent
 
 _FIRST_JUDGEMENT, _FEWEST_STEPS, _PATIENT_STEPS, _MOST_STEPS_FOR_TAIL = 160, 320, 640, 2560
+_RING_OF_FEWEST_STEPS = 256
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ def verdict(descent: Descent, standings: list[Descent], may_stop: bool) -> str:
     # An RBM with many weights creeps for ever. So the longer a run, the more its last quarter must have gained.
     tolerance = min(0.35, patience.share * max(1, trace.steps / _PATIENT_STEPS) ** 2) * own_error + negligible
     fewest = min(_FEWEST_STEPS, patience.fewest_steps) if own_error < negligible else patience.fewest_steps
+    if descent.has_even_ring_filter:  # A short ring's tail wanders most, and its steps cost least.
+        fewest *= min(4, max(1, _RING_OF_FEWEST_STEPS // descent.terms.sites))
     if descent.status == "settled" and gain <= 3 * tolerance:  # Noise alone must not undo the verdict.
         return "settled"
     if gain <= tolerance and (trace.steps >= fewest or not may_stop) and not _waits_for_tail(descent):
