@@ -35,8 +35,8 @@ def tree_signs(couplings: sp.csr_array) -> np.ndarray:
     """The ±1 that satisfy a spanning tree of the strongest couplings: all of them, unless the graph is frustrated."""
     couplings = couplings.copy()
     couplings.eliminate_zeros()
-    weakness = abs(couplings)
-    weakness.data = 1 / weakness.data
+    rows = (part.astype(np.int32) for part in (couplings.indices, couplings.indptr))  # As SciPy before 1.17 needs.
+    weakness = sp.csr_array((1 / abs(couplings.data), *rows), couplings.shape)
     first, second = csgraph.minimum_spanning_tree(weakness).nonzero()
     # Give each site a + and a - node, and join the nodes that the tree wants together.
     sites = couplings.shape[0]
