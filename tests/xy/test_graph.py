@@ -10,6 +10,7 @@ from onnx_models import slow_spins
 
 from spinloom import InputError, xy
 from spinloom.core.threads import limit_threads
+from spinloom.xy import kernels
 from spinloom.xy.hardware import preset_names
 from spinloom.xy.samples import flat_samples
 
@@ -176,3 +177,10 @@ def test_samples_fit_where_there_is_one_way():
             flat_samples(wrong, (3, 4, 5))
     with pytest.raises(InputError, match="value 1 of row 2 is inf"):
         flat_samples([[0, 0], [0, 0], [0, np.inf]], (2,))
+
+
+def test_pinned_spins_have_the_phases_asked_for_to_rounding():
+    phases = np.random.default_rng(0).uniform(-7, 7, (2, kernels.LANES, 500)) * np.geomspace(1e-9, 1, 500)
+    cos, sin = np.split(kernels.pinned(phases).mT, 2, axis=1)
+    assert abs(cos + 1j * sin - np.exp(1j * phases)).max() < 2e-15
+    assert np.allclose(sin[..., :400], np.sin(phases[..., :400]), rtol=1e-15, atol=0)

@@ -11,6 +11,8 @@ import numba.extending
 from llvmlite import ir
 from numba import types
 
+from spinloom.core.threads import kernel
+
 WIDTH = 16
 _REGISTER = ir.VectorType(ir.FloatType(), WIDTH)
 _intrinsic: Callable[[Callable[..., Any]], Any] = numba.extending.intrinsic
@@ -90,3 +92,12 @@ def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
 
 for _operation, _instruction in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
     _define(_operation, _instruction)
+
+
+@kernel
+def polynomial(coefficients: tuple[Any, ...], x: Any) -> Any:
+    """Horner's rule, for a number or a vector. The highest power comes first."""
+    value = coefficients[0] * x + coefficients[1]
+    for coefficient in coefficients[2:]:
+        value = value * x + coefficient
+    return value

@@ -5,6 +5,7 @@ settling takes one square root and no trigonometry. A spin gives up its slot aft
 live spins in the cache.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +15,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from spinloom.core.threads import kernel
+from spinloom.core.vectors import polynomial
 
 LANES = 16
 WIDTH = 2 * LANES
 SEVERAL = 4  # Spins summed at once, as many as AVX2's registers hold.
+_ROUGH_SERIES, _FULL_SERIES = (  # Of cos x and sin x/x, in powers of x²: good to 1e-9, and to rounding.
+    tuple(tuple((-1) ** n / math.factorial(2 * n + odd) for n in reversed(range(terms))) for odd in (0, 1))
+    for terms in (6, 9)
+)
 
 
 class Wiring(NamedTuple):
@@ -156,15 +162,33 @@ def _draw(counter: np.ndarray, quantiles: np.ndarray, angles: np.ndarray) -> Non
 
 
 @kernel
-def _turned(real: float, imaginary: float, angle: float) -> tuple[float, float]:
-    """Multiply by e^{i angle}. A Taylor series at a quarter of the angle, squared twice, vectorises; cos does not."""
+def _cos_sin(angle: float, series: Any) -> tuple[float, float]:
+    """A Taylor series at a quarter of the angle, squared twice. That vectorises, and the C library's cos does not."""
     x = (angle - 2 * np.pi * np.rint(angle * (0.5 / np.pi))) / 4
-    y = x * x
-    cos = 1 + y * (-1 / 2 + y * (1 / 24 + y * (-1 / 720 + y * (1 / 40320 - y * (1 / 3628800)))))
-    sin = x * (1 + y * (-1 / 6 + y * (1 / 120 + y * (-1 / 5040 + y * (1 / 362880)))))
+    cos, sin = polynomial(series[0], x * x), x * polynomial(series[1], x * x)
     cos, sin = cos * cos - sin * sin, 2 * cos * sin
-    cos, sin = cos * cos - sin * sin, 2 * cos * sin
+    return cos * cos - sin * sin, 2 * cos * sin
+
+
+@kernel
+def _turned(real: float, imaginary: float, angle: float) -> tuple[float, float]:
+    """Multiply by e^{i angle}, to the precision that noise needs."""
+    cos, sin = _cos_sin(angle, _ROUGH_SERIES)
     return real * cos - imaginary * sin, real * sin + imaginary * cos
+
+
+@kernel
+def pinned(phases: np.ndarray) -> np.ndarray:
+    """Spins with these `phases`, which are shaped (tiles, LANES, spins), as (tiles, spins, WIDTH)."""
+    tiles, lanes, spins = phases.shape
+    result, cos, sin = np.empty((tiles, spins, WIDTH)), np.empty(spins), np.empty(spins)
+    for tile in range(tiles):
+        for lane in range(lanes):
+            for spin in range(spins):
+                cos[spin], sin[spin] = _cos_sin(phases[tile, lane, spin], _FULL_SERIES)
+            for spin in range(spins):
+                result[tile, spin, lane], result[tile, spin, LANES + lane] = cos[spin], sin[spin]
+    return result
 
 
 @kernel

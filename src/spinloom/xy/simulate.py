@@ -143,9 +143,7 @@ class Machine:
             inputs += random.normal(0, hardware.phase_noise, inputs.shape)
         phase = np.zeros((tiles * LANES, len(self._fixed)))
         phase[:count, : inputs.shape[1]], phase[:, inputs.shape[1] :] = inputs, self._reference_phase
-        tiled = phase.reshape(tiles, LANES, -1).swapaxes(1, 2)
-        fixed = np.empty((tiles, len(self._fixed), WIDTH))
-        fixed[..., :LANES], fixed[..., LANES:] = np.cos(tiled), np.sin(tiled)
+        fixed = kernels.pinned(phase.reshape(tiles, LANES, -1))
         fields, excess = np.empty((tiles, kept, WIDTH)), np.zeros((tiles, LANES))
         fields[:, columns[0][columns[0] >= 0]] = fixed[:, columns[0] >= 0]
         counter = random.integers(2**64, size=1, dtype=np.uint64)

@@ -8,12 +8,11 @@ d = 2 (W_i - W_k). Since cosh(θ - s d) = cosh θ cosh d (1 - s t τ) with τ = 
 A flip is a swap with a phantom site k = N that has no weights.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.polynomial import Polynomial
 
 from spinloom.core.threads import kernel
+from spinloom.core.vectors import polynomial
 
 LANES = 64  # Samples that share the vector registers while a move is evaluated.
 GENERATORS, _ROUNDS = 128, 4  # A stream of random numbers has this many generators, which give this many at a time.
@@ -30,15 +29,6 @@ def _lambert_fraction(depth: int) -> tuple[tuple[np.float32, ...], ...]:
 
 _TOP, _BOTTOM = _lambert_fraction(7)
 _SATURATED = np.float32(9)
-
-
-@kernel
-def polynomial(coefficients: tuple[np.float32, ...], x: Any) -> Any:
-    """Horner's rule, for a number or a vector. The highest power comes first."""
-    value = coefficients[0] * x + coefficients[1]
-    for coefficient in coefficients[2:]:
-        value = value * x + coefficient
-    return value
 
 
 @kernel

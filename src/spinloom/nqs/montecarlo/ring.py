@@ -10,17 +10,10 @@ from typing import Any
 import numpy as np
 
 from spinloom.core.threads import kernel, parallel_map
-from spinloom.core.vectors import WIDTH, load, store
+from spinloom.core.vectors import WIDTH, load, polynomial, store
 from spinloom.nqs.montecarlo.couplings import Couplings, Field, Samples, fits_single
 from spinloom.nqs.montecarlo.energy import FINE_TOLERANCE, ROUGH_TOLERANCE, Terms
-from spinloom.nqs.montecarlo.kernels import (
-    draw_hidden_pairs,
-    draw_spin,
-    fast_tanh,
-    fill_random,
-    polynomial,
-    random_space,
-)
+from spinloom.nqs.montecarlo.kernels import draw_hidden_pairs, draw_spin, fast_tanh, fill_random, random_space
 from spinloom.nqs.montecarlo.moves import near_couplings
 from spinloom.nqs.montecarlo.sampling import Block
 from spinloom.nqs.montecarlo.tiles import convolve, cross_spectrum, is_quick, plan, transform
