@@ -33,31 +33,35 @@ def sample_energy(
     A pass takes at most `budget` samples for the sake of the error bar, and more only for the chains to mix.
     Each pass warms the chains and sizes the next one. Only the last gives the result.
     """
+    scale = sampler.terms.energy_scale
     passes = iter(np.random.SeedSequence(seed, spawn_key=(2**30,)).spawn(1 + _MOST_PASSES))
 
     def one_pass(sweeps: int) -> Estimate:
         nonlocal chains
         chains = start_chains(sampler.rbm, current_spins(chains), next(passes))
         found = _moments(sampler, chains, sweeps, progress).estimate()
-        # Rare configurations have extreme local energies, and the scatter knows nothing of one that was not drawn.
-        unseen = sampler.terms.energy_scale * max(1, found.autocorrelation_time) / (sweeps * count_chains(chains))
-        return replace(found, error=math.hypot(found.error, ROUNDING * found.mean, unseen))
+        return replace(found, error=math.hypot(found.error, ROUNDING * found.mean))
+
+    def with_unseen(found: Estimate, sweeps: int) -> Estimate:
+        """Rare configurations have extreme local energies, and the scatter knows nothing of one that was not drawn."""
+        unseen = scale * max(1, found.autocorrelation_time) / (sweeps * count_chains(chains))
+        return replace(found, error=math.hypot(found.error, unseen))
 
     # Too few chains leave the time to Python. Copies part ways during the first pass.
     chains = chains * max(1, min(1024, 2**16 // sampler.rbm.hidden) // count_chains(chains))
     sweeps = _PILOT_SWEEPS
     found = one_pass(sweeps)
     if rough:
-        return one_pass(2 * sweeps)
+        return with_unseen(one_pass(2 * sweeps), 2 * sweeps)
     count = count_chains(chains)
     fewest, affordable = max(sweeps, _FEWEST_SPINS / (count * sampler.rbm.visible)), budget / count
     most = min(_MOST_SWEEPS, max(affordable, _SWEEPS_TO_MIX))
     for attempt in range(_MOST_PASSES):
-        goal = _goal(found, sampler.terms.energy_scale)
+        goal = _goal(found, scale)
         precise = found.error <= 1.35 * goal or sweeps >= affordable
         if attempt and ((precise and found.mixed) or sweeps >= most):
             break
-        for_error = sweeps * (found.error / goal) ** 2 if goal > 0 else 0
+        for_error = max(sweeps * (found.error / goal) ** 2, scale / (goal * count)) if goal > 0 else 0
         needed = max(
             min(max(fewest, for_error), affordable),
             _PILOT_SWEEPS,
@@ -65,7 +69,7 @@ def sample_energy(
         )
         sweeps = 2 * math.ceil(min(needed, most) / 2)
         found = one_pass(sweeps)
-    return found
+    return with_unseen(found, sweeps)
 
 
 def _goal(found: Estimate, energy_scale: float) -> float:

@@ -54,7 +54,7 @@ def verdict(descent: Descent, standings: list[Descent], may_stop: bool) -> str:
     # An RBM with many weights creeps for ever. So the longer a run, the more its last quarter must have gained.
     tolerance = min(0.35, patience.share * max(1, trace.steps / _PATIENT_STEPS) ** 2) * own_error + negligible
     fewest = min(_FEWEST_STEPS, patience.fewest_steps) if own_error < negligible else patience.fewest_steps
-    if descent.has_even_ring_filter:  # A short ring's tail wanders most, and its steps cost least.
+    if descent.has_even_ring_filter and own_error > negligible:  # A short ring's tail wanders most, and is cheap.
         fewest *= min(4, max(1, _RING_OF_FEWEST_STEPS // descent.terms.sites))
     if descent.status == "settled" and gain <= 3 * tolerance:  # Noise alone must not undo the verdict.
         return "settled"
