@@ -201,7 +201,7 @@ def _judge(hamiltonian, rbm, goal):
     with serial_blas():
         sampler, chains = equilibrate(hamiltonian, rbm, 0)
         for sweeps in (64, 512, 4096):
-            found = estimate(np.hstack(sampler.collect(chains, sweeps, sampler.local_energy)).real.T)
+            found = estimate(sampler.energies(chains, sweeps).real.T)
             if abs(found.mean - goal) > 4 * found.error:
                 break
     return found.mean

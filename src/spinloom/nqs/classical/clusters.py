@@ -4,8 +4,6 @@ Strong bonds freeze as in the method of Swendsen and Wang (Phys. Rev. Lett. 58, 
 noise in a trained tail would glue all domains together; they and the biases enter a Metropolis test instead.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from spinloom.core.threads import kernel
@@ -23,7 +21,7 @@ class ClusterMove:
         size = abs(rbm.weights)
         most = _MOST_BONDS_PER_SPIN * (rbm.visible + rbm.hidden) // (rbm.visible if rbm.translation else 1)
         strong = size > max(_STRONG * size.max(), np.sort(size, axis=None)[-most - 1] if most < size.size else 0)
-        self._weak = Couplings(replace(rbm, weights=np.where(strong, 0, rbm.weights)))
+        self._weak = Couplings(rbm.with_weights(np.where(strong, 0, rbm.weights)))
         self._weight = rbm.weights[strong]
         if rbm.translation:  # Hidden spin j of a filter meets visible spin j + d.
             filters, *offsets = np.nonzero(strong)

@@ -95,5 +95,5 @@ def _usual_groups(lattice: Lattice, weights: int) -> Iterator[netket_groups.Grou
 def _is_at_minimum(rbm: RBM, energy: Callable[[RBM], Estimate]) -> bool:
     """Whether weaker and stronger weights, as of a group of half or twice the size, are both clearly worse."""
     own = energy(rbm)
-    others = (energy(replace(rbm, weights=math.sqrt(size) * rbm.weights)) for size in (0.5, 2))
+    others = (energy(rbm.with_weights(math.sqrt(size) * rbm.weights)) for size in (0.5, 2))
     return all(other.mean > own.mean and other.variance > 2 * own.variance for other in others)

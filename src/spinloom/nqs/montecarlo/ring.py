@@ -47,10 +47,10 @@ class RingSampler:
         self.terms, self.rbm, self._for_gradient = terms, rbm, for_gradient
         (weights,), scale = rbm.weights, terms.energy_scale
         tau = np.tanh(2 * weights)
-        near = near_couplings(tau, 1, ROUGH_TOLERANCE)
-        first_order = for_gradient and len(near) <= _MOST_NEAR_AT_FIRST_ORDER
-        if not first_order:
-            near = near_couplings(tau, 2, ROUGH_TOLERANCE if for_gradient else FINE_TOLERANCE)
+        first_order, tolerance = for_gradient, ROUGH_TOLERANCE if for_gradient else FINE_TOLERANCE
+        near = near_couplings(tau, 1 if first_order else 2, tolerance)
+        if first_order and len(near) > _MOST_NEAR_AT_FIRST_ORDER:
+            first_order, near = False, near_couplings(tau, 2, tolerance)
         amplitude = terms.amplitudes[0] * (-1 if rbm.sign_sites[0] else 1) / scale
         self._flips = (weights, tau, near, tau[near].astype(np.float32), amplitude, first_order)
         self._bonds = (terms.first_neighbours, (terms.first_zz / (2 * scale)).astype(np.float32))

@@ -7,7 +7,6 @@ Unlike one filter for all sites, it can still pair sites up, as the best RBMs of
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -44,7 +43,7 @@ class CellCoordinates:
         self._filters = rbm.weights[:, np.resize(in_first_cell, rbm.hidden)].T
         self._sources = translations.argsort(axis=1)
         self.size = self._filters.size
-        self.origin = replace(rbm, weights=self._repeated(self._filters))
+        self.origin = rbm.with_weights(self._repeated(self._filters))
 
     def rows(self, samples: Samples) -> Rows:
         """∂ log Ψ/∂w_fi = Σ_g t_fg s_g(i), as one real product for each sample."""

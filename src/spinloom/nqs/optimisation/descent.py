@@ -138,11 +138,12 @@ class Descent:
         """With fewer samples than a few for each parameter, SR fits their noise."""
         if self.has_even_ring_filter:
             return 1024, 1024
-        origin = self.coordinates.origin
+        origin, size = self.coordinates.origin, self.coordinates.size
         if isinstance(self.coordinates, CellCoordinates):
-            return 256, min(max(2048, 4 * self.coordinates.size), 8192, MOST_SAMPLED_UNITS // origin.hidden)
-        wanted = max(2048 if origin.translation else 4096, 8 * self.coordinates.size)
-        return 512, min(wanted, 8192, MOST_SAMPLED_UNITS // origin.hidden)
+            first, wanted = 256, max(2048, 4 * size)
+        else:
+            first, wanted = 512, max(2048 if origin.translation else 4096, 8 * size)
+        return first, min(wanted, 8192, MOST_SAMPLED_UNITS // origin.hidden)
 
     def _move(self, jacobian: Jacobian, deviations: np.ndarray) -> None:
         # The shift pulls the solution towards the last direction instead of zero (Goldshlager et al.,

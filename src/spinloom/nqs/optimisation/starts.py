@@ -18,10 +18,8 @@ from spinloom.nqs.system.hamiltonian import Hamiltonian
 _PEAK, _SHOULDERS, _TAIL = 0.55, 0.4, 0.4
 _NOISE, _CELL_NOISE, _IMAGINARY_LENGTH = 0.15, 0.35, 0.6  # The lengths of a hidden unit's random weights.
 _FEWEST_SITES_FOR_CELLS = 32
-_IMAGINARY_TRIALS, _MOST_SITES_FOR_TRIALS = (
-    4,
-    20,
-)  # Each ends in a minimum of its own, and small lattices can afford it.
+_IMAGINARY_TRIALS = 4  # Each ends in a minimum of its own, and small lattices can afford it.
+_MOST_SITES_FOR_TRIALS = 20
 
 
 @dataclass(frozen=True)
