@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench
 
 demo: .venv/.core
 	$(BIN)/spinloom demo --out demo
 
 test: .venv/.test
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+test-slow: .venv/.test
+	$(BIN)/pytest -q -m slow
 
 lint: .venv/.test
 	$(BIN)/ruff check .
