@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spinloom.core.tables import read_array
-from spinloom.xy.samples import flat_samples
+from spinloom.xy.data.samples import flat_samples
 
 
 class Images(NamedTuple):

@@ -9,10 +9,10 @@ from onnx_models import Chain, onnx_outputs, perceptron, relative_error, slow_sp
 
 from spinloom import InputError, xy
 from spinloom.papers.xy_circuits import F1, F2, TABLE_1, TABLE_3, TABLE_3_CORRECTED
-from spinloom.xy.activations import CURVES
 from spinloom.xy.compiling.catalogue import TINY_SWING, exact_gadget, largest_error
 from spinloom.xy.compiling.fitting import Goal, search
 from spinloom.xy.compiling.gadgets import trace
+from spinloom.xy.network.activations import CURVES
 
 SMOOTH = ("Tanh", "Sigmoid", "Softplus", "Elu", "Selu", "Gelu", "Mish", "HardSwish")
 ACTIVATIONS = ("Relu", "LeakyRelu", "Abs", "HardSigmoid", *SMOOTH)

@@ -10,9 +10,9 @@ from onnx_models import slow_spins
 
 from spinloom import InputError, xy
 from spinloom.core.threads import limit_threads
-from spinloom.xy import kernels
-from spinloom.xy.hardware import preset_names
-from spinloom.xy.samples import flat_samples
+from spinloom.xy.data.samples import flat_samples
+from spinloom.xy.machine import kernels
+from spinloom.xy.machine.hardware import preset_names
 
 X = np.random.default_rng(0).normal(size=(150, 5))
 

@@ -10,11 +10,11 @@ from spinloom import InputError
 from spinloom.xy.compiling.calibration import calibrate
 from spinloom.xy.compiling.compiler import network_for
 from spinloom.xy.compiling.exact import lower_exactly
-from spinloom.xy.hardware import IDEAL
 from spinloom.xy.importers.operators import OPERATORS
 from spinloom.xy.importers.source import Source
 from spinloom.xy.importers.translate import translate
-from spinloom.xy.simulate import simulate
+from spinloom.xy.machine.hardware import IDEAL
+from spinloom.xy.machine.simulation import simulate
 
 # What spins cannot do, or what is not inference.
 RIGHTLY_REFUSED = (

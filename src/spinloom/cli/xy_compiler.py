@@ -67,7 +67,7 @@ def run(
     from spinloom import xy
     from spinloom.core.files import check_outputs
     from spinloom.core.tables import check_array_path, write_array
-    from spinloom.xy.labels import check_classifier
+    from spinloom.xy.data.labels import check_classifier
     from spinloom.xy.laboratory.phases import check_phases_path
 
     if (settings or plot) and not dynamics:

@@ -11,7 +11,7 @@ from spinloom.core.progress import Progress
 
 if TYPE_CHECKING:
     from spinloom.xy import Evolution, SpinGraph
-    from spinloom.xy.samples import Samples
+    from spinloom.xy.data.samples import Samples
 
 Dynamics = Annotated[
     str | None, typer.Option(metavar="kuramoto|polariton", help="Integrate the spins in time, from random phases.")
@@ -41,8 +41,8 @@ def run_dynamics(
     progress: Progress,
 ) -> tuple["Evolution", dict[str, Any]]:
     """Integrate, plot if asked, and return the result with its fields for `--json`."""
-    from spinloom.xy.physics.dynamics import evolve
-    from spinloom.xy.physics.oscillators import oscillator
+    from spinloom.xy.dynamics.evolving import evolve
+    from spinloom.xy.dynamics.oscillators import oscillator
 
     values = dict(map(_setting, settings))
     duration, exposure = values.pop("duration", None), values.pop("exposure", None)

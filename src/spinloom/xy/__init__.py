@@ -5,18 +5,18 @@ from spinloom.xy.builder import GraphBuilder
 from spinloom.xy.checks.checking import Check, check
 from spinloom.xy.checks.sweeps import Tolerance, tolerance
 from spinloom.xy.compiling.compiler import Compiled, compile
+from spinloom.xy.dynamics.evolution import Evolution
+from spinloom.xy.dynamics.evolving import evolve
+from spinloom.xy.dynamics.oscillators import Kuramoto, Polariton
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.hardware import Hardware
 from spinloom.xy.laboratory.decoding import Decoded, decode
 from spinloom.xy.laboratory.export import export_graph, export_schedule
 from spinloom.xy.laboratory.phases import write_phases
 from spinloom.xy.laboratory.schedule import Schedule, self_lock
-from spinloom.xy.physics.dynamics import evolve
-from spinloom.xy.physics.evolution import Evolution
-from spinloom.xy.physics.oscillators import Kuramoto, Polariton
-from spinloom.xy.realise import fit_to_hardware
-from spinloom.xy.running import Run, run
-from spinloom.xy.simulate import simulate, spin_states
+from spinloom.xy.machine.hardware import Hardware
+from spinloom.xy.machine.realise import fit_to_hardware
+from spinloom.xy.machine.running import Run, run
+from spinloom.xy.machine.simulation import simulate, spin_states
 
 __all__ = [
     "Check",

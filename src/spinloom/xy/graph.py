@@ -14,8 +14,8 @@ from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike, load_arrays, save_arrays
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import kernel
-from spinloom.xy.hardware import IDEAL, Hardware, HardwareLike
-from spinloom.xy.samples import Samples, flat_samples
+from spinloom.xy.data.samples import Samples, flat_samples
+from spinloom.xy.machine.hardware import IDEAL, Hardware, HardwareLike
 
 KIND, VERSION = "spin graph", 1
 MAX_SPINS = 20_000_000

@@ -11,12 +11,12 @@ from functools import partial
 
 import numpy as np
 
-from spinloom.xy.activations import CURVES
 from spinloom.xy.compiling.exact import GATE_WIDTH, PRODUCT_GAIN, gate_drive, kink_gain
 from spinloom.xy.compiling.gadgets import Gadget
 from spinloom.xy.compiling.lowering import Encoding
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.network import Affine, Layer, Network
+from spinloom.xy.network.activations import CURVES
+from spinloom.xy.network.layers import Affine, Layer, Network
 
 ROUNDING = 2.0**-53
 SOURCE_ROUNDING = 2.0**-24  # The source model may compute in float32.

@@ -10,17 +10,17 @@ from numpy.typing import ArrayLike
 from spinloom.core.errors import InputError
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
-from spinloom.xy.accuracy import Accuracy
 from spinloom.xy.checks.bound import error_bound
 from spinloom.xy.compiling.calibration import affordable
 from spinloom.xy.compiling.compiler import doubts, network_for, source_of
 from spinloom.xy.compiling.lowering import Encoding
+from spinloom.xy.data.accuracy import Accuracy
+from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph, wrap
-from spinloom.xy.hardware import Hardware, HardwareLike
-from spinloom.xy.network import Network
-from spinloom.xy.running import GraphLike, as_graph, run
-from spinloom.xy.samples import Samples
-from spinloom.xy.simulate import Machine
+from spinloom.xy.machine.hardware import Hardware, HardwareLike
+from spinloom.xy.machine.running import GraphLike, as_graph, run
+from spinloom.xy.machine.simulation import Machine
+from spinloom.xy.network.layers import Network
 
 
 @dataclass(frozen=True)

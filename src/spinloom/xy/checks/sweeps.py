@@ -14,14 +14,14 @@ from spinloom.core.files import PathLike, save_dataset
 from spinloom.core.progress import Progress, silent
 from spinloom.core.ranges import Values, parse_values
 from spinloom.core.summary import Summarised
-from spinloom.xy.accuracy import agrees
 from spinloom.xy.compiling.compiler import source_of
+from spinloom.xy.data.accuracy import agrees
+from spinloom.xy.data.labels import class_numbers
+from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.hardware import Hardware, HardwareLike
-from spinloom.xy.labels import class_numbers
-from spinloom.xy.running import GraphLike, as_graph
-from spinloom.xy.samples import Samples
-from spinloom.xy.simulate import Machine
+from spinloom.xy.machine.hardware import Hardware, HardwareLike
+from spinloom.xy.machine.running import GraphLike, as_graph
+from spinloom.xy.machine.simulation import Machine
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -6,8 +6,8 @@ import numpy as np
 
 from spinloom.core.errors import InputError
 from spinloom.core.threads import parallel_map, pieces
-from spinloom.xy.activations import CURVES
-from spinloom.xy.network import Network
+from spinloom.xy.network.activations import CURVES
+from spinloom.xy.network.layers import Network
 
 WORK = 1e9  # Multiply-adds that calibration may spend, beyond the first 32 samples.
 VALUES_PER_PIECE = 2**21

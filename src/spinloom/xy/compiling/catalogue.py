@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from spinloom.xy.activations import CURVES
 from spinloom.xy.compiling.fitting import Goal, misfit, refine, rounded, search
 from spinloom.xy.compiling.gadgets import Gadget
+from spinloom.xy.network.activations import CURVES
 
 FILE = Path(__file__).with_suffix(".json")
 TINY_SWING = 1e-7  # Radians. So small that cosines stay constant, yet a billion times the rounding error.

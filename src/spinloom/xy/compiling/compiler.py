@@ -11,15 +11,15 @@ from spinloom.core.files import PathLike
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import serial_blas
-from spinloom.xy.accuracy import BEARABLE_ERROR, Accuracy, noise_limit
 from spinloom.xy.compiling.calibration import affordable, calibrate, outliers
 from spinloom.xy.compiling.tuning import best_exact, best_robust
+from spinloom.xy.data.accuracy import BEARABLE_ERROR, Accuracy, noise_limit
+from spinloom.xy.data.samples import Samples, by_name, flat_samples, read_samples
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.hardware import Hardware, HardwareLike
-from spinloom.xy.network import Network
-from spinloom.xy.passes import with_attenuators, with_fan_in
-from spinloom.xy.running import run
-from spinloom.xy.samples import Samples, by_name, flat_samples, read_samples
+from spinloom.xy.machine.hardware import Hardware, HardwareLike
+from spinloom.xy.machine.running import run
+from spinloom.xy.network.layers import Network
+from spinloom.xy.network.passes import with_attenuators, with_fan_in
 
 if TYPE_CHECKING:  # The importers load onnx and onnxruntime, which running a graph should not wait for.
     from spinloom.xy.importers.source import Source

@@ -10,13 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from spinloom.xy.activations import CURVES
 from spinloom.xy.builder import GraphBuilder
 from spinloom.xy.compiling.calibration import Calibration, Span
 from spinloom.xy.compiling.catalogue import TINY_SWING, exact_gadget
 from spinloom.xy.compiling.lowering import Encoding, weighted_sums
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.network import Layer, Network
+from spinloom.xy.network.activations import CURVES
+from spinloom.xy.network.layers import Layer, Network
 
 SWING = 1e-3  # Radians, of the sums that enter kinks and products. Their errors are of order SWING².
 GATE_WIDTH = 1.5e-8  # Radians over which a kink is rounded. Rounding errors of 1e-16 grow by its inverse.

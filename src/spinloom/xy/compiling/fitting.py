@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from spinloom.xy.activations import CURVES, respond
 from spinloom.xy.compiling.gadgets import Gadget, trace
+from spinloom.xy.network.activations import CURVES, respond
 
 POINTS = 120
 CROSS_TALK = 0.3  # A cosine that strays misleads the next sum by its tan θ, typically this much.

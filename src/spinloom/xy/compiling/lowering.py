@@ -8,7 +8,7 @@ from scipy import sparse
 from spinloom.core.errors import InputError
 from spinloom.xy.builder import GraphBuilder
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.network import Affine, Network
+from spinloom.xy.network.layers import Affine, Network
 
 
 @dataclass(frozen=True)

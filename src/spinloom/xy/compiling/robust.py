@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spinloom.xy.activations import CURVES
 from spinloom.xy.builder import GraphBuilder
 from spinloom.xy.compiling.calibration import Calibration, Span
 from spinloom.xy.compiling.catalogue import LARGEST_ROBUST, robust_gadget
 from spinloom.xy.compiling.fitting import Goal
 from spinloom.xy.compiling.lowering import Encoding, weighted_sums
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.hardware import Hardware
-from spinloom.xy.network import Layer, Network
+from spinloom.xy.machine.hardware import Hardware
+from spinloom.xy.network.activations import CURVES
+from spinloom.xy.network.layers import Layer, Network
 
 HEADROOM = 3.0  # A weighted sum may reach this many times its calibrated radius; its gadget levels off on the way.
 INPUT_HEADROOM = 1.5

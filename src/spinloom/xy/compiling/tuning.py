@@ -9,16 +9,16 @@ import numpy as np
 
 from spinloom.core.progress import Progress
 from spinloom.core.threads import parallel_map
-from spinloom.xy.activations import CURVES
 from spinloom.xy.compiling.calibration import Calibration, affordable
 from spinloom.xy.compiling.catalogue import LARGEST_ROBUST
 from spinloom.xy.compiling.exact import lower_exactly
 from spinloom.xy.compiling.robust import Design, gadget_noise, lower_robustly, may_pair
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.hardware import Hardware
-from spinloom.xy.network import Network
-from spinloom.xy.realise import check_limits, overruns, realised
-from spinloom.xy.simulate import Machine
+from spinloom.xy.machine.hardware import Hardware
+from spinloom.xy.machine.realise import check_limits, overruns, realised
+from spinloom.xy.machine.simulation import Machine
+from spinloom.xy.network.activations import CURVES
+from spinloom.xy.network.layers import Network
 
 GOOD_ENOUGH = 3e-4  # Of the output range, on calibration samples, so that unseen ones stay within 1e-3.
 _TOLERANCES = (4e-4, 4e-5, 4e-6, 0.0)  # Of a curve's gadget.

@@ -12,7 +12,7 @@ from spinloom.core.errors import InputError
 from spinloom.xy.importers import spellings, windows
 from spinloom.xy.importers.nodes import Node
 from spinloom.xy.importers.tensors import Signal, Tracer, Value, check_size
-from spinloom.xy.network import Affine
+from spinloom.xy.network.layers import Affine
 
 Handler = Callable[[Node], Any]
 

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from spinloom.core.errors import InputError
-from spinloom.xy.activations import respond
 from spinloom.xy.graph import MAX_COUPLINGS
-from spinloom.xy.network import Affine, Layer
+from spinloom.xy.network.activations import respond
+from spinloom.xy.network.layers import Affine, Layer
 
 MAX_ELEMENTS = 2**24 - 1  # Of one tensor. Indices up to here are exact in float32, in which operators move them.
 UNBOUNDED = 1e9  # Exporters write a limit this large, or larger, to mean none.

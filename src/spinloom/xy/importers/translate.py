@@ -14,8 +14,8 @@ from spinloom.xy.importers.operators import OPERATORS
 from spinloom.xy.importers.source import Source
 from spinloom.xy.importers.spellings import Comparison, activation_to_delay
 from spinloom.xy.importers.tensors import MAX_ELEMENTS, Signal, Tracer
-from spinloom.xy.network import Affine, Layer, Network
-from spinloom.xy.passes import without_unread_units
+from spinloom.xy.network.layers import Affine, Layer, Network
+from spinloom.xy.network.passes import without_unread_units
 
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 OUTPUTS = "outputs"

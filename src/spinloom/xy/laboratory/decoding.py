@@ -9,13 +9,13 @@ import numpy as np
 from spinloom.core.errors import InputError
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import parallel_map, pieces
+from spinloom.xy.data.listing import first_few
+from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph, wrap
 from spinloom.xy.laboratory.phases import read_phases
-from spinloom.xy.listing import first_few
-from spinloom.xy.probes import probe_samples
-from spinloom.xy.running import GraphLike, as_graph
-from spinloom.xy.samples import Samples
-from spinloom.xy.simulate import simulate
+from spinloom.xy.machine.probes import probe_samples
+from spinloom.xy.machine.running import GraphLike, as_graph
+from spinloom.xy.machine.simulation import simulate
 
 FALSE_ALARMS = 1e-3  # The chance that the hardware's own noise makes any spin of a whole file depart.
 _PHASES_PER_PIECE = 2**20

@@ -15,7 +15,7 @@ from spinloom.core.tables import as_text
 from spinloom.core.threads import pieces
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.laboratory.schedule import Schedule
-from spinloom.xy.running import GraphLike, as_graph
+from spinloom.xy.machine.running import GraphLike, as_graph
 
 Columns = Mapping[str, np.ndarray]  # In a column of objects, None is an empty cell.
 

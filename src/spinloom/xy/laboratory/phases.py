@@ -11,9 +11,9 @@ import numpy as np
 from spinloom.core.errors import InputError, choose
 from spinloom.core.files import PathLike, atomic_path, check_writable, save_arrays
 from spinloom.core.tables import Table, read_table
+from spinloom.xy.data.samples import Samples, read_samples
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.samples import Samples, read_samples
-from spinloom.xy.simulate import Machine
+from spinloom.xy.machine.simulation import Machine
 
 KIND, VERSION = "table of phases", 1
 MAX_PHASES = 250_000_000

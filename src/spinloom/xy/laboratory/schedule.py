@@ -14,10 +14,10 @@ from scipy import sparse
 from spinloom.core.errors import InputError, whole_number
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import kernel, parallel_map, pieces
+from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.probes import probe_samples
-from spinloom.xy.running import GraphLike, as_graph
-from spinloom.xy.samples import Samples
+from spinloom.xy.machine.probes import probe_samples
+from spinloom.xy.machine.running import GraphLike, as_graph
 
 _PHASES_PER_PIECE = 2**21
 

@@ -8,7 +8,7 @@ import numpy as np
 from spinloom.core.errors import InputError, import_extra, whole_number
 from spinloom.xy.blocks import ACTIVATION_COUPLING
 from spinloom.xy.builder import GraphBuilder
-from spinloom.xy.hardware import IDEAL, Hardware
+from spinloom.xy.machine.hardware import IDEAL, Hardware
 
 if TYPE_CHECKING:
     import torch

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from spinloom.core.errors import InputError, finite_number, import_extra, whole_number
 from spinloom.core.progress import Progress, silent
 from spinloom.xy.builder import GraphBuilder
+from spinloom.xy.data.samples import Samples, flat_samples, read_samples
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.hardware import IDEAL, Hardware, HardwareLike
+from spinloom.xy.machine.hardware import IDEAL, Hardware, HardwareLike
+from spinloom.xy.machine.realise import fit_to_hardware
 from spinloom.xy.native.layers import Layer, Weighted
-from spinloom.xy.realise import fit_to_hardware
-from spinloom.xy.samples import Samples, flat_samples, read_samples
 
 if TYPE_CHECKING:
     import torch

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from spinloom.core.errors import InputError, choose, finite_number
-from spinloom.xy.physics.equations import Medium
+from spinloom.xy.dynamics.equations import Medium
 
 HBAR = 658.2119569  # µeV ps
 

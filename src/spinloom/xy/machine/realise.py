@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from spinloom.core.errors import InputError
+from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.hardware import Hardware, HardwareLike
-from spinloom.xy.rounding import on_axis_references, reference_budget
-from spinloom.xy.samples import Samples
-from spinloom.xy.simulate import Machine
+from spinloom.xy.machine.hardware import Hardware, HardwareLike
+from spinloom.xy.machine.rounding import on_axis_references, reference_budget
+from spinloom.xy.machine.simulation import Machine
 
 
 def fit_to_hardware(graph: SpinGraph, hardware: HardwareLike, samples: Samples) -> SpinGraph:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.simulate import Machine
+from spinloom.xy.machine.simulation import Machine
 
 PROBES = 64
 

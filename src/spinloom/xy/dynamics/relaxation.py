@@ -10,8 +10,8 @@ import math
 import numpy as np
 
 from spinloom.core.threads import kernel
-from spinloom.xy.physics.equations import Wiring
-from spinloom.xy.physics.recording import LOCKED_LAG
+from spinloom.xy.dynamics.equations import Wiring
+from spinloom.xy.dynamics.recording import LOCKED_LAG
 
 GROWTH = 0.03  # Of the time, in each step. Errors in the transient go as its square; the end point has none.
 STILL = 1e-15  # rad. A spin this near its drive stays, or tiny margins would amplify its rounding into endless motion.

@@ -10,13 +10,13 @@ from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
-from spinloom.xy.accuracy import Accuracy
+from spinloom.xy.data.accuracy import Accuracy
+from spinloom.xy.data.labels import check_classifier, write_labels
+from spinloom.xy.data.listing import first_few
+from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.hardware import Hardware, HardwareLike
-from spinloom.xy.labels import check_classifier, write_labels
-from spinloom.xy.listing import first_few
-from spinloom.xy.samples import Samples
-from spinloom.xy.simulate import Machine
+from spinloom.xy.machine.hardware import Hardware, HardwareLike
+from spinloom.xy.machine.simulation import Machine
 
 
 class HasGraph(Protocol):

@@ -11,17 +11,17 @@ from scipy import sparse
 from spinloom.core.errors import InputError
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import parallel_map, pieces, thread_count
-from spinloom.xy.accuracy import Accuracy
-from spinloom.xy.hardware import Hardware, HardwareLike
-from spinloom.xy.physics.evolution import Evolution
-from spinloom.xy.physics.integrator import STABLE_STEP, Clock
-from spinloom.xy.physics.oscillators import Kuramoto, Oscillator, oscillator
-from spinloom.xy.physics.recording import LOCKED_LAG
-from spinloom.xy.physics.system import Block, System
-from spinloom.xy.probes import PROBES, typical_margin
-from spinloom.xy.running import GraphLike, as_graph, run
-from spinloom.xy.samples import Samples
-from spinloom.xy.simulate import Machine
+from spinloom.xy.data.accuracy import Accuracy
+from spinloom.xy.data.samples import Samples
+from spinloom.xy.dynamics.evolution import Evolution
+from spinloom.xy.dynamics.integrator import STABLE_STEP, Clock
+from spinloom.xy.dynamics.oscillators import Kuramoto, Oscillator, oscillator
+from spinloom.xy.dynamics.recording import LOCKED_LAG
+from spinloom.xy.dynamics.system import Block, System
+from spinloom.xy.machine.hardware import Hardware, HardwareLike
+from spinloom.xy.machine.probes import PROBES, typical_margin
+from spinloom.xy.machine.running import GraphLike, as_graph, run
+from spinloom.xy.machine.simulation import Machine
 
 MAX_DYNAMIC_SPINS = 200_000
 MAX_STEPS = 10_000_000

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from spinloom.xy.activations import CURVES
-from spinloom.xy.network import Affine, Layer, Network
+from spinloom.xy.network.activations import CURVES
+from spinloom.xy.network.layers import Affine, Layer, Network
 
 Hold = Callable[[Affine], Affine]
 """Adds an identity layer for some sums, and returns its units."""

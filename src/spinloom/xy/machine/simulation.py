@@ -9,11 +9,11 @@ import numpy as np
 
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import parallel_map, pieces, thread_count
-from spinloom.xy import kernels
+from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.hardware import IDEAL, Hardware, HardwareLike
-from spinloom.xy.kernels import LANES, WIDTH
-from spinloom.xy.samples import Samples
+from spinloom.xy.machine import kernels
+from spinloom.xy.machine.hardware import IDEAL, Hardware, HardwareLike
+from spinloom.xy.machine.kernels import LANES, WIDTH
 
 WORK_PER_PIECE = 2**22  # Couplings × tiles: some tens of milliseconds.
 FIELDS_PER_PIECE = 2**20

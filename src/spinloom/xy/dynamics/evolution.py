@@ -8,10 +8,10 @@ from scipy import sparse
 
 from spinloom import __version__
 from spinloom.core.summary import Summarised
-from spinloom.xy.accuracy import Accuracy
-from spinloom.xy.listing import first_few
-from spinloom.xy.physics.oscillators import Oscillator
-from spinloom.xy.running import Run
+from spinloom.xy.data.accuracy import Accuracy
+from spinloom.xy.data.listing import first_few
+from spinloom.xy.dynamics.oscillators import Oscillator
+from spinloom.xy.machine.running import Run
 
 if TYPE_CHECKING:
     import xarray as xr

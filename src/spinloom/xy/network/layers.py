@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from spinloom.xy.activations import respond
+from spinloom.xy.network.activations import respond
 
 
 @dataclass(frozen=True, eq=False)

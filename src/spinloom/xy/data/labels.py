@@ -11,8 +11,8 @@ import numpy as np
 from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike, atomic_path, check_readable
 from spinloom.core.tables import as_text
+from spinloom.xy.data.samples import read_samples
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.samples import read_samples
 
 
 def check_classifier(outputs: int) -> None:

@@ -7,8 +7,8 @@ from scipy import sparse
 
 from spinloom.core.threads import kernel
 from spinloom.xy.graph import MAX_SPINS, SpinGraph
-from spinloom.xy.hardware import Hardware
-from spinloom.xy.simulate import Machine, built_coupling
+from spinloom.xy.machine.hardware import Hardware
+from spinloom.xy.machine.simulation import Machine, built_coupling
 
 USEFUL_REFERENCES = 500  # More would buy under one bit, and only on spins with thousands of sources.
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from spinloom.xy.dynamics.equations import Wiring
+from spinloom.xy.dynamics.integrator import Clock, integrate
+from spinloom.xy.dynamics.oscillators import Oscillator, Polariton
+from spinloom.xy.dynamics.recording import TRACE_POINTS, Record
+from spinloom.xy.dynamics.relaxation import relax, step_times
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.hardware import Hardware
-from spinloom.xy.physics.equations import Wiring
-from spinloom.xy.physics.integrator import Clock, integrate
-from spinloom.xy.physics.oscillators import Oscillator, Polariton
-from spinloom.xy.physics.recording import TRACE_POINTS, Record
-from spinloom.xy.physics.relaxation import relax, step_times
-from spinloom.xy.probes import typical_margin
-from spinloom.xy.simulate import built_coupling, built_reference_phase
+from spinloom.xy.machine.hardware import Hardware
+from spinloom.xy.machine.probes import typical_margin
+from spinloom.xy.machine.simulation import built_coupling, built_reference_phase
 
 TRACED_SPINS = 48
 LEAST_COHERENCE = 0.5  # Under noise, a spin is unlocked if its mean e^{iθ} over the exposure is shorter.

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from spinloom.core.threads import kernel
-from spinloom.xy.physics.equations import Medium, Wiring, fill_slope
-from spinloom.xy.physics.recording import LOCKED_LAG, Record, expose, trace, watch
+from spinloom.xy.dynamics.equations import Medium, Wiring, fill_slope
+from spinloom.xy.dynamics.recording import LOCKED_LAG, Record, expose, trace, watch
 
 _WORK_PER_CALL = 3e7  # Steps × lanes × (spins + couplings): some tenths of a second.
 STABLE_STEP = 2.6  # Over the stiffness. The method is stable up to 2.78, but stops damping errors there.

@@ -7,8 +7,8 @@ import numpy as np
 
 from spinloom.core.summary import Summarised
 from spinloom.xy.graph import SpinGraph
-from spinloom.xy.hardware import Hardware
-from spinloom.xy.simulate import Machine
+from spinloom.xy.machine.hardware import Hardware
+from spinloom.xy.machine.simulation import Machine
 
 BEARABLE_ERROR = 0.01  # RMS, of the output range.
 

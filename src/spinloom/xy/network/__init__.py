@@ -1,0 +1,1 @@
+"""A neural network reduced to what spins can do. Nothing here knows of hardware."""
