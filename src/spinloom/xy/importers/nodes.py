@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from spinloom.core.errors import InputError
 from spinloom.xy.importers.runtime import Runner
 from spinloom.xy.importers.tensors import Signal, Tracer, check_size
+from spinloom.xy.importers.wiring import attribute
 
 SMALL = 64  # Inputs up to this size may be shapes. As weights, they tell the size of the result before it is made.
 
@@ -49,10 +50,7 @@ class Node:
         return self.makers.get(self.proto.input[position])
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        value = next((helper.get_attribute_value(one) for one in self.proto.attribute if one.name == name), default)
-        if isinstance(value, onnx.TensorProto):
-            return numpy_helper.to_array(value)
-        return value.decode() if isinstance(value, bytes) else value
+        return attribute(self.proto, name, default)
 
     def constant(self, position: int, attribute: str = "", default: Any = None) -> Any:
         """An input that must not depend on the sample. Older opsets gave some of these as an attribute."""

@@ -1,35 +1,27 @@
-"""The source model: an ONNX graph cut down to its scores, and how samples enter it."""
+"""The source model: an ONNX graph cut down to its scores, and checked against the object that it was exported from."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from graphlib import CycleError, TopologicalSorter
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, inliner
+from onnx import inliner
 
 from spinloom.core.errors import InputError
-from spinloom.xy.importers.frontends import as_onnx
+from spinloom.xy.data.samples import flat_samples
+from spinloom.xy.importers.exports import Export, check_same
+from spinloom.xy.importers.feeds import Feed, batch_size, feed_of, in_batches
+from spinloom.xy.importers.frontends import exported
 from spinloom.xy.importers.runtime import Runner
+from spinloom.xy.importers.tails import Ending, is_softmax, leave_out
+from spinloom.xy.importers.wiring import put_in_order, set_outputs
+from spinloom.xy.task import Task
 
-_SOFTMAXES = ("Softmax", "LogSoftmax")
-_KEEPS_VALUES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Dropout")
-
-
-@dataclass(frozen=True)
-class Feed:
-    """One input of the model. If it holds a batch, the first axis of its shape counts samples."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    batched: bool
-
-    @property
-    def sample_shape(self) -> tuple[int, ...]:
-        return self.shape[self.batched :]
+ROWS_COMPARED = 128  # With the user's object, before anything is compiled.
+STRETCH = 2.0  # Of those rows about their mean, to show a difference that begins where the samples end.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,28 +30,50 @@ class Source:
 
     model: onnx.ModelProto
     feeds: tuple[Feed, ...]
-    classes: tuple[int | str, ...]
+    export: Export  # Before any cut.
+    ending: Ending
 
     @classmethod
-    def of(cls, model: Any, samples: np.ndarray, logits: bool = False) -> "Source":
-        """The samples supply any lengths that the model leaves open. `logits` leaves out a final softmax."""
-        proto = onnx.ModelProto()
-        proto.CopyFrom(as_onnx(model, samples))
-        if proto.functions:
-            proto = inliner.inline_local_functions(proto)
-        read = _put_in_order(proto.graph)
-        classes = _cut_to_scores(proto.graph, logits)
-        _put_in_order(proto.graph)
-        weights = {tensor.name for tensor in proto.graph.initializer}
-        if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in proto.graph.initializer):
-            raise InputError("Expected a model with its weights loaded; some are still in a side file. Pass its path.")
-        for unused in [value for value in proto.graph.input if value.name not in read]:
-            proto.graph.input.remove(unused)
-        inputs = [value for value in proto.graph.input if value.name not in weights]
-        if not inputs:
-            raise InputError("Expected a model with an input; every value in it is constant.")
-        feeds = tuple(_feed(value, samples.shape[1:] if len(inputs) == 1 else None) for value in inputs)
-        return cls(proto, feeds, classes)
+    def of(
+        cls, model: Any, samples: np.ndarray | Sequence[np.ndarray], logits: bool = False, output: str | None = None
+    ) -> "Source":
+        """Open or export a model, and refuse an export that differs from it.
+
+        The samples, one array or one for each input, supply any lengths that the model leaves open. `logits` leaves
+        out a final softmax. `output` names the one value to compute, in place of all outputs.
+        """
+        inputs = [samples] if isinstance(samples, np.ndarray) else list(samples)
+        export = exported(model, inputs)
+        proto = _tidied(export.model, keep_inputs=export.original is not None or len(inputs) > 1)
+        feeds = _feeds(proto.graph, inputs)
+        ending = Ending(proto.graph, _chosen(export.model.graph, output))
+        if not ending.scores:
+            raise InputError("Expected the model's outputs to depend on its input; they are constant or random.")
+        scores = _ending_at(proto, ending.scores)
+        for softmax in Ending(scores.graph, ending.scores).softmaxes if logits else ():
+            leave_out(softmax)
+        source = cls(scores, feeds, export, ending)
+        if export.original:
+            rows = np.hstack([each.reshape(len(each), -1) for each in inputs]) if len(inputs) > 1 else inputs[0]
+            source.compare_with_original(flat_samples(rows, source.input_shape))
+        return source
+
+    @cached_property
+    def task(self) -> Task:
+        """What the model says that its outputs are for. This runs it, so translate it first: that refuses huge ones."""
+        if self.export.task:
+            return self.export.task
+        shape = np.shape(_run(self.runner, self.feeds, [np.ones(feed.shape, feed.dtype) for feed in self.feeds])[0])
+        return self.ending.task(shape[1:] if self.batch > 1 else shape, self.model.producer_name)
+
+    @property
+    def cut(self) -> tuple[str, ...]:
+        """The nodes that were left out, since they are random or only pick a class."""
+        return tuple(f"{node.name or node.output[0]} ({node.op_type})" for node in self.ending.cut)
+
+    @property
+    def classes(self) -> tuple[int | str, ...]:
+        return self.task.classes
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -69,121 +83,109 @@ class Source:
 
     @property
     def batch(self) -> int:
-        """How many samples the model takes at once. An open batch size counts as 1."""
-        return max(feed.shape[0] if feed.batched else 1 for feed in self.feeds)
+        return batch_size(self.feeds)
 
     @property
     def has_softmax(self) -> bool:
-        return any(node.op_type in _SOFTMAXES for node in self.model.graph.node)
-
-    def outputs(self, rows: np.ndarray) -> np.ndarray:
-        """What the model itself gives for flat samples, shaped (samples, outputs).
-
-        It runs one batch at a time, since models often declare an open batch size that they do not honour.
-        """
-        ends = np.cumsum([math.prod(feed.sample_shape) for feed in self.feeds])
-        results = []
-        for start in range(0, len(rows), self.batch):
-            parts = np.split(rows[np.arange(start, start + self.batch) % len(rows)], ends[:-1], axis=1)
-            feeds = {f.name: part.reshape(f.shape).astype(f.dtype) for f, part in zip(self.feeds, parts, strict=True)}
-            try:
-                results.append(np.hstack([np.reshape(output, (self.batch, -1)) for output in self.runner(feeds)]))
-            except Exception as error:  # Either runtime raises many kinds.
-                raise InputError(f"The source model itself does not run: {error}") from error
-        return np.vstack(results)[: len(rows)].astype(float)
+        return any(map(is_softmax, self.model.graph.node))
 
     @cached_property
     def runner(self) -> Runner:
         return Runner(self.model)
 
+    def outputs(self, rows: np.ndarray) -> np.ndarray:
+        """What the model gives for flat samples, shaped (samples, outputs). The user's own object must agree."""
+        if self.export.original:
+            self._compare(rows, "on a sample")
+        return np.hstack(_results(self.runner, self.feeds, rows)).astype(float)
 
-def _feed(value: onnx.ValueInfoProto, given: tuple[int, ...] | None) -> Feed:
-    tensor = value.type.tensor_type
-    if tensor.elem_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
-        raise InputError(f"Expected the model's input {value.name!r} to be a tensor of numbers.")
-    lengths = [max(0, axis.dim_value) for axis in tensor.shape.dim]  # 0 stands for an open length.
-    if not tensor.HasField("shape"):
-        lengths = [0, *(given or ())]
-    size = math.prod(given or ())
-    if len(lengths) == 1 and lengths[0] == 0 and size > 1:
-        lengths = [size]
-    whole = len(lengths) < 2 or (lengths[0] > 1 and (given is None or math.prod(lengths) == size))
-    if not whole or lengths == [0]:
-        lengths[0] = lengths[0] or 1
-    if 0 in lengths:
-        known = math.prod(length for length in lengths[1:] if length)
-        layouts = [] if given is None else [given, (*given[-1:], *given[:-1]), (1, *given), (*given, 1)]
-        layouts += [tuple(length or size // known for length in lengths[1:])] * (lengths.count(0) == 1 and bool(given))
-        fitting = [
-            layout
-            for layout in layouts
-            if len(layout) == len(lengths) - 1 and all(a in (0, b) for a, b in zip(lengths[1:], layout, strict=True))
-        ]
-        if not fitting:
-            shape = ", ".join(str(length or "?") for length in lengths[1:])
-            raise InputError(f"Expected samples shaped ({shape}) for the input {value.name!r}; got {given}.")
-        lengths[1:] = fitting[0]
-    return Feed(value.name, tuple(lengths), helper.tensor_dtype_to_np_dtype(tensor.elem_type), not whole)
+    def compare_with_original(self, rows: np.ndarray) -> None:
+        """Refuse an export that differs from the user's object on some of these flat samples, or beyond them."""
+        rows = rows[:: -(-len(rows) // ROWS_COMPARED)].astype(float)
+        self._compare(rows, "on a sample")
+        is_whole = (rows == rows.round()).all(axis=0)  # These may be tokens or categories.
+        stretched = np.where(is_whole, rows, rows.mean(axis=0) + STRETCH * (rows - rows.mean(axis=0)))
+        self._compare(stretched, "just beyond the samples' range", may_refuse=True)
 
-
-def _put_in_order(graph: onnx.GraphProto) -> set[str]:
-    """Keep only the nodes that the outputs need, each after those that it reads. Return the names that are read."""
-    maker = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
-    read = {output.name for output in graph.output}
-    before: dict[int, list[int]] = {}
-    waiting = [maker[name] for name in read if name in maker]
-    while waiting:
-        if (index := waiting.pop()) not in before:
-            read.update(names := _names_read(graph.node[index]))
-            before[index] = [maker[name] for name in names if name in maker]
-            waiting += before[index]
-    order = sorted(before)
-    if any(earlier >= index for index in order for earlier in before[index]):
+    def _compare(self, rows: np.ndarray, where: str, may_refuse: bool = False) -> None:
+        assert self.export.original
         try:
-            order = list(TopologicalSorter({index: before[index] for index in order}).static_order())
-        except CycleError as error:
-            raise InputError("Expected a model without loops; its nodes read each other in a circle.") from error
-    nodes = [graph.node[index] for index in order]
-    del graph.node[:]
-    graph.node.extend(nodes)
-    return read
+            if self.export.takes_any_batch:
+                own = [np.reshape(each, (len(rows), -1)) for each in self.export.original([rows])]
+            else:
+                own = in_batches(self.export.original, self.feeds, rows)
+        except (ValueError, RuntimeError, IndexError, AssertionError) as error:
+            if may_refuse:
+                return
+            raise InputError(f"The model itself does not run on these samples: {error}") from error
+        runner, places = self._whole
+        found = _results(runner, self.feeds, rows) if places else []
+        if len(own) == 1 < len(found):  # The export's one output is a sequence.
+            found = [np.hstack(found)]
+        for values, place in zip(found, places, strict=True):
+            check_same(values, own[place], where)
+
+    @cached_property
+    def _whole(self) -> tuple[Runner, list[int]]:
+        """A runner for the export's outputs that are not random, and their places among all."""
+        model = _tidied(self.export.model, keep_inputs=True)
+        names = [output.name for output in model.graph.output]
+        ending = Ending(model.graph, names)
+        places = [place for place, name in enumerate(names) if not ending.is_random(name)]
+        kept = ending.scores if self.export.task else [names[place] for place in places]
+        return Runner(_ending_at(model, kept)), places
 
 
-def _names_read(node: onnx.NodeProto) -> list[str]:
-    inner = [name for attribute in node.attribute for each in attribute.g.node for name in _names_read(each)]
-    return [*node.input, *inner]
+def _tidied(model: onnx.ModelProto, keep_inputs: bool) -> onnx.ModelProto:
+    """A copy without functions, with its nodes in order."""
+    proto = onnx.ModelProto()
+    proto.CopyFrom(model)
+    if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in proto.graph.initializer):
+        raise InputError("Expected a model with its weights loaded; some are still in a side file. Pass its path.")
+    if proto.functions:
+        proto = inliner.inline_local_functions(proto)
+    read = put_in_order(proto.graph)
+    weights = {tensor.name for tensor in proto.graph.initializer}
+    for value in list(proto.graph.input):
+        if value.name not in read and (value.name in weights or not keep_inputs):
+            proto.graph.input.remove(value)
+    return proto
 
 
-def _cut_to_scores(graph: onnx.GraphProto, logits: bool) -> tuple[int | str, ...]:
-    """Replace labels and ZipMaps among the outputs by the scores that they are read off. Return any class names."""
-    maker = {name: node for node in graph.node for name in node.output}
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    classes: list[Any] = []
+def _feeds(graph: onnx.GraphProto, inputs: Sequence[np.ndarray]) -> tuple[Feed, ...]:
+    weights = {tensor.name for tensor in graph.initializer}
+    values = [value for value in graph.input if value.name not in weights]
+    if not values:
+        raise InputError("Expected a model with an input; every value in it is constant.")
+    if len(inputs) not in (1, len(values)):
+        names = ", ".join(value.name for value in values)
+        raise InputError(f"Expected samples for each of the model's inputs ({names}); got {len(inputs)} arrays.")
+    shapes = [each.shape[1:] for each in inputs] if len(inputs) == len(values) else [None] * len(values)
+    return tuple(map(feed_of, values, shapes))
 
-    def origin(name: str, through: tuple[str, ...] = _KEEPS_VALUES) -> str:
-        return origin(maker[name].input[0], through) if name in maker and maker[name].op_type in through else name
 
-    def scores(name: str) -> str | None:
-        node = maker.get(origin(name))
-        if node is None:
-            return None
-        if node.op_type == "ZipMap":
-            classes[:] = helper.get_attribute_value(node.attribute[0])
-        if node.op_type in ("ArrayFeatureExtractor", "Gather") and node.input[0] in constants:
-            if found := scores(node.input[1]):
-                classes[:] = onnx.numpy_helper.to_array(constants[node.input[0]]).ravel().tolist()
-            return found
-        return node.input[0] if node.op_type in ("ZipMap", "ArgMax", "Binarizer") else None
+def _chosen(graph: onnx.GraphProto, output: str | None) -> list[str]:
+    names = [value.name for value in graph.output]
+    if output is None:
+        return names
+    if output not in {*names, *(name for node in graph.node for name in node.output)}:
+        raise InputError(f"Expected the name of an output ({', '.join(names)}) or of a value within; got {output!r}.")
+    return [output]
 
-    names = [origin(scores(output.name) or output.name, ("Identity",)) for output in graph.output]
-    names = list(dict.fromkeys(names))
-    labelled = {origin(found) for output in graph.output if (found := scores(output.name))}
-    softmaxes = [maker[origin(name)] for name in names if origin(name) in maker]
-    softmaxes = [node for node in softmaxes if node.op_type in _SOFTMAXES]
-    implied = labelled & {origin(node.input[0]) for node in softmaxes}  # A label read off the logits of an output.
-    names = [name for name in names if origin(name) not in implied]
-    for node in softmaxes if logits else []:
-        node.CopyFrom(helper.make_node("Identity", node.input, node.output, node.name))
-    del graph.output[:], graph.value_info[:]
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    return tuple(label.decode() if isinstance(label, bytes) else label for label in classes)
+
+def _ending_at(model: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
+    cut = onnx.ModelProto()
+    cut.CopyFrom(model)
+    set_outputs(cut.graph, names)
+    return cut
+
+
+def _results(runner: Runner, feeds: Sequence[Feed], rows: np.ndarray) -> list[np.ndarray]:
+    return in_batches(partial(_run, runner, feeds), feeds, rows)
+
+
+def _run(runner: Runner, feeds: Sequence[Feed], arrays: Sequence[np.ndarray]) -> list[Any]:
+    try:
+        return runner({feed.name: array for feed, array in zip(feeds, arrays, strict=True)})
+    except Exception as error:  # Either runtime raises many kinds.
+        raise InputError(f"The source model itself does not run: {error}") from error

@@ -1,0 +1,78 @@
+"""How samples enter an ONNX model."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from spinloom.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One input of the model. If it holds a batch, the first axis of its shape counts samples."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    batched: bool
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return self.shape[self.batched :]
+
+
+def feed_of(value: onnx.ValueInfoProto, given: tuple[int, ...] | None) -> Feed:
+    """The shape of a sample, if one is given, supplies any lengths that the model leaves open."""
+    tensor = value.type.tensor_type
+    if tensor.elem_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
+        raise InputError(f"Expected the model's input {value.name!r} to be a tensor of numbers.")
+    lengths = [max(0, axis.dim_value) for axis in tensor.shape.dim]  # 0 stands for an open length.
+    if not tensor.HasField("shape"):
+        lengths = [0, *(given or ())]
+    size = math.prod(given or ())
+    if len(lengths) == 1 and lengths[0] == 0 and size > 1:
+        lengths = [size]
+    whole = len(lengths) < 2 or (lengths[0] > 1 and (given is None or math.prod(lengths) == size))
+    if not whole or lengths == [0]:
+        lengths[0] = lengths[0] or 1
+    if 0 in lengths:
+        known = math.prod(length for length in lengths[1:] if length)
+        layouts = [] if given is None else [given, (*given[-1:], *given[:-1]), (1, *given), (*given, 1)]
+        layouts += [tuple(length or size // known for length in lengths[1:])] * (lengths.count(0) == 1 and bool(given))
+        fitting = [
+            layout
+            for layout in layouts
+            if len(layout) == len(lengths) - 1 and all(a in (0, b) for a, b in zip(lengths[1:], layout, strict=True))
+        ]
+        if not fitting:
+            shape = ", ".join(str(length or "?") for length in lengths[1:])
+            raise InputError(f"Expected samples shaped ({shape}) for the input {value.name!r}; got {given}.")
+        lengths[1:] = fitting[0]
+    return Feed(value.name, tuple(lengths), helper.tensor_dtype_to_np_dtype(tensor.elem_type), not whole)
+
+
+def batch_size(feeds: Sequence[Feed]) -> int:
+    """How many samples the model takes at once. An open batch size counts as 1."""
+    return max(feed.shape[0] if feed.batched else 1 for feed in feeds)
+
+
+def in_batches(
+    run: Callable[[list[np.ndarray]], list[Any]], feeds: Sequence[Feed], rows: np.ndarray
+) -> list[np.ndarray]:
+    """Each result of `run` for flat samples, shaped (samples, values).
+
+    It takes one batch at a time, since models often declare an open batch size that they do not honour.
+    """
+    batch = batch_size(feeds)
+    ends = np.cumsum([math.prod(feed.sample_shape) for feed in feeds])
+    results = []
+    for start in range(0, len(rows), batch):
+        parts = np.split(rows[np.arange(start, start + batch) % len(rows)], ends[:-1], axis=1)
+        arrays = [part.reshape(feed.shape).astype(feed.dtype) for feed, part in zip(feeds, parts, strict=True)]
+        results.append([np.reshape(result, (batch, -1)) for result in run(arrays)])
+    return [np.vstack(each)[: len(rows)] for each in zip(*results, strict=True)]
