@@ -38,7 +38,8 @@ def applies(case):
     (x, *others), outputs = case.data_sets[0][0] or [None], case.data_sets[0][1]
     known = all(node.op_type in (*OPERATORS, "Constant") for node in case.model.graph.node)
     plain = all(isinstance(value, np.ndarray | np.generic) for value in (*others, *outputs))
-    return known and plain and is_real(x) and is_real(outputs[0]) and 0 < x.size < 20_000 and np.isfinite(x).all() and np.abs(x).max() < 1e6
+    real = is_real(x) and is_real(outputs[0])
+    return known and plain and real and 0 < x.size < 20_000 and np.isfinite(x).all() and np.abs(x).max() < 1e6
 
 
 def frozen(case):

@@ -59,7 +59,7 @@ def _without_threshold(estimator: Any) -> tuple[Any, float | None]:
     if not hasattr(estimator, "response_method"):
         return estimator, None
     inner = getattr(estimator, "estimator_", estimator.estimator)
-    threshold: Any = getattr(estimator, "best_threshold_", getattr(estimator, "threshold", "auto"))
+    threshold = estimator.best_threshold_ if hasattr(estimator, "best_threshold_") else estimator.threshold
     if threshold == "auto":
         return inner, None
     positive = estimator.pos_label if hasattr(estimator, "pos_label") else estimator._curve_scorer._get_pos_label()
