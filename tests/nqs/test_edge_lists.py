@@ -29,13 +29,33 @@ def test_named_columns_may_stand_anywhere(read, text):
     assert read(text) == [[0, 1, 3], [1, 2, 2]]
 
 
-@pytest.mark.parametrize("text", ["0,1\n1,2\n", "id,source,target\n1,0,1\n2,1,2\n", "i,J\n0,1\n1,2\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,1\n1,2\n",
+        "id,source,target\n1,0,1\n2,1,2\n",
+        "i,J\n0,1\n1,2\n",
+        "Unnamed: 0,source,target\n0,0,1\n1,1,2\n",
+        ",0,1\n0,0,1\n1,1,2\n",
+        "target,source\n1,0\n2,1\n",
+        "Bonds\n0,1\n1,2\n",
+        "# open chain\n0 1\n1 2\n",
+    ],
+)
 def test_weights_are_optional(read, text):
     assert read(text) == [[0, 1], [1, 2]]
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("0,1\n1,0\n1,2\n2,1\n", "both directions"), ("site,weight\n0,1\n1,2\n", "two columns")]
+    ("text", "cause"),
+    [
+        ("0,1\n1,0\n1,2\n2,1\n", "both directions"),
+        ("site,weight\n0,1\n1,2\n", "two columns"),
+        ("source,target,type\n0,1,1\n1,2,2\n", "delete any other column"),
+        ("0,1\n0,1\n1,2\n2,0\n", "numbers the columns"),
+        ("0,1\n1,2\n2,3\n3,1\n", "numbers the columns"),
+        ("0,1,2\n0,2,1.0\n1,2,0.5\n", "numbers the columns"),
+    ],
 )
 def test_ambiguous_lists_are_refused(read, text, cause):
     with pytest.raises(InputError, match=cause):

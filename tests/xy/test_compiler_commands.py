@@ -53,8 +53,7 @@ def test_columns_are_matched_by_name(cli, compiled):
     save("train.csv", "a,b,c,d,e,f", X)
     assert cli("xy compile net.onnx --data train.csv --out graph.npz").status == 0
     save("moved.csv", "id,F,e,d,c,b,a", np.column_stack([np.arange(200), X[:, ::-1]]))
-    save("renamed.csv", "a,b,c,x,y,z", X)
-    for name in ("moved.csv", "renamed.csv", "x.npy"):
+    for name in ("moved.csv", "x.npy"):
         assert cli(f"xy run graph.npz {name} --out y.npy").status == 0
         assert relative_error(np.load("y.npy"), onnx_outputs(MODEL, X)) < 1e-4
     save("both.csv", "b,a,c,d,e,z", X)

@@ -1,5 +1,6 @@
 """The commands that make a graph of spins and judge it: compile, run, check and tolerance."""
 
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -66,15 +67,17 @@ def run(
     """
     from spinloom import xy
     from spinloom.core.files import check_outputs
-    from spinloom.core.tables import check_array_path, write_array
-    from spinloom.xy.data.labels import check_classifier
+    from spinloom.core.tables import check_array_path
+    from spinloom.xy.data.labels import check_classifier, write_labels
+    from spinloom.xy.data.samples import read_samples, write_outputs
     from spinloom.xy.laboratory.phases import check_phases_path
 
     if (settings or plot) and not dynamics:
         raise InputError("Expected --dynamics kuramoto or polariton, since --set and --plot belong to it.")
     check_outputs(check_array_path(out), phases, labels, plot, inputs=[graph, samples, hardware])
     spins = xy.SpinGraph.load(graph)
-    rows = spins.rows(samples)
+    given = read_samples(samples, math.prod(spins.input_shape), spins.feature_names)
+    rows = spins.rows(given)
     if phases:
         check_phases_path(phases, spins, len(rows))
     if labels:
@@ -84,11 +87,11 @@ def run(
         if dynamics:
             evolution, fields = run_dynamics(spins, rows, dynamics, settings or (), plot, hardware, seed, progress)
         result = evolution.run if evolution else xy.run(spins, rows, hardware=hardware, seed=seed, progress=progress)
-    write_array(out, result.outputs)
+    write_outputs(out, result.outputs, result.classes, given)
     if phases:
         xy.write_phases(phases, spins, rows)
     if labels:
-        result.write_labels(labels)
+        write_labels(labels, result.labels.tolist(), given.ids)
     fields |= {"rows": len(rows), "outputs": len(spins.output_spin), "out_of_range": result.out_of_range, "out": out}
     shown = evolution or result
     fields["hardware"] = asdict(result.hardware)

@@ -61,8 +61,8 @@ def check_writable(path: PathLike) -> Path:
 
 
 def split_array_name(path: PathLike) -> tuple[Path, str | None]:
-    """Part `file.npz:name` into the file and the name of one of its arrays, which is None for any other path."""
-    named = re.fullmatch(r"(.+\.npz):([^/\\]+)", str(path), re.IGNORECASE)
+    """Part `file.npz:name` into the file and the name of an array or sheet in it, which is None for any other path."""
+    named = re.fullmatch(r"(.+\.(?:npz|mat|h5|hdf5|xlsx)):([^/\\]+)", str(path), re.IGNORECASE)
     return (Path(named[1]), named[2]) if named else (Path(path), None)
 
 

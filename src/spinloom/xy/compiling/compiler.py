@@ -14,7 +14,7 @@ from spinloom.core.threads import serial_blas
 from spinloom.xy.compiling.calibration import affordable, calibrate, outliers
 from spinloom.xy.compiling.tuning import best_exact, best_robust
 from spinloom.xy.data.accuracy import BEARABLE_ERROR, Accuracy, noise_limit
-from spinloom.xy.data.samples import Samples, by_name, flat_samples, read_samples
+from spinloom.xy.data.samples import Samples, flat_samples, read_samples
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.hardware import Hardware, HardwareLike
 from spinloom.xy.machine.running import run
@@ -74,7 +74,7 @@ def compile(
 
     hardware, model = Hardware.of(hardware), opened(model)
     width, names = declared_features(model)
-    given = by_name(read_samples(data, width), names)
+    given = read_samples(data, width, names)
     progress("Compiling", 0, 4)
     source = Source.of(model, given.array, logits)
     rows = flat_samples(given, source.input_shape)

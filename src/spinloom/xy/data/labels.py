@@ -1,17 +1,17 @@
 """The classes of a classifier's rows: read off its outputs, written to a file, and read back as the truth."""
 
-import csv
+import math
 import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
+from spinloom.core.cells import LABEL_NAMES, parse_numbers
 from spinloom.core.errors import InputError
-from spinloom.core.files import PathLike, atomic_path, check_readable
-from spinloom.core.tables import as_text
-from spinloom.xy.data.samples import read_samples
+from spinloom.core.files import PathLike
+from spinloom.core.tables import as_text, read_table, write_rows
 from spinloom.xy.graph import SpinGraph
 
 
@@ -21,25 +21,27 @@ def check_classifier(outputs: int) -> None:
         raise InputError("Expected a graph with an output for each class, to read labels off; it has one output.")
 
 
-def write_labels(path: PathLike, labels: Sequence[int | str | None]) -> None:
-    """Write a CSV file with one column, under the heading `label`."""
-    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        cells = [as_text(label) if isinstance(label, str) else label for label in labels]
-        csv.writer(file, lineterminator="\n").writerows([cell] for cell in ["label", *cells])
+def write_labels(
+    path: PathLike, labels: Sequence[int | str | None], ids: Mapping[str, Sequence[str]] | None = None
+) -> None:
+    """Write a CSV file with the column `label`, beside any ids of the rows."""
+    write_rows(path, ([as_text(label) if isinstance(label, str) else label] for label in labels), ["label"], ids)
 
 
 def class_numbers(labels: Any, graph: SpinGraph, count: int) -> np.ndarray:
     """The output that stands for each of `count` labels: class names, numbers of outputs, or one-hot rows."""
     outputs = len(graph.output_spin)
     check_classifier(outputs)
-    is_file = isinstance(labels, str | os.PathLike)
-    given = np.asarray(_names(labels, graph, count) or read_samples(labels, 1).array if is_file else labels)
+    given = _read_labels(labels, graph, count) if isinstance(labels, str | os.PathLike) else np.asarray(labels)
     if given.size not in (count, count * outputs):
         raise InputError(f"Expected a label for each of {count:,} rows; got labels shaped {given.shape}.")
     if given.size > count:
-        return np.asarray(given.reshape(count, -1).argmax(axis=1))
+        rows = given.reshape(count, -1)
+        if rows.dtype.kind not in "biuf" or rows.min() < 0 or not np.allclose(rows.sum(axis=1), 1, atol=0.02):
+            raise InputError(f"Expected one-hot rows that sum to 1, or {count:,} labels in a column headed `label`.")
+        return np.asarray(rows.argmax(axis=1))
     numbers: dict[Any, int] = {label: number for number, label in enumerate(graph.classes or range(outputs))}
-    if not numbers.keys() & set(given.ravel().tolist()) and given.dtype.kind in "biuf":
+    if not numbers.keys() & set(given.ravel().tolist()):
         numbers = {number: number for number in range(outputs)}
     for row, label in enumerate(given.ravel().tolist()):
         if label not in numbers:
@@ -47,22 +49,26 @@ def class_numbers(labels: Any, graph: SpinGraph, count: int) -> np.ndarray:
     return np.array([numbers[label] for label in given.ravel().tolist()])
 
 
-def _names(path: PathLike, graph: SpinGraph, count: int) -> list[str]:
-    """A text file's labels, one to a line below any heading, if it holds the graph's class names. Otherwise none."""
+def _read_labels(path: PathLike, graph: SpinGraph, count: int) -> np.ndarray:
+    """A file's column of labels, as the graph's class names or as numbers, or else its one-hot rows."""
+    table = read_table(path, categories=True)
+    if table.cells.dtype != object:
+        return table.values
     names = [name for name in graph.classes if isinstance(name, str)]
-    spelt = {spelling.casefold(): name for name in names for spelling in (name, as_text(name))}
+    spelt = {normalize("NFC", spelling).casefold(): name for name in names for spelling in (name, as_text(name))}
     spelt |= {name: name for name in names}
-    if not names or Path(path).suffix.lower() not in (".csv", ".tsv", ".txt"):
-        return []
-    text = check_readable(path).read_text(encoding="utf-8-sig", errors="replace")
-    separator = next((mark for mark in ";\t" if mark in text and mark not in "".join(names)), ",")
-    try:
-        rows = [[cell.strip() for cell in row] for row in csv.reader(text.split("\n"), delimiter=separator)]
-    except csv.Error as error:
-        raise InputError(f"Expected a label on each line of {path}; {error}.") from error
-    found = []
-    for row in filter(any, rows):
-        known = [name for cell in row if (name := spelt.get(cell) or spelt.get(cell.casefold()))]
-        found.append(known[0] if len(known) == 1 else separator.join(row))  # Any other row is refused by its text.
-    first = next((place for place, name in enumerate(found) if name in names), None)
-    return [] if first is None else found[min(first, max(0, len(found) - count)) :]
+    columns = list(range(table.cells.shape[1]))
+    holding = [column for column in columns if table.cells[-1, column].strip().casefold() in spelt]
+    named = table.index(*LABEL_NAMES)
+    columns = [named] if named is not None else holding if len(holding) == 1 else table.features() or columns
+    if len(columns) > 1:
+        by_class = any(table.names[column].casefold() in spelt for column in columns if table.names)
+        return table.numbers(table.require(*names) if by_class else columns)
+    cells = table.text(columns[0])
+    numbers = parse_numbers(np.array(cells, object)).tolist()
+    labels = [
+        spelt.get(cell) or spelt.get(cell.casefold()) or (cell if math.isnan(number) else number)
+        for cell, number in zip(cells, numbers, strict=True)
+    ]
+    headings = next((row for row, label in enumerate(labels) if label in names or isinstance(label, float)), 0)
+    return np.array(labels[min(headings, max(0, len(labels) - count)) :], object)

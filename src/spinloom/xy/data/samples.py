@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,26 +10,32 @@ from numpy.typing import ArrayLike
 
 from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike
-from spinloom.core.tables import read_table
-
-Samples = ArrayLike | PathLike
+from spinloom.core.tables import Table, read_table, write_array
 
 
 class Given(NamedTuple):
     """Samples as they came. Integers stay as they are, to save memory."""
 
     array: np.ndarray
-    names: tuple[str, ...]  # Of the columns, if there is a header.
-    where: str  # For messages.
+    names: tuple[str, ...] = ()  # Of the columns, if there is a header.
+    where: str = ""  # For messages.
+    ids: Mapping[str, Sequence[str]] | None = None  # The columns that name the rows, if there is a header.
 
 
-def read_samples(samples: Samples | Given, columns: int | None = None) -> Given:
-    """Take an array, a tensor, a data frame or the path of a data file. `columns` is as for `read_table`."""
+Samples = ArrayLike | PathLike | Given
+
+
+def read_samples(samples: Samples, columns: int | None = None, names: Sequence[str] = ()) -> Given:
+    """Take an array, a tensor, a data frame or the path of a data file. `columns` is as for `read_table`.
+
+    Under a header, the features are the columns of these `names`, or without names all but ids and text.
+    """
     if isinstance(samples, Given):
         return samples
     if isinstance(samples, str | os.PathLike):
-        table = read_table(samples, columns)
-        return Given(table.values, table.names, f" in {samples}")
+        return _features(read_table(samples, columns), names)
+    if hasattr(samples, "iloc") and hasattr(samples, "columns") and np.size(samples):
+        return _features(Table.of_frame(samples), names)
     try:
         array = np.asarray(samples.detach() if hasattr(samples, "detach") else samples)
         array = array if array.dtype.kind in "biufc" else array.astype(float)
@@ -37,35 +43,41 @@ def read_samples(samples: Samples | Given, columns: int | None = None) -> Given:
         raise InputError(f"Expected the samples to be an array of numbers: {error}.") from error
     if array.dtype.kind == "c" or array.ndim == 0 or array.size == 0:
         raise InputError(f"Expected real samples along the first axis; got {array.dtype} shaped {array.shape}.")
-    return Given(array, tuple(name for name in getattr(samples, "columns", ()) if isinstance(name, str)), "")
+    return Given(array)
 
 
-def by_name(given: Given, names: Sequence[str]) -> Given:
-    """The columns of these names, in this order, if the header has each once, in any letter case; or else all."""
-    header, wanted = ([name.strip().casefold() for name in each] for each in (given.names, names))
-    if not wanted or len(set(wanted)) < len(wanted) or given.array.shape[1:] != (len(header),):
-        return given
-    if all(header.count(name) == 1 for name in wanted):
-        return Given(given.array[:, [header.index(name) for name in wanted]], tuple(names), given.where)
-    for place, name in enumerate(header):
-        if name in wanted and wanted.index(name) != place:
-            lacking = next(one for one, plain in zip(names, wanted, strict=True) if header.count(plain) != 1)
-            raise InputError(
-                f"Expected one column named {lacking!r}{given.where}. Columns cannot be taken in order either, since "
-                f"{given.names[place]!r} is number {place + 1} and the model has it as number {wanted.index(name) + 1}."
-            )
-    return given
+def _features(table: Table, names: Sequence[str]) -> Given:
+    where = f" in {table.source}"
+    is_remark = table.may_be_prose and names and all(table.index(name) is None for name in names)
+    if not table.names or is_remark:
+        return Given(table.values, (), where, table.row_labels or None)
+    columns = table.features()
+    found = tuple(table.names[column] for column in columns)
+    if any(found) and all(names) and len(set(names)) == len(names) > 0:
+        columns = table.require(*names)
+        found = tuple(names)
+    if not columns:
+        raise InputError(f"Expected columns of numbers{where}; found only ids and text.")
+    return Given(table.numbers(columns), found if all(found) else (), where, table.ids(without=columns))
 
 
-def flat_samples(samples: Samples | Given, shape: tuple[int, ...], names: Sequence[str] = ()) -> np.ndarray:
+def write_outputs(path: PathLike, outputs: np.ndarray, classes: Sequence[int | str], given: Given) -> None:
+    """Write a row of outputs for each sample. If the samples had a header, so has a text file, and it has their ids."""
+    names = [name if isinstance(name, str) else f"class {name}" for name in classes]
+    if len(names) != outputs.shape[1]:
+        names = [f"output {place}" for place in range(outputs.shape[1])]
+    write_array(path, outputs, () if given.ids is None else names, given.ids)
+
+
+def flat_samples(samples: Samples, shape: tuple[int, ...], names: Sequence[str] = ()) -> np.ndarray:
     """Return finite samples as (samples, features), each in the C order of `shape`.
 
     Axes of length 1 are ignored, flat rows fit any shape, and channels move to the end at which `shape` has them.
     Columns with a header are matched to the features' `names`.
     """
     size, wanted = math.prod(shape), _squeezed(shape)
-    array, _, where = by_name(read_samples(samples, size), names)
-    if math.prod(array.shape[1:]) != size and _squeezed(array.shape) in (wanted, (size,)):
+    array, header, where, _ = read_samples(samples, size, names)
+    if not header and math.prod(array.shape[1:]) != size and _squeezed(array.shape) in (wanted, (size,)):
         array = array[None]  # One sample, without the axis that counts them.
     given = _squeezed(array.shape[1:])
     array = array.reshape(len(array), *given)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from spinloom.core.cells import Name
 from spinloom.core.errors import InputError, choose
 from spinloom.core.files import PathLike, atomic_path, check_writable, save_arrays
 from spinloom.core.tables import Table, read_table
@@ -17,6 +18,13 @@ from spinloom.xy.machine.simulation import Machine
 
 KIND, VERSION = "table of phases", 1
 MAX_PHASES = 250_000_000
+_RADIANS = {
+    **dict.fromkeys(("rad", "radian", "radians"), 1.0),
+    **dict.fromkeys(("deg", "degree", "degrees", "°"), np.pi / 180),
+    **dict.fromkeys(("turns", "cycles"), 2 * np.pi),
+    **dict.fromkeys(("pi", "π"), np.pi),
+    "mrad": 1e-3,
+}
 
 
 def check_phases_path(path: PathLike, graph: SpinGraph, rows: int) -> Path:
@@ -57,21 +65,32 @@ def read_phases(measured: Samples, graph: SpinGraph) -> tuple[np.ndarray, np.nda
     """Return the spins that were measured, and their phases shaped (samples, spins), NaN where one is missing.
 
     A table has a column for every spin, or for every output, or columns named like `spin 7`, or the columns spin and
-    phase (and row).
+    phase (and row). Phases are in radians, unless the header names another unit.
     """
-    if not isinstance(measured, str | os.PathLike):
-        return _by_width(read_samples(measured).array, graph, "")
-    table = read_table(f"{measured}:phase" if _holds_phase(Path(measured)) else measured, len(graph.output_spin))
-    spin, phase = table.column("spin", "spin number", "spin id"), table.column("phase", "measured phase", "theta")
+    if isinstance(measured, str | os.PathLike):
+        table = read_table(f"{measured}:phase" if _holds_phase(Path(measured)) else measured, len(graph.output_spin))
+    elif hasattr(measured, "iloc") and hasattr(measured, "columns"):
+        table = Table.of_frame(measured)
+    else:
+        table = Table("the array", read_samples(measured).array)
+    if not table.names:
+        return _by_width(table.values, graph, table.source)
+    spin, phase = table.column("spin", "spin number", "spin id"), table.index("phase", "measured phase", "theta")
     if spin is not None and phase is not None:
-        return _by_line(table, spin, phase, graph)
-    named = [re.fullmatch(r"(?i)\s*spin[\W_]*(\d{1,9})\s*([(\[].*)?", name) for name in table.names]
+        return _by_line(table, spin, _radians(table, [phase])[:, 0], graph)
+    named = [re.fullmatch(r"spin(\d{1,9})", Name.of(name).stem) for name in table.names]
     columns = {column: int(match[1]) for column, match in enumerate(named) if match}
     if not columns:
-        return _by_width(table.values, graph, f" in {measured}")
+        return _by_width(_radians(table, table.features()), graph, table.source)
     if len(set(columns.values())) < len(columns) or max(columns.values()) >= graph.n_spins:
-        raise InputError(f"Expected columns for distinct spins from 0 to {graph.n_spins - 1} in {measured}.")
-    return np.array(list(columns.values())), table.values[:, list(columns)]
+        raise InputError(f"Expected columns for distinct spins from 0 to {graph.n_spins - 1} in {table.source}.")
+    return np.array(list(columns.values())), _radians(table, list(columns))
+
+
+def _radians(table: Table, columns: list[int]) -> np.ndarray:
+    units = (Name.of(table.names[column]).unit or "rad" for column in columns)
+    scales = [_RADIANS[choose(f"the unit of phases in {table.source}", unit, _RADIANS)] for unit in units]
+    return np.asarray(table.numbers(columns) * scales)
 
 
 def _holds_phase(path: Path) -> bool:
@@ -81,9 +100,7 @@ def _holds_phase(path: Path) -> bool:
         return "phase.npy" in archive.namelist()
 
 
-def _by_width(values: np.ndarray, graph: SpinGraph, where: str) -> tuple[np.ndarray, np.ndarray]:
-    if not np.isfinite(values).all():
-        raise InputError(f"Expected finite phases; row {np.argwhere(~np.isfinite(values))[0, 0]} has one that is not.")
+def _by_width(values: np.ndarray, graph: SpinGraph, source: Path | str) -> tuple[np.ndarray, np.ndarray]:
     table = values.reshape(len(values), -1)
     for spins in (np.arange(graph.n_spins), graph.output_spin):
         for phase in (table, table.T) if table.shape[1] == 1 else (table,):  # One sample may stand in one column.
@@ -91,14 +108,14 @@ def _by_width(values: np.ndarray, graph: SpinGraph, where: str) -> tuple[np.ndar
                 return spins, phase.astype(float, copy=False)
     raise InputError(
         f"Expected a row for each sample, with the phases of all {graph.n_spins:,} spins or of the "
-        f"{len(graph.output_spin):,} output spins; got an array shaped {values.shape}{where}."
+        f"{len(graph.output_spin):,} output spins; got an array shaped {values.shape} in {source}."
     )
 
 
 def _by_line(table: Table, spin: np.ndarray, phase: np.ndarray, graph: SpinGraph) -> tuple[np.ndarray, np.ndarray]:
     for line in np.flatnonzero((spin % 1 != 0) | (spin < 0) | (spin >= graph.n_spins))[:1]:
         raise InputError(f"Expected a spin from 0 to {graph.n_spins - 1}; got {spin[line]:g} in {table.place(line)}.")
-    row = table.column("row", "sample")
+    row = table.column("row", "sample", "sample id")
     samples, row = np.unique(np.zeros(len(spin)) if row is None else row, return_inverse=True)
     spins, column = np.unique(spin.astype(int), return_inverse=True)
     if len(samples) * len(spins) > MAX_PHASES:

@@ -1,0 +1,46 @@
+"""Binary data files, each opened by its own library: NumPy, MATLAB, HDF5 and Excel."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spinloom.core.errors import InputError, choose
+
+ARRAY_SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5")
+_INPUT_NAMES = {"x", "data", "input", "inputs", "images"}
+
+
+def read_container(source: Path, name: str | None) -> np.ndarray:
+    """Return the array of that name, or a workbook's sheet as text. Without a name, the choice must be plain."""
+    try:
+        with source.open("rb") as stream:
+            arrays = _open(stream, source.suffix.lower())
+            likely = [key for key in arrays if len(arrays) == 1 or key.lower() in _INPUT_NAMES]
+            if name is None and len(likely) != 1:
+                found = ", ".join(arrays) or "none"
+                raise InputError(f"Expected one array in {source}; found {found}. Name one, as in {source}:NAME")
+            return np.asarray(arrays[likely[0] if name is None else choose(f"the array in {source}", name, arrays)])
+    except (InputError, PermissionError):
+        raise
+    except Exception as error:  # Each library has errors of its own.
+        raise InputError(f"Cannot read {source}; the file is damaged, pickled or of another kind ({error}).") from error
+
+
+def _open(stream: Any, suffix: str) -> Mapping[str, Any]:
+    if suffix == ".xlsx":
+        import pandas as pd
+
+        sheets = pd.read_excel(stream, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl")
+        return {name: sheet.fillna("#N/A") for name, sheet in sheets.items() if sheet.size}
+    if suffix == ".mat":
+        from scipy.io import loadmat
+
+        return {name: array for name, array in loadmat(stream).items() if not name.startswith("__")}
+    if suffix in (".h5", ".hdf5"):
+        import h5py
+
+        return {name: item for name, item in h5py.File(stream).items() if isinstance(item, h5py.Dataset)}
+    content = np.load(stream, allow_pickle=False)
+    return {"x": content} if isinstance(content, np.ndarray) else content

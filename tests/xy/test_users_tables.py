@@ -1,0 +1,106 @@
+"""Which column of a user's table is a feature, a label or a phase."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from onnx_models import perceptron
+
+from spinloom import InputError, xy
+from spinloom.xy.data.labels import class_numbers
+from spinloom.xy.data.samples import flat_samples
+from spinloom.xy.laboratory.phases import read_phases
+
+NAMES = ("height (cm)", "width", "depth")
+MODEL = perceptron([3, 4, 2])
+FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3)), columns=NAMES)
+
+
+@pytest.fixture(scope="module")
+def graph():
+    return xy.compile(MODEL, FRAME).graph
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text):
+        (tmp_path / "table.csv").write_text(text, encoding="utf-8")
+        return tmp_path / "table.csv"
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "width (cm),depth (cm),Height\n2,3,1\n",
+        "id,kind,depth,extra,width,HEIGHT [cm]\nx1,cat,3,,2,1\n",
+        "depth;width;height\n-;-;cm\n3;2;1\n",
+        "# depth width height (cm)\n3 2 1\n",
+        "# my first sample\n1 2 3\n",
+        ",0,1,2\n0,1,2,3\n",
+    ],
+)
+def test_features_go_by_name(saved, text):
+    assert flat_samples(saved(text), (3,), NAMES).tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize("header", ["a,b,c", "height,width,length", "height (mm),width,depth", "height,,depth"])
+def test_other_names_and_units_are_refused(saved, header):
+    with pytest.raises(InputError, match="one column named"):
+        flat_samples(saved(f"{header}\n1,2,3\n"), (3,), NAMES)
+
+
+def test_a_graph_without_names_takes_all_but_ids_and_text_in_order(saved):
+    assert flat_samples(saved("id,b,kind,a\n7,1,cat,2\n"), (2,)).tolist() == [[1, 2]]
+    for text, inputs in (("id,b,a\n7,1,2\n8,1,2\n", 3), ("x\n1,5\n2,25\n", 2)):
+        with pytest.raises(InputError, match="Expected samples shaped"):
+            flat_samples(saved(text), (inputs,))
+
+
+def test_ids_go_to_the_outputs(cli):
+    onnx.save(MODEL, "net.onnx")
+    table = FRAME.assign(id=[f"{row:03}" for row in range(39)] + ["=cmd()"], kind="cat")
+    table.to_csv("train.csv", index=False)
+    table.iloc[:, ::-1].to_csv("new.csv", index=False)
+    assert cli("xy compile net.onnx --data train.csv --out graph.npz").status == 0
+    assert cli("xy run graph.npz new.csv --out y.csv --labels labels.csv").status == 0
+    outputs = pd.read_csv("y.csv", dtype={"id": str}, index_col="id")
+    assert outputs.index.tolist() == [*table["id"][:39], "'=cmd()"]
+    np.testing.assert_allclose(outputs, xy.run("graph.npz", FRAME.to_numpy()).outputs)
+    assert Path("labels.csv").read_text().startswith("id,label\n000,")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["id,label\n5,0\n6,1\n7,1\n", "label,id\n0,5\n1,6\n1,7\n", "y\n0\n1\n1\n", "0\n1\n1\n", "1,0\n0,1\n0,1\n"],
+)
+def test_labels_come_from_their_column(saved, graph, text):
+    assert class_numbers(saved(text), graph, 3).tolist() == [0, 1, 1]
+
+
+def test_two_columns_that_are_not_one_hot_are_refused(saved, graph):
+    with pytest.raises(InputError, match="one-hot"):
+        class_numbers(saved("5,0\n6,1\n7,1\n"), graph, 3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "spin,phase (deg)\n3,90\n4,-45\n",
+        "spin,phase_deg\n3,90\n4,-45\n",
+        "spin;phase\n;°\n3;90\n4;-45\n",
+        "id,spin 3 (turns),Spin 4 [deg]\na,0.25,-45\n",
+    ],
+)
+def test_phases_are_converted_to_radians(saved, graph, text):
+    spins, phases = read_phases(saved(text), graph)
+    assert spins.tolist() == [3, 4]
+    np.testing.assert_allclose(phases, [[np.pi / 2, -np.pi / 4]])
+
+
+def test_an_unknown_unit_of_phases_is_refused(saved, graph):
+    with pytest.raises(InputError, match="unit of phases"):
+        read_phases(saved("spin,phase (V)\n3,90\n"), graph)
