@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import signal
 import sys
 from typing import Annotated
 
@@ -9,7 +11,7 @@ import typer
 
 from spinloom import InputError, __version__
 from spinloom.cli import nqs_analysis, nqs_states, nqs_training, studies, xy_compiler, xy_laboratory
-from spinloom.cli.common import BAD_INPUT, INTERRUPTED
+from spinloom.cli.common import BAD_INPUT, INTERRUPTED, TERMINATED
 
 
 def _group(purpose: str, *parts: typer.Typer) -> typer.Typer:
@@ -49,21 +51,32 @@ def _shorten_start_and_end() -> None:
     atexit.register(gc.freeze)
 
 
-def _caused_by_interrupt(error: BaseException | None) -> bool:
-    """Numba wraps a Ctrl-C that falls within a kernel in one SystemError or several."""
-    return isinstance(error, KeyboardInterrupt) or (error is not None and _caused_by_interrupt(error.__cause__))
+def _prepare_process() -> None:
+    """Let SIGTERM clean up as Ctrl-C does, and let a stream that lacks a character, such as Γ, print its escape."""
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(TERMINATED))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _stop_status(error: BaseException | None) -> int | None:
+    """Numba wraps a signal's exception that falls within a kernel in one SystemError or several."""
+    if isinstance(error, KeyboardInterrupt | SystemExit):
+        return INTERRUPTED if isinstance(error, KeyboardInterrupt) else TERMINATED
+    return None if error is None else _stop_status(error.__cause__)
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line and exit with its status."""
     if arguments is None:
         _shorten_start_and_end()
+        _prepare_process()
     try:
         app(arguments, prog_name="spinloom")
-    except (InputError, OSError) as error:
-        typer.secho(f"Error: {error}", err=True, fg="red")
+    except (InputError, OSError, MemoryError) as error:
+        reason = f"This needs more memory than there is. {error}" if isinstance(error, MemoryError) else error
+        typer.secho(f"Error: {reason}", err=True, fg="red")
         sys.exit(BAD_INPUT)
     except SystemError as error:
-        if not _caused_by_interrupt(error):
+        if (status := _stop_status(error)) is None:
             raise
-        sys.exit(INTERRUPTED)
+        sys.exit(status)

@@ -9,14 +9,19 @@ from typing import Annotated, Any
 import typer
 
 from spinloom.core.errors import InputError, choose
+from spinloom.core.limits import LARGEST_SEED
 from spinloom.core.progress import Progress
 
 BAD_INPUT = 2
 NOT_FULLY_TRUSTED = 3
 INTERRUPTED = 130
+TERMINATED = 143
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]
-Seed = Annotated[int, typer.Option(min=0, help="One seed gives one result on a machine, whatever the thread count.")]
+Seed = Annotated[
+    int,
+    typer.Option(min=0, max=LARGEST_SEED, help="One seed gives one result on a machine, whatever the thread count."),
+]
 
 
 def _only_cpu(backend: str) -> str:

@@ -1,26 +1,35 @@
-"""Output that is written whole or not at all, and our own files, which carry a kind and a format version."""
+"""Outputs that destroy nothing and appear whole, and our own files, which carry a kind and a format version."""
 
+import errno
+import io
 import os
 import re
+import shutil
 import tempfile
 import uuid
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from itertools import permutations, product
+from contextvars import ContextVar
+from itertools import chain, count, permutations, product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from spinloom import __version__
 from spinloom.core.errors import InputError
+from spinloom.core.kinds import kind_of
+from spinloom.core.stopping import deferred_stop
 
 if TYPE_CHECKING:
     import xarray as xr
 
 PathLike = str | os.PathLike[str]
+MaybePath = TypeVar("MaybePath", bound=PathLike | None)
+
+_waiting: ContextVar[dict[Path, Path]] = ContextVar("waiting")  # The target of each finished scratch file.
 
 
 def check_outputs(*outputs: PathLike | None, inputs: Iterable[PathLike | None] = ()) -> None:
@@ -60,6 +69,39 @@ def check_writable(path: PathLike) -> Path:
     return target
 
 
+def check_kind(path: MaybePath, kind: str | None) -> MaybePath:
+    """Refuse an output that would replace a file of another kind. Writing does so too, but only after the work."""
+    found = None if path is None else kind_of(Path(path))
+    if found not in (None, kind):
+        raise InputError(f"Expected a new name for the output {path}; it would replace the {found} with a {kind}.")
+    return path
+
+
+def free_name(default: PathLike) -> Path:
+    """The first of `state.nc`, `state-2.nc`, `state-3.nc` and so on that does not exist."""
+    path = Path(default)
+    names = chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+@contextmanager
+def destination(out: PathLike | None, default: str) -> Iterator[Path]:
+    """Yield `out`, or without it a free name like `default`, which no run that ends at the same time can take."""
+    if out is not None:
+        yield Path(out)
+        return
+    while True:
+        with suppress(FileExistsError):
+            claimed = free_name(default)
+            claimed.touch(exist_ok=False)
+            break
+    try:
+        yield claimed
+    finally:
+        if claimed.stat().st_size == 0:
+            claimed.unlink()
+
+
 def split_array_name(path: PathLike) -> tuple[Path, str | None]:
     """Part `file.npz:name` into the file and the name of an array or sheet in it, which is None for any other path."""
     named = re.fullmatch(r"(.+\.(?:npz|mat|h5|hdf5|xlsx)):([^/\\]+)", str(path), re.IGNORECASE)
@@ -78,16 +120,70 @@ def check_readable(path: PathLike) -> Path:
 
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path, with the same suffix, that replaces `path` only if the block succeeds."""
+    """Yield a scratch path, with the same suffix, that replaces `path` only if the block succeeds.
+
+    It takes over the permissions of the file that it replaces. Within `together`, it waits for the others.
+    """
     target = Path(os.path.realpath(check_writable(path)))
     scratch = target.with_name(f".partial-{uuid.uuid4().hex[:12]}{Path(path).suffix}")
+    with together():
+        _waiting.get()[scratch] = target
+        try:
+            scratch.touch()
+            with suppress(OSError):  # There is no earlier file, or the file system has no permissions.
+                shutil.copymode(target, scratch)
+            yield scratch
+            _flush(scratch)
+        except BaseException as error:
+            del _waiting.get()[scratch]
+            scratch.unlink(missing_ok=True)
+            if isinstance(error, OSError):
+                raise InputError(f"Cannot write {path}: {error.strerror or 'the disk is full'}.") from error
+            raise
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """Let the files that this thread writes within the block appear together at its end, or not at all.
+
+    They cannot be read before then, so keep checkpoints and grids outside.
+    """
+    if _waiting.get(None) is not None:
+        yield
+        return
+    waiting: dict[Path, Path] = {}
+    token = _waiting.set(waiting)
     try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(target)
+        yield
+        with deferred_stop():
+            _check_kinds(waiting)
+            for scratch, target in waiting.items():
+                scratch.replace(target)
     finally:
-        scratch.unlink(missing_ok=True)
+        _waiting.reset(token)
+        for scratch in waiting:
+            scratch.unlink(missing_ok=True)
+
+
+def _check_kinds(waiting: Mapping[Path, Path]) -> None:
+    """The work is done by now, so a refusal keeps its results under free names."""
+    try:
+        for scratch, target in waiting.items():
+            if target.exists():
+                check_kind(target, kind_of(scratch))
+    except InputError as error:
+        kept = [scratch.replace(free_name(target)) for scratch, target in waiting.items()]
+        raise InputError(f"{error} The results were kept as {', '.join(map(str, kept))}.") from None
+
+
+def _flush(scratch: Path) -> None:
+    """A network file system may report a full disk only now. Some others cannot flush at all."""
+    with scratch.open("rb+") as file:
+        try:
+            os.fsync(file.fileno())
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+                raise
 
 
 def save_arrays(path: PathLike, kind: str, version: int, arrays: Mapping[str, Any]) -> None:
@@ -109,9 +205,11 @@ def load_arrays(path: PathLike, kind: str, version: int) -> dict[str, np.ndarray
 
 
 def save_dataset(path: PathLike, kind: str, version: int, dataset: "xr.Dataset") -> None:
-    """Write a netCDF file."""
+    """Write a netCDF file. HDF5 is kept off the disk: it crashes on a full one, and fails where files have no locks."""
+    content: Any = io.BytesIO()
+    dataset.assign_attrs(_stamp(kind, version)).to_netcdf(content, engine="h5netcdf")
     with atomic_path(path) as scratch:
-        dataset.assign_attrs(_stamp(kind, version)).to_netcdf(scratch, engine="h5netcdf")
+        scratch.write_bytes(content.getbuffer())
 
 
 def load_dataset(path: PathLike, kind: str, version: int) -> "xr.Dataset":
@@ -119,8 +217,9 @@ def load_dataset(path: PathLike, kind: str, version: int) -> "xr.Dataset":
     import xarray as xr
 
     source = check_readable(path)
+    content = io.BytesIO(source.read_bytes())
     try:
-        dataset = xr.load_dataset(source, engine="h5netcdf")
+        dataset = xr.load_dataset(content, engine="h5netcdf")
     except (OSError, ValueError, KeyError, RuntimeError) as error:
         raise InputError(f"Expected a {kind} (.nc) at {source}; the file is damaged or of another kind.") from error
     _check_stamp(source, dataset.attrs, kind, version)

@@ -17,7 +17,8 @@ from spinloom.core.cells import AMOUNT, ID, NUMBER, Name, parse_numbers
 from spinloom.core.containers import ARRAY_SUFFIXES, read_container
 from spinloom.core.delimited import Row, find_header, split_text
 from spinloom.core.errors import InputError, choose
-from spinloom.core.files import PathLike, atomic_path, check_readable, check_writable, split_array_name
+from spinloom.core.files import PathLike, atomic_path, check_kind, check_readable, check_writable, split_array_name
+from spinloom.core.kinds import ARRAY
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _NOTES = re.compile(r"(note|comment|remark|description)s?", re.IGNORECASE)
@@ -188,8 +189,12 @@ def _tabulate(source: Path, header: Row | None, rows: list[Row]) -> Table:
 
 def check_array_path(path: PathLike) -> Path:
     """Refuse a path that `write_array` cannot write. Call it before the work."""
-    choose(f"the suffix of {path}", Path(path).suffix, (".npy", ".npz", *_SEPARATORS))
-    return check_writable(path)
+    _array_suffix(path)
+    return check_kind(check_writable(path), ARRAY)
+
+
+def _array_suffix(path: PathLike) -> str:
+    return choose(f"the suffix of {path}", Path(path).suffix, (".npy", ".npz", *_SEPARATORS))
 
 
 def write_array(
@@ -199,7 +204,7 @@ def write_array(
 
     Text has a row for each sample, under any column `names` and beside any `ids`, as `Table.ids` gives them.
     """
-    suffix = check_array_path(path).suffix.lower()
+    suffix = _array_suffix(path)
     if suffix in _SEPARATORS:
         write_rows(path, (np.ravel(sample).tolist() for sample in array), names, ids)
         return

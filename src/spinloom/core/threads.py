@@ -6,42 +6,39 @@ alone and merge them in order, so results never depend on the number of threads.
 """
 
 import os
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import joblib
 import numba
-import numba.extending
 import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before the controller looks for it.
 from threadpoolctl import ThreadpoolController
+
+from spinloom.core.kernel_cache import KernelCache
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_limit: ContextVar[int] = ContextVar("thread_limit", default=numba.config.NUMBA_NUM_THREADS)
+_FAST_MATH = ("contract", "nsz", "reassoc")
+# Numba counts the cores of the host, while joblib also follows a container's CPU quota.
+_CORES = numba.config.NUMBA_NUM_THREADS if "NUMBA_NUM_THREADS" in os.environ else joblib.cpu_count()
+_limit: ContextVar[int] = ContextVar("thread_limit", default=_CORES)
 
 
 def kernel(function: Function) -> Function:
-    """Compile a hot loop, once per installation. The fast-math flags allow vectorising, yet keep NaN and infinity.
-
-    Numba's cache misses edits to a callee in another file, so a checksum of those files goes into the cached name.
-    """
-    named = [function.__globals__[name] for name in function.__code__.co_names if name in function.__globals__]
-    callees = [each.py_func for each in named if numba.extending.is_jitted(each)]
-    sources = [each.__qualname__.encode() + Path(each.__code__.co_filename).read_bytes() for each in callees]
-    function.__qualname__ += f"_{zlib.crc32(b''.join(sources)):x}"
-    compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
-    return cast(Function, compiled(function))
+    """Compile a hot loop, once per installation. The fast-math flags allow vectorising, yet keep NaN and infinity."""
+    compiled = numba.njit(nogil=True, fastmath=set(_FAST_MATH), error_model="numpy")(function)
+    compiled._cache = KernelCache(function, options=" ".join(_FAST_MATH))
+    return cast(Function, compiled)
 
 
 def thread_count() -> int:
-    """The threads that work may use here: all cores, unless NUMBA_NUM_THREADS or `limit_threads` says fewer."""
+    """The threads that work may use: all within any CPU quota, unless NUMBA_NUM_THREADS or `limit_threads` is set."""
     return _limit.get()
 
 

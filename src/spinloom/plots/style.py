@@ -6,7 +6,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from spinloom.core.errors import choose
-from spinloom.core.files import PathLike, atomic_path, check_writable
+from spinloom.core.files import PathLike, atomic_path, check_kind, check_writable
+from spinloom.core.kinds import PICTURE
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")  # Safe for colour blindness.
 
@@ -24,7 +25,7 @@ def panels(columns: int = 1, rows: int = 1, *, width: float = 4.8, height: float
 def check_figure_path(path: PathLike) -> None:
     """Refuse, before the work, a figure that cannot be written."""
     choose(f"the suffix of {path}", Path(path).suffix, (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps"))
-    check_writable(path)
+    check_kind(check_writable(path), PICTURE)
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:

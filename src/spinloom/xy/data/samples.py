@@ -63,8 +63,8 @@ def _features(table: Table, names: Sequence[str]) -> Given:
 
 def write_outputs(path: PathLike, outputs: np.ndarray, classes: Sequence[int | str], given: Given) -> None:
     """Write a row of outputs for each sample. If the samples had a header, so has a text file, and it has their ids."""
-    names = [name if isinstance(name, str) else f"class {name}" for name in classes]
-    if len(names) != outputs.shape[1]:
+    names = [f"class {name}" for name in classes]
+    if len(names) != outputs.shape[1] or len(names) < 2:
         names = [f"output {place}" for place in range(outputs.shape[1])]
     write_array(path, outputs, () if given.ids is None else names, given.ids)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from spinloom import InputError
-from spinloom.nqs.system.edge_lists import read_edges
+from spinloom.core.edge_lists import read_edges
 
 
 @pytest.fixture
