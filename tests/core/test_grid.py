@@ -1,12 +1,17 @@
 import os
+import subprocess
+import sys
 import time
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
+from distributed import LocalCluster
 from loopback import dask_cluster
 
 from spinloom import InputError
+from spinloom.core import workers as workers_module
 from spinloom.core.grid import run_grid
 from spinloom.core.ranges import parse_values
 from spinloom.core.threads import limit_threads, thread_count
@@ -68,6 +73,31 @@ def test_a_failed_point_spares_the_rest_and_alone_is_run_again(tmp_path):
     xr.testing.assert_identical(second.dataset, run_grid(powers, AXES, processes=False).dataset)
 
 
+def test_a_failed_point_leaves_complex_and_text_results_as_they_are(tmp_path):
+    def mixed(x):
+        return {"root": 1j / x, "name": f"x is {x}", "count": x}
+
+    for _ in range(2):
+        dataset = run_grid(mixed, {"x": [0, 2]}, folder=tmp_path, processes=False).dataset
+        np.testing.assert_array_equal(dataset.root, [np.nan, 0.5j])
+        np.testing.assert_array_equal(dataset["count"], [np.nan, 2])
+        assert dataset.name.values.tolist() == ["", "x is 2"]
+
+
+@pytest.mark.parametrize("damage", [lambda content: content[:500], lambda content: b"junk", lambda content: b""])
+def test_a_damaged_point_is_run_again(tmp_path, damage):
+    whole = run_grid(powers, AXES, folder=tmp_path, processes=False).dataset
+    file = tmp_path / "points" / "size=2,rate=1.5.nc"
+    file.write_bytes(damage(file.read_bytes()))
+    xr.testing.assert_identical(run_grid(powers, AXES, folder=tmp_path, processes=False).dataset, whole)
+
+
+def test_a_cpu_quota_bounds_the_threads():
+    code = "import joblib; joblib.cpu_count = lambda: 77; from spinloom.core.threads import *; print(thread_count())"
+    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_NUM_THREADS"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment).strip() == b"77"
+
+
 def test_other_settings_are_refused(tmp_path):
     run_grid(powers, AXES, folder=tmp_path, settings={"steps": 5}, processes=False)
     with pytest.raises(InputError, match="steps was 5, and is now 6"):
@@ -96,7 +126,7 @@ def test_a_dying_process_spares_the_rest():
     assert grid.dataset.y.sel(x=1) == 1
 
 
-def test_a_cluster_outlives_a_killed_worker(tmp_path):
+def test_a_cluster_outlives_a_killed_worker_and_says_when_none_is_left(tmp_path, monkeypatch, caplog):
     def slow_square(x):
         time.sleep(0.1)
         if x == 3:
@@ -110,8 +140,28 @@ def test_a_cluster_outlives_a_killed_worker(tmp_path):
                 workers[0].kill()
 
         grid = run_grid(slow_square, {"x": range(24)}, scheduler=address, progress=kill_midway)
+        monkeypatch.setattr(workers_module, "_POLL_SECONDS", 0.1)
+        monkeypatch.setattr(workers_module, "_PATIENCE_SECONDS", 0.3)
+        with pytest.raises(InputError, match="no workers left"):
+            run_grid(lambda x: time.sleep(0.2) or os._exit(1), {"x": [1]}, scheduler=address)
+    assert "has no workers. Waiting" in caplog.text
     assert grid.failures == {"x=3": "ValueError: three"}
     finished = grid.dataset.drop_sel(x=3)
     np.testing.assert_array_equal(finished.square, finished.x**2)
     assert (finished.threads == 1).all()
     assert workers[1].pid in finished.process
+
+
+@pytest.mark.slow
+def test_a_point_that_kills_its_worker_spares_its_neighbours(tmp_path):
+    def deadly(x):
+        time.sleep(0.3)
+        return os._exit(1) if x == 3 else {"y": x}
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(n_workers=1, threads_per_worker=2, **options) as cluster,
+    ):
+        grid = run_grid(deadly, {"x": [1, 2, 3]}, scheduler=cluster)
+    assert grid.failures == {"x=3": "Its process died, perhaps for lack of memory."}

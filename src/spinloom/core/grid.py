@@ -27,7 +27,7 @@ _POINT_FORMAT = "spinloom grid point", 1
 
 @dataclass(frozen=True)
 class Grid:
-    """The results over all axes, with NaN at each failed point, and the reason for each failure by point name."""
+    """The results over all axes, with NaN or empty text at each failed point, and each failure's reason by name."""
 
     dataset: xr.Dataset
     failures: Mapping[str, str]
@@ -51,6 +51,7 @@ def run_grid(
     folder: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     keep: Callable[[Point, Any], xr.Dataset] = lambda point, result: xr.Dataset(dict(result)),
+    is_whole: Callable[[Point], bool] = lambda point: True,
     scheduler: Any = None,
     processes: bool = True,
     progress: Progress = silent,
@@ -59,14 +60,15 @@ def run_grid(
     """Call `function(**point)` at each point, and gather the results along the axes.
 
     The function returns a Dataset or a mapping of numbers. If it returns something else, `keep` makes the Dataset;
-    it runs in this process, so it may also write files. With a `folder`, a later call does only the missing points.
+    it runs in this process, so it may also write files. With a `folder`, a later call does only the points that
+    are missing or damaged, or of which `is_whole` says that those files are.
     `settings` names, in JSON's types, all else that the results depend on: a folder with other settings is refused.
     `scheduler` is the address of a Dask scheduler, a cluster or a client. Without one, the local cores are used,
     in `processes` or else in threads. Points run last to first, so let rising values be the slower ones.
     """
     points = _points(axes)
     files = {} if folder is None else _claim(Path(folder), axes, settings or {}, points)
-    done = _finished(files)
+    done = _finished({index: file for index, file in files.items() if is_whole(points[index])})
     jobs = {index: partial(function, **points[index]) for index in reversed(range(len(points))) if index not in done}
     failures = {}
     progress(task, len(done), len(points))
@@ -82,7 +84,7 @@ def run_grid(
                         save_dataset(files[index], *_POINT_FORMAT, done[index])
                 progress(task, len(done) + len(failures), len(points))
     if not done:
-        if folder is not None:
+        if folder is not None and not any(file.exists() for file in files.values()):
             Path(folder, _RECORD).unlink()  # Nothing was saved, so the corrected command may use the folder.
         name, reason = min(failures.items())
         raise InputError(f"Every point failed. At {name}: {reason}")
@@ -123,7 +125,15 @@ def _compare(record: Path, wanted: dict[str, Any]) -> None:
 
 
 def _finished(files: Mapping[int, Path]) -> dict[int, xr.Dataset]:
-    return {index: load_dataset(file, *_POINT_FORMAT) for index, file in files.items() if file.exists()}
+    """The points that need not run again. A damaged one is cleared away."""
+    done = {}
+    for index, file in files.items():
+        if file.exists():
+            try:
+                done[index] = load_dataset(file, *_POINT_FORMAT)
+            except InputError:
+                file.unlink()
+    return done
 
 
 def _gather(done: Mapping[int, xr.Dataset], axes: Mapping[str, Sequence[Any]]) -> xr.Dataset:
@@ -131,7 +141,10 @@ def _gather(done: Mapping[int, xr.Dataset], axes: Mapping[str, Sequence[Any]]) -
     order, shape = sorted(done), tuple(map(len, axes.values()))
     stack = xr.concat([done[index] for index in order], "point", data_vars="all", join="outer")
     if len(order) < math.prod(shape):
-        stack = stack.astype(float).assign_coords(point=order).reindex(point=range(math.prod(shape))).drop_vars("point")
+        stack = stack.map(lambda array: array.astype(float) if array.dtype.kind in "biu" else array, keep_attrs=True)
+        blanks = {name: "" for name, array in stack.data_vars.items() if array.dtype.kind in "UO"}
+        stack = stack.assign_coords(point=order).reindex(point=range(math.prod(shape)), fill_value=blanks)
+        stack = stack.drop_vars("point")
     variables = {
         name: ((*axes, *array.dims[1:]), array.values.reshape(shape + array.shape[1:]), array.attrs)
         for name, array in stack.data_vars.items()

@@ -1,5 +1,6 @@
 """Run independent jobs on the local cores or on a Dask cluster, and hand back each outcome as it ends."""
 
+import logging
 import os
 import signal
 import threading
@@ -9,6 +10,7 @@ from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import joblib
@@ -22,6 +24,8 @@ Jobs = Mapping[int, Callable[[], Any]]
 Outcomes = Generator[tuple[int, Any], None, None]
 
 _CONNECT_SECONDS = 10
+_POLL_SECONDS = 2.0
+_PATIENCE_SECONDS = 60.0  # For new workers after the last has died. The first may queue for as long as they like.
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,9 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         return cls(str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}")
+
+
+_DIED = Failure("Its process died, perhaps for lack of memory.")
 
 
 def run_locally(jobs: Jobs, *, processes: bool) -> Outcomes:
@@ -57,7 +64,7 @@ def run_locally(jobs: Jobs, *, processes: bool) -> Outcomes:
             try:
                 yield from run([key])
             except BrokenExecutor:
-                yield key, Failure("Its process died, perhaps for lack of memory.")
+                yield key, _DIED
 
 
 def run_on_cluster(jobs: Jobs, scheduler: Any) -> Outcomes:
@@ -71,17 +78,49 @@ def run_on_cluster(jobs: Jobs, scheduler: Any) -> Outcomes:
             except (OSError, ValueError) as error:
                 raise InputError(f"Expected a Dask scheduler at {scheduler}; {error}") from error
             stack.enter_context(client)
-        keys = {
-            client.submit(_attempt_on_worker, key, job, __version__, pure=False, priority=-rank): key
-            for rank, (key, job) in enumerate(jobs.items())
-        }
-        for future in distributed.as_completed(list(keys), loop=client.loop):
-            key = keys.pop(future)
-            try:
-                outcome = future.result()
-            except Exception as error:  # The job killed worker after worker, or the cluster is gone.
-                outcome = key, Failure.of(error)
-            yield outcome
+        suspects = []
+        for key, outcome in _submit(client, jobs):
+            if isinstance(outcome, distributed.KilledWorker):  # Dask blames every job that the dead worker held.
+                suspects.append(key)
+            else:
+                yield key, outcome
+        for key in suspects:
+            [(_, outcome)] = _submit(client, {key: jobs[key]})
+            yield key, _DIED if isinstance(outcome, distributed.KilledWorker) else outcome
+
+
+def _submit(client: Any, jobs: Jobs) -> Outcomes:
+    """Yield each outcome, which is Dask's own error for a job whose workers were killed."""
+    from distributed import KilledWorker
+
+    ended: SimpleQueue[Any] = SimpleQueue()
+    keys = {
+        client.submit(_attempt_on_worker, key, job, __version__, pure=False, priority=-rank): key
+        for rank, (key, job) in enumerate(jobs.items())
+    }
+    had_workers = bool(client.nthreads())
+    for future in keys:
+        future.add_done_callback(ended.put)
+    idle_seconds = 0.0
+    while keys:
+        try:
+            future = ended.get(timeout=_POLL_SECONDS)
+        except Empty:
+            idle_seconds = 0 if client.status == "running" and client.nthreads() else idle_seconds + _POLL_SECONDS
+            had_workers |= idle_seconds == 0
+            if idle_seconds == _POLL_SECONDS:
+                logging.getLogger("spinloom").warning("The Dask cluster has no workers. Waiting for some.")
+            if had_workers and idle_seconds >= _PATIENCE_SECONDS:
+                yield from ((key, Failure("The Dask cluster has no workers left.")) for key in keys.values())
+                return
+            continue
+        had_workers = True
+        key = keys.pop(future)
+        try:
+            _, outcome = future.result()
+        except Exception as error:  # Also if the cluster is gone.
+            outcome = error if isinstance(error, KilledWorker) else Failure.of(error)
+        yield key, outcome
 
 
 def _attempt(key: int, job: Callable[[], Any], threads: int) -> tuple[int, Any]:
