@@ -162,7 +162,7 @@ def test_tolerance_reads_the_class_names_that_run_writes(cli, compiled):
 
 def test_a_noisy_run_says_how_far_it_is_from_the_ideal(compiled):
     result, ideal = xy.run("graph.npz", X, hardware=xy.Hardware(phase_noise=1e-9)), xy.run("graph.npz", X)
-    assert result.accuracy.max_error == pytest.approx(relative_error(result, ideal.outputs))
+    assert result.accuracy.max_error == pytest.approx(max(map(relative_error, result.outputs.T, ideal.outputs.T)))
     assert "Largest error" in str(result)
     assert "Largest error" not in str(ideal)
 

@@ -68,7 +68,7 @@ def test_the_noise_of_the_hardware_raises_no_alarm():
     hardware = xy.Hardware(phase_noise=0.02, drive_noise=0.02, coupling_disorder=0.02)
     rows = samples(2000)
     measured = xy.spin_states(GRAPH, rows, hardware=hardware).phase
-    assert not xy.decode(replace(GRAPH, hardware=hardware), measured, samples=rows).doubts
+    assert not xy.decode(replace(GRAPH, hardware=hardware), measured, samples=rows).first
     assert xy.decode(GRAPH, measured).first
 
 

@@ -13,7 +13,7 @@ MODEL = perceptron([12, 8, 3])
 
 
 def rms_error(found, wanted):
-    return np.sqrt(np.mean((found - wanted) ** 2)) / np.ptp(wanted)
+    return (np.sqrt(np.mean((found - wanted).reshape(-1, wanted.shape[1]) ** 2, axis=0)) / np.ptp(wanted, axis=0)).max()
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -38,7 +38,7 @@ def test_convolution_pooling_products_and_softmax_bear_noise():
     x = net("MaxPool", net("Conv", "x", random.normal(size=(3, 1, 2, 2))), kernel_shape=[2, 2])
     x = net("PRelu", net("Flatten", x), random.uniform(0, 0.5, 6))
     model = net.model(net("Softmax", net.dense(net("Gelu", net.dense(x, 6, 5, random)), 5, 3, random)))
-    graph = xy.compile(model, X[:100], hardware=xy.Hardware(phase_noise=1e-4)).graph
+    graph = xy.compile(model, X[:100], hardware=xy.Hardware(phase_noise=1e-4), logits=False).graph
     assert rms_error(slow_spins(graph, UNSEEN, 1e-4)[0], onnx_outputs(model, UNSEEN.reshape(-1, 1, 3, 4))) < 0.02
 
 

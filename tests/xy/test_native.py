@@ -74,7 +74,7 @@ def test_45_condensates_classify_in_the_polariton_equations(data):
     network = Network(Dense(2, 12), Dense(12, 2), input_shape=(2,), input_range=span, swing=3, hardware="polariton")
     graph = network.fit(x, y, epochs=20, rate=0.03).graph(x)
     assert graph.n_spins <= 45
-    for model in (xy.Polariton(), xy.Polariton(compensate=False), xy.Polariton(pump=2)):
+    for model in (xy.Polariton(), xy.Polariton(compensate=False), xy.Polariton(pump=2, compensate=True)):
         assert np.mean(xy.evolve(graph, unseen, model).outputs.argmax(axis=1) == truth) >= 0.97
 
 

@@ -3,17 +3,24 @@
 import math
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from spinloom import InputError
 from spinloom.cli.common import Backend, Json, Seed, finish, progress_bars
 from spinloom.cli.xy_dynamics import Dynamics, Plot, Settings, run_dynamics
-from spinloom.cli.xy_options import DATA_FILE, MACHINES, Graph, Model, OtherHardware, Samples, wrote
-
-if TYPE_CHECKING:
-    from spinloom.xy import SpinGraph
+from spinloom.cli.xy_options import (
+    DATA_FILE,
+    MACHINES,
+    Graph,
+    Model,
+    OtherHardware,
+    Samples,
+    hardware_fields,
+    sizes,
+    wrote,
+)
 
 app = typer.Typer()
 
@@ -26,13 +33,24 @@ def compile_model(
     data: Annotated[str, typer.Option(help=f"Typical inputs, {DATA_FILE}")],
     out: Annotated[Path, typer.Option(help="The graph to write (.npz).")],
     hardware: Annotated[str, typer.Option(help=f"The machine: {MACHINES}.")] = "ideal",
-    logits: Annotated[bool, typer.Option("--logits", help="Stop before a final softmax.")] = False,
+    logits: Annotated[
+        bool | None,
+        typer.Option(
+            "--logits/--probabilities",
+            help="Stop before a final softmax, or keep it. By default a classifier keeps it only on ideal hardware.",
+        ),
+    ] = None,
+    task: Annotated[
+        str | None, typer.Option(help="classification, multilabel, binary or regression, if the model does not say.")
+    ] = None,
+    threshold: Annotated[float | None, typer.Option(help="What a multilabel or binary output must reach.")] = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Compile a neural network to a graph of XY spins.
 
-    Four fifths of the data set the ranges. The rest check the graph, on its hardware, against ONNX Runtime.
+    Four fifths of the data make the graph. The rest check it, on many devices built as the hardware says,
+    against ONNX Runtime.
     """
     from spinloom import xy
     from spinloom.core.files import check_outputs
@@ -40,9 +58,18 @@ def compile_model(
 
     check_outputs(out, inputs=[*model_files(model), data, hardware])
     with progress_bars() as progress:
-        compiled = xy.compile(model, data, hardware=hardware, logits=logits, seed=seed, progress=progress)
+        compiled = xy.compile(
+            model, data, hardware=hardware, logits=logits, task=task, threshold=threshold, seed=seed, progress=progress
+        )
     compiled.save(out)
-    fields = {**_sizes(compiled.graph), **asdict(compiled.accuracy), "noise_limit": compiled.noise_limit, "out": out}
+    fields = {
+        **sizes(compiled.graph),
+        **compiled.accuracy.fields(),
+        "logits": compiled.graph.record.logits,
+        "start_disagreement": compiled.start_disagreement,
+        "noise_limit": compiled.noise_limit,
+        "out": out,
+    }
     finish(f"{compiled}\n{wrote(out)}", fields, as_json, compiled.doubts)
 
 
@@ -68,7 +95,7 @@ def run(
     from spinloom import xy
     from spinloom.core.files import check_outputs
     from spinloom.core.tables import check_array_path
-    from spinloom.xy.data.labels import check_classifier, write_labels
+    from spinloom.xy.data.labels import write_labels
     from spinloom.xy.data.samples import read_samples, write_outputs
     from spinloom.xy.laboratory.phases import check_phases_path
 
@@ -81,7 +108,7 @@ def run(
     if phases:
         check_phases_path(phases, spins, len(rows))
     if labels:
-        check_classifier(len(spins.output_spin))
+        spins.task.check_labels(len(spins.output_spin))
     evolution, fields = None, dict[str, Any]()
     with progress_bars() as progress:
         if dynamics:
@@ -91,10 +118,12 @@ def run(
     if phases:
         xy.write_phases(phases, spins, rows)
     if labels:
-        write_labels(labels, result.labels.tolist(), given.ids)
+        write_labels(labels, result.labels, result.classes, given.ids)
+    fields = {**(result.accuracy.fields() if result.accuracy else {}), **fields}
+    fields |= {"device": result.device and result.device.fields(), "start_disagreement": result.start_disagreement}
     fields |= {"rows": len(rows), "outputs": len(spins.output_spin), "out_of_range": result.out_of_range, "out": out}
     shown = evolution or result
-    fields["hardware"] = asdict(result.hardware)
+    fields["hardware"] = hardware_fields(result.hardware)
     finish(f"{shown}\n{wrote(out, phases, labels, plot)}", fields, as_json, shown.doubts)
 
 
@@ -125,8 +154,9 @@ def check(
 
         write_check_report(report, result)
     layers = [asdict(layer) for layer in result.layers]
-    fields = {**_sizes(result.graph), **asdict(result.accuracy), "bound": result.bound, "layers": layers}
-    finish(f"{result}\n{wrote(report)}".rstrip(), fields, as_json, result.doubts)
+    fields = {**sizes(result.graph), **result.accuracy.fields(), "bound": result.bound, "layers": layers}
+    fields |= {"verdict": result.verdict, "start_disagreement": result.start_disagreement}
+    finish(f"{result.verdict}\n\n{result}\n{wrote(report)}".rstrip(), fields, as_json, result.doubts)
 
 
 @app.command()
@@ -140,7 +170,7 @@ def tolerance(
     labels: Annotated[str | None, typer.Option(help="The true class of each sample, for the accuracy.")] = None,
     model: Annotated[Path | None, typer.Option(help="Compare with this model, not with the noise-free graph.")] = None,
     hardware: OtherHardware = None,
-    repeats: Annotated[int, typer.Option(help="Machines built at each point.")] = 3,
+    repeats: Annotated[int, typer.Option(help="Machines built at each point.")] = 10,
     scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler.")] = None,
     seed: Seed = 0,
     as_json: Json = False,
@@ -173,14 +203,3 @@ def tolerance(
     save_figure(tolerance_figure(result.dataset), picture)
     fields = {str(name): variable.values for name, variable in result.dataset.variables.items()}
     finish(f"{result}\n{wrote(numbers, picture)}", {**fields, "out": out}, as_json, result.doubts)
-
-
-def _sizes(graph: "SpinGraph") -> dict[str, Any]:
-    return {
-        "spins": graph.spins,
-        "input_spins": len(graph.input_spin),
-        "references": len(graph.reference_spin),
-        "couplings": graph.couplings,
-        "depth": graph.depth,
-        "hardware": asdict(graph.hardware),
-    }

@@ -23,7 +23,8 @@ Settings = Annotated[
         metavar="KEY=VALUE",
         help="A setting of the dynamics; repeat for more. Both models: duration and exposure (ps), rate (1/ps), "
         "detuning and detuning_spread (rad/ps). Kuramoto: coherence_time (ps, turns noise on). Polariton: spot_area "
-        "(µm², turns noise on), pump (over threshold), compensate (true|false), decay, reservoir_decay, scattering, "
+        "(µm², turns noise on), pump (over threshold), compensate (true: correct for this pump; false: not at all), "
+        "decay, reservoir_decay, scattering, "
         "interaction, reservoir_interaction.",
     ),
 ]
@@ -44,7 +45,7 @@ def run_dynamics(
     from spinloom.xy.dynamics.evolving import evolve
     from spinloom.xy.dynamics.oscillators import oscillator
 
-    values = dict(map(_setting, settings))
+    values = parse_settings(settings)
     duration, exposure = values.pop("duration", None), values.pop("exposure", None)
     model = oscillator(dynamics, **values)
     if plot:
@@ -58,7 +59,13 @@ def run_dynamics(
     if plot:
         save_figure(phases_against_time(result.trace), plot)
     names = ("settling_time", "unlocked_spins", "unlocked_rows", "max_error", "agreement")
-    return result, {"dynamics": model.name, **{name: getattr(result, name) for name in names}}
+    fields = {"dynamics": model.name, "rate": result.model.rate, "rms_error": result.accuracy.rms_error}
+    return result, fields | {name: getattr(result, name) for name in names}
+
+
+def parse_settings(settings: Sequence[str]) -> dict[str, float]:
+    """The values of `--set`, by key."""
+    return dict(map(_setting, settings))
 
 
 def _setting(text: str) -> tuple[str, float]:

@@ -1,9 +1,12 @@
 """Arguments, options and messages that the `xy` commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from spinloom.xy import Hardware, SpinGraph
 
 DATA_FILE = "in .npy, .npz, .csv or .tsv. The first axis counts samples."
 MACHINES = "a TOML file, or one of ideal, precise, noisy, polariton and lasers"
@@ -12,6 +15,24 @@ Graph = Annotated[Path, typer.Argument(metavar="GRAPH.npz", help="A spin graph."
 Model = Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="A neural network.")]
 Samples = Annotated[str, typer.Argument(metavar="SAMPLES", help=f"Inputs, {DATA_FILE}")]
 OtherHardware = Annotated[str | None, typer.Option(help=f"Not the graph's own machine, but {MACHINES}.")]
+
+
+def sizes(graph: "SpinGraph") -> dict[str, Any]:
+    """What `--json` says of a graph."""
+    return {
+        "spins": graph.spins,
+        "input_spins": len(graph.input_spin),
+        "references": len(graph.reference_spin),
+        "couplings": graph.couplings,
+        "depth": graph.depth,
+        "reciprocal": graph.reciprocal,
+        "hardware": hardware_fields(graph.hardware),
+    }
+
+
+def hardware_fields(hardware: "Hardware") -> dict[str, Any]:
+    """Every key of the hardware, with the rate that it runs at."""
+    return {**vars(hardware), "coupling_rate": hardware.rate}
 
 
 def wrote(*files: Path | None) -> str:

@@ -10,20 +10,27 @@ from spinloom.plots.report import Picture, Section, Table, write_report
 from spinloom.plots.style import COLOURS, panels
 from spinloom.xy.checks.checking import Check
 from spinloom.xy.checks.sweeps import AXES
+from spinloom.xy.machine.verdict import ranges_of
 
 MOST_POINTS = 4000
 
 
 def accuracy_figure(check: Check) -> Figure:
     """The error of each output against its value, and the error after each layer."""
-    figure, (left, right) = panels(2, width=5.0)
-    wanted = check.source_outputs.ravel()
-    error = (check.outputs.ravel() - wanted) / check.accuracy.output_range
+    figure, (left, *others) = panels(2 if check.layers else 1, width=5.0)
+    ranges, low = ranges_of(check.graph, check.source_outputs), check.source_outputs.min(axis=0)
+    error = ((check.outputs - check.source_outputs) / ranges).ravel()
+    is_shared = np.ptp(ranges) == 0
+    wanted = (check.source_outputs if is_shared else (check.source_outputs - low) / ranges).ravel()
     shown = np.random.default_rng(0).permutation(len(error))[:MOST_POINTS]
     shown = np.append(shown, np.nan_to_num(np.abs(error)).argmax())
     left.axhline(0, color="#bbbbbb", linewidth=1, zorder=0)
     left.plot(wanted[shown], error[shown], ".", markersize=2)
-    left.set(xlabel="output of the model", ylabel="error of the spins / output range")
+    label = "output of the model" if is_shared else "output of the model, within its range"
+    left.set(xlabel=label, ylabel="error of the spins / output range")
+    if not others:
+        return figure
+    (right,) = others
     layers = check.layers[check.layers[0].max_error < 1e-12 :]  # Exact inputs would stretch the axis by ten decades.
     for label, errors in (
         ("largest", [layer.max_error for layer in layers]),
@@ -48,13 +55,20 @@ def check_section(check: Check, title: str = "Where accuracy went") -> Section:
         "Each row is a nonlinear node with the linear nodes before it. Swing is peak to peak. A margin near 0 means "
         "that a spin's drives nearly cancel. Errors include those of earlier layers."
     )
+    if not check.layers:
+        return Section(title, [check.summary(), Picture(accuracy_figure(check), "The error of the outputs.")])
     picture = Picture(accuracy_figure(check), "Left: the error of the outputs. Right: the error after each layer.")
-    return Section(title, [check.summary(), *check.doubts, Table(check.table(), caption), picture])
+    return Section(title, [check.summary(), Table(check.table(), caption), picture])
 
 
 def write_check_report(path: PathLike, check: Check) -> None:
-    introduction = "The graph was simulated with the spin equation alone, and the model was run by ONNX Runtime."
-    write_report(path, "A graph of spins against its source model", introduction, [check_section(check)])
+    """The verdict, and then what it rests on."""
+    title = "The graph fails its check" if check.doubts else "The graph passes its check"
+    method = "The graph was simulated with the spin equation alone, and the model was run by ONNX Runtime."
+    details = check_section(check)
+    write_report(
+        path, title, " ".join([check.verdict, *check.doubts[1:]]), [Section(details.title, [method, *details.parts])]
+    )
 
 
 def tolerance_figure(dataset: xr.Dataset) -> Figure:

@@ -2,22 +2,24 @@
 
 import json
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike, load_arrays, save_arrays
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import kernel
+from spinloom.xy.data.record import Record, no_values
 from spinloom.xy.data.samples import Samples, flat_samples
 from spinloom.xy.machine.hardware import IDEAL, Hardware, HardwareLike
+from spinloom.xy.task import Task, TaskKind
 
-KIND, VERSION = "spin graph", 1
+KIND, VERSION = "spin graph", 2
 MAX_SPINS = 20_000_000
 MAX_COUPLINGS = 100_000_000
 
@@ -28,19 +30,18 @@ _REQUIRED = (
     ("reference_spin", "reference_phase"),
     ("output_spin", "output_carrier", "output_scale", "output_offset"),
 )
-_GROUPS = (*_REQUIRED, ("watch_spin", "watch_phase", "watch_width"), ("layer",))
+_OPTIONAL = ("layer", "site", "measured_gain", "measured_detuning")
+_GROUPS = (*_REQUIRED, ("watch_spin", "watch_phase", "watch_width"), *((name,) for name in _OPTIONAL))
 _SPIN_ARRAYS = ("source", "target", "input_spin", "reference_spin", "output_spin", "watch_spin")
-_INTEGER_ARRAYS = (*_SPIN_ARRAYS, "input_index", "layer")
-_NOTE = "note_"
-
-
-def _empty() -> np.ndarray:
-    return np.zeros(0)
+_INTEGER_ARRAYS = (*_SPIN_ARRAYS, "input_index", "layer", "site")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SpinGraph(Summarised):
-    """Spins joined by one-way couplings J. A working spin settles at arg(-Σ J e^{iθ_source}).
+    """Spins joined by couplings J. A working spin settles at arg(-Σ J e^{iθ_source}).
+
+    Couplings run one way, unless the graph is `reciprocal`: then its working spins rest in a minimum of
+    Σ J cos(θ_i - θ_j).
 
     An input spin has θ = scale · x[index] + offset, and an output is y = scale · wrap(θ - carrier) + offset.
     The graph holds for a sample while each watched spin stays within `watch_width` of its `watch_phase`.
@@ -60,16 +61,23 @@ class SpinGraph(Summarised):
     output_carrier: np.ndarray
     output_scale: np.ndarray
     output_offset: np.ndarray
-    watch_spin: np.ndarray = field(default_factory=_empty)
-    watch_phase: np.ndarray = field(default_factory=_empty)
-    watch_width: np.ndarray = field(default_factory=_empty)
-    layer: np.ndarray = field(default_factory=_empty)  # Each spin's index into `layer_names`, if there are any.
+    watch_spin: np.ndarray = field(default_factory=no_values)
+    watch_phase: np.ndarray = field(default_factory=no_values)
+    watch_width: np.ndarray = field(default_factory=no_values)
+    layer: np.ndarray = field(default_factory=no_values)  # Each spin's index into `layer_names`, if there are any.
     layer_names: tuple[str, ...] = ()
     input_shape: tuple[int, ...] = ()  # Of one sample. By default flat, up to the largest input index.
     classes: tuple[int | str, ...] = ()  # The label of each output, if the source model names them.
     feature_names: tuple[str, ...] = ()  # If the model or its calibration samples name them.
     hardware: Hardware = IDEAL
-    notes: Mapping[str, np.ndarray] = field(default_factory=dict)  # Saved with the graph; they affect no result.
+    task_kind: TaskKind = TaskKind.UNKNOWN
+    threshold: float = 0.5
+    reciprocal: bool = False
+    site: np.ndarray = field(default_factory=no_values)  # Each spin's place in a topology; -1 for references.
+    input_vocabulary: int = 0  # If not 0, samples are token numbers, and x is their one-hot expansion to this width.
+    measured_gain: np.ndarray = field(default_factory=no_values)  # Of each coupling, in the device it is corrected for.
+    measured_detuning: np.ndarray = field(default_factory=no_values)  # Of each spin of that device, in rad/ps.
+    record: Record = field(default_factory=Record)
 
     def __post_init__(self) -> None:
         if not 0 < self.n_spins <= MAX_SPINS:
@@ -80,7 +88,7 @@ class SpinGraph(Summarised):
             lengths = {name: len(getattr(self, name)) for name in group}
             if len(set(lengths.values())) > 1:
                 raise InputError(f"Expected arrays of one length; got {lengths}.")
-        shape = self.input_shape or (int(self.input_index.max(initial=0)) + 1,)
+        shape = self.input_shape or (int(self.input_index.max(initial=0)) // (self.input_vocabulary or 1) + 1,)
         object.__setattr__(self, "input_shape", tuple(map(int, shape)))
         self._check_indices()
         self._sort_couplings()
@@ -88,15 +96,19 @@ class SpinGraph(Summarised):
 
     def _check_indices(self) -> None:
         counts = dict.fromkeys(_SPIN_ARRAYS, self.n_spins)
-        for name, count in {**counts, "input_index": self.n_features, "layer": len(self.layer_names)}.items():
+        counts |= {"input_index": self.n_features * (self.input_vocabulary or 1), "layer": len(self.layer_names)}
+        for name, count in counts.items():
             values = getattr(self, name)
             if values.size and not 0 <= values.min() <= values.max() < count:
                 raise InputError(f"Expected {name} within 0 to {count - 1}; got {values.min()} to {values.max()}.")
-        if len(self.layer) not in (0, self.n_spins):
-            raise InputError(f"Expected a layer for each of {self.n_spins} spins; got {len(self.layer)}.")
+        for name in ("layer", "site", "measured_detuning"):
+            if (length := len(getattr(self, name))) not in (0, self.n_spins):
+                raise InputError(f"Expected a {name} for each of {self.n_spins} spins; got {length}.")
+        if len(self.measured_gain) != (self.couplings if len(self.measured_detuning) else 0):
+            raise InputError("Expected a measured_gain for each coupling, together with a measured_detuning.")
         if not len(self.output_spin):
             raise InputError("Expected a graph with at least one output; it has none.")
-        if len(self.classes) not in (0, len(self.output_spin)):
+        if len(self.classes) not in (0, 2 if self.task_kind is TaskKind.THRESHOLD else len(self.output_spin)):
             raise InputError(f"Expected a class for each of {len(self.output_spin)} outputs; got {len(self.classes)}.")
 
     def _sort_couplings(self) -> None:
@@ -117,7 +129,10 @@ class SpinGraph(Summarised):
                 f"one runs from {self.source[edge]} to {self.target[edge]}."
             )
         fixed = np.bincount(self.pinned_spin, minlength=self.n_spins)
-        roles = fixed + (self.fan_in > 0)
+        is_driven = self.fan_in > 0
+        if self.reciprocal:
+            is_driven = (is_driven | (np.bincount(self.source, minlength=self.n_spins) > 0)) & (fixed == 0)
+        roles = fixed + is_driven
         for spin in np.flatnonzero(roles != 1)[:1]:
             raise InputError(
                 "Expected each spin to be exactly one of an input, a reference and the target of couplings; "
@@ -144,13 +159,27 @@ class SpinGraph(Summarised):
 
     @cached_property
     def level(self) -> np.ndarray:
-        """For each spin, the longest path that leads to it: 0 for inputs and references."""
-        return _levels(self.starts, self.source)
+        """For each spin, the longest path that leads to it: 0 for inputs and references.
 
-    @property
+        In a reciprocal graph it is the fewest links between the spin and an input.
+        """
+        if not self.reciprocal:
+            return _levels(self.starts, self.source)
+        links = self.matrix(np.where(self.is_link, 1, np.inf))
+        distance = csgraph.dijkstra(links, directed=False, indices=self.input_spin, min_only=True)
+        level = np.where(np.isfinite(distance), distance, 1).astype(np.int32)
+        level[self.reference_spin] = 0
+        return level
+
+    @cached_property
+    def is_link(self) -> np.ndarray:
+        """For each coupling, whether it joins two spins that have sites. The others are drives from references."""
+        return np.asarray(~np.isin(self.source, self.reference_spin) & ~np.isin(self.target, self.reference_spin))
+
+    @cached_property
     def working_spin(self) -> np.ndarray:
         """The spins that are neither inputs nor references."""
-        return np.flatnonzero(self.fan_in)
+        return np.flatnonzero(np.bincount(self.pinned_spin, minlength=self.n_spins) == 0)
 
     @property
     def pinned_spin(self) -> np.ndarray:
@@ -174,16 +203,35 @@ class SpinGraph(Summarised):
     def n_features(self) -> int:
         return math.prod(self.input_shape)
 
+    @property
+    def task(self) -> Task:
+        """What the outputs are for. A graph that only names its classes picks one of them."""
+        is_implied = self.classes and self.task_kind is TaskKind.UNKNOWN
+        return Task(TaskKind.ONE_LABEL if is_implied else self.task_kind, self.classes, self.threshold)
+
+    def with_task(self, task: Task) -> "SpinGraph":
+        return replace(self, task_kind=task.kind, classes=task.classes, threshold=task.threshold)
+
     def hardware_or(self, other: HardwareLike | None) -> Hardware:
         """The hardware that the graph was made for, unless another is given."""
         return self.hardware if other is None else Hardware.of(other)
 
     def rows(self, samples: Samples) -> np.ndarray:
         """Any samples that fit the graph, as finite, flat rows shaped (samples, features)."""
-        return flat_samples(samples, self.input_shape, self.feature_names)
+        rows = flat_samples(samples, self.input_shape, self.feature_names)
+        if self.input_vocabulary:
+            for row, place in np.argwhere((rows % 1 != 0) | (rows < 0) | (rows >= self.input_vocabulary))[:1]:
+                raise InputError(
+                    f"Expected tokens from 0 to {self.input_vocabulary - 1}; "
+                    f"value {place} of row {row} is {rows[row, place]}."
+                )
+        return rows
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         """The phases of the input spins, for flat samples shaped (samples, features)."""
+        if self.input_vocabulary:
+            place, token = np.divmod(self.input_index, self.input_vocabulary)
+            return np.asarray((rows[:, place] == token) * self.input_scale + self.input_offset)
         return np.asarray(rows[:, self.input_index] * self.input_scale + self.input_offset)
 
     def decode(self, phase: np.ndarray) -> np.ndarray:
@@ -193,15 +241,14 @@ class SpinGraph(Summarised):
     def rewired(self, drive: sparse.csr_array, new_index: np.ndarray, **changes: Any) -> "SpinGraph":
         """The graph with another drive matrix, in which old spin k has become spin `new_index[k]`."""
         moved: dict[str, Any] = {name: new_index[getattr(self, name)] for name in _SPIN_ARRAYS[2:]}
-        notes = {name: new_index[note] if name.endswith("_spin") else note for name, note in self.notes.items()}
-        return replace(self, **{**moved, **edges(drive), "notes": notes, **changes})
+        return replace(self, **{**moved, **edges(drive), "record": self.record.renumbered(new_index), **changes})
 
     def summary(self) -> dict[str, str]:
         return {
             "Working spins": f"{self.spins:,}",
             "Input spins": f"{len(self.input_spin):,}",
             "References": f"{len(self.reference_spin):,}",
-            "Couplings": f"{self.couplings:,}",
+            "Couplings": f"{self.couplings:,}, reciprocal" if self.reciprocal else f"{self.couplings:,}",
             "Depth": f"{self.depth:,}",
             "Hardware": str(self.hardware),
         }
@@ -209,17 +256,19 @@ class SpinGraph(Summarised):
     def save(self, path: PathLike) -> None:
         """Write one `.npz` file, without pickles."""
         arrays = {name: getattr(self, name) for group in _GROUPS for name in group}
+        arrays = {name: array for name, array in arrays.items() if len(array) or name not in _OPTIONAL}
+        arrays |= {name: getattr(self, name) for name in ("reciprocal", "input_vocabulary") if getattr(self, name)}
         description = {
             "layer_names": self.layer_names,
             "input_shape": self.input_shape,
             "classes": self.classes,
             "feature_names": self.feature_names,
-            "hardware": {"name": self.hardware.name, **self.hardware.settings},
+            "hardware": self.hardware.stored(),
+            "task": self.task_kind,
+            "threshold": float(self.threshold),
         }
-        notes = {_NOTE + name: note for name, note in self.notes.items()}
-        save_arrays(
-            path, KIND, VERSION, {"n_spins": self.n_spins, **arrays, **notes, "description": json.dumps(description)}
-        )
+        arrays |= {"n_spins": self.n_spins, **self.record.arrays(), "description": json.dumps(description)}
+        save_arrays(path, KIND, VERSION, arrays)
 
     @classmethod
     def load(cls, path: PathLike) -> "SpinGraph":
@@ -237,8 +286,12 @@ class SpinGraph(Summarised):
                 input_shape=tuple(description.get("input_shape", ())),
                 classes=tuple(description.get("classes", ())),
                 feature_names=tuple(map(str, description.get("feature_names", ()))),
-                hardware=Hardware.from_settings(description.get("hardware", {"name": "ideal"})),
-                notes={name.removeprefix(_NOTE): note for name, note in arrays.items() if name.startswith(_NOTE)},
+                hardware=Hardware.from_stored(description.get("hardware", {"name": "ideal"})),
+                task_kind=TaskKind(description.get("task", TaskKind.UNKNOWN)),
+                threshold=float(description.get("threshold", 0.5)),
+                reciprocal=bool(arrays.get("reciprocal", False)),
+                input_vocabulary=int(arrays.get("input_vocabulary", 0)),
+                record=Record.from_arrays(arrays),
             )
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
             raise InputError(f"{path} is not a valid {KIND}. {error}") from error

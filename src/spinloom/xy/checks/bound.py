@@ -39,8 +39,8 @@ class _Range:
 
 def error_bound(graph: SpinGraph, network: Network, low: np.ndarray, high: np.ndarray) -> float:
     """The largest absolute error of any output while low ≤ x ≤ high. Infinite where the argument breaks down."""
-    encoding = Encoding.from_notes(graph, network)
-    gadgets = {name: Gadget.from_fields(fields) for name, fields in json.loads(str(graph.notes["gadgets"])).items()}
+    encoding = Encoding.from_record(graph, network)
+    gadgets = {name: Gadget.from_fields(fields) for name, fields in json.loads(graph.record.gadgets).items()}
     units = _Range(*np.zeros((3, network.n_units)))
     units.low[: len(low)], units.high[: len(low)] = low, high
     summed = partial(_summed, units, encoding)
@@ -51,7 +51,7 @@ def error_bound(graph: SpinGraph, network: Network, low: np.ndarray, high: np.nd
                 gain = gain / kink_gain(layer.slope)
                 found = _kink(layer, summed(sums, gain, 0.0), gain)
             elif layer.function == "product":
-                first = graph.notes["unit_first_gain"][place]
+                first = graph.record.units["first_gain"][place]
                 gains = (first, gain / (PRODUCT_GAIN * first))
                 found = _product(summed(sums, gains[0], 0.0), summed(layer.operands[1], gains[1], 0.0), gains)
             elif layer.function == "identity":

@@ -14,12 +14,14 @@ from spinloom.xy.checks.bound import error_bound
 from spinloom.xy.compiling.calibration import affordable
 from spinloom.xy.compiling.compiler import doubts, network_for, source_of
 from spinloom.xy.compiling.lowering import Encoding
-from spinloom.xy.data.accuracy import Accuracy
+from spinloom.xy.data.accuracy import Accuracy, output_ranges
 from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph, wrap
 from spinloom.xy.machine.hardware import Hardware, HardwareLike
+from spinloom.xy.machine.realise import misfit
 from spinloom.xy.machine.running import GraphLike, as_graph, run
 from spinloom.xy.machine.simulation import Machine
+from spinloom.xy.machine.verdict import judge, ranges_of, start_doubts, start_summary
 from spinloom.xy.network.layers import Network
 
 
@@ -41,7 +43,7 @@ class LayerCheck:
 
 @dataclass(frozen=True, repr=False)
 class Check(Summarised):
-    """`bound` holds for every input in the box, as a share of the output range. It is None on noisy hardware."""
+    """`bound` holds for every input in the box, over the smallest output range. It is None on noisy hardware."""
 
     graph: SpinGraph
     hardware: Hardware
@@ -50,7 +52,21 @@ class Check(Summarised):
     bound: float | None
     outputs: np.ndarray  # NaN in rows that are out of range.
     source_outputs: np.ndarray
+    start_disagreement: float | None
     doubts: tuple[str, ...]
+
+    @property
+    def verdict(self) -> str:
+        """Whether the graph can stand in for the model, in a sentence."""
+        if self.doubts:
+            return f"The graph cannot be trusted in place of the model. {self.doubts[0]}"
+        accuracy = self.accuracy
+        labels = f"{accuracy.agreement:.1%} of its labels agree, and " if self.graph.task.classifies else ""
+        where = f"On {accuracy.devices} devices built as" if accuracy.devices > 1 else "On the hardware"
+        return (
+            f"The graph follows the model. {where} {self.hardware.name!r}, {labels}"
+            f"its worst output has an RMS error of {accuracy.rms_error:.2g} of its range."
+        )
 
     def summary(self) -> dict[str, str]:
         if self.bound is None:
@@ -58,7 +74,8 @@ class Check(Summarised):
         else:
             bound = f"{self.bound:.2g} of the output range" if self.bound < math.inf else "none found for this box"
         sizes = {**self.graph.summary(), "Hardware": str(self.hardware)}
-        return {**sizes, **self.accuracy.summary(), "Guaranteed bound": bound}
+        scores = self.accuracy.summary() | start_summary(self.start_disagreement)
+        return {**sizes, "Task": str(self.graph.task), **scores, "Guaranteed bound": bound}
 
     def table(self) -> dict[str, list[str]]:
         """The layers as columns of text."""
@@ -71,7 +88,9 @@ class Check(Summarised):
             "Largest error": "{0.max_error:.1e}",
             "RMS error": "{0.rms_error:.1e}",
         }
-        return {heading: [form.format(layer) for layer in self.layers] for heading, form in columns.items()}
+        return {
+            heading: [form.format(layer) for layer in self.layers] for heading, form in columns.items() if self.layers
+        }
 
 
 def check(
@@ -94,16 +113,27 @@ def check(
     rows = graph.rows(samples)
     corners = _corners(box, graph) if box is not None else (rows.min(axis=0), rows.max(axis=0))
     source = source_of(graph, model, rows)
-    network = network_for(source, graph.hardware)
-    encoding = Encoding.from_notes(graph, network)
     wanted = source.outputs(rows)
-    outputs = run(graph, rows, hardware=hardware, seed=seed, progress=progress).outputs
-    accuracy, beyond = Accuracy.of(outputs, wanted), np.isnan(outputs[:, 0])
-    sound = affordable(network, rows if beyond.all() else rows[np.flatnonzero(~beyond)[:1000]], 1000)
-    layers = _layers(Machine(graph, hardware, seed), network, encoding, sound)
-    is_exact = hardware.is_exact and "gadgets" in graph.notes and graph.hardware.is_exact
-    bound = error_bound(graph, network, *corners) / accuracy.output_range if is_exact else None
-    return Check(graph, hardware, accuracy, layers, bound, outputs, wanted, doubts(accuracy, hardware, source))
+    if wanted.shape[1] != len(graph.output_spin):
+        raise InputError(
+            f"Expected a model with the graph's {len(graph.output_spin)} outputs; it has {wanted.shape[1]}."
+        )
+    result = run(graph, rows, hardware=hardware, seed=seed, progress=progress)
+    outputs, starts, beyond = result.outputs, result.start_disagreement, np.isnan(result.outputs[:, 0])
+    ranges = ranges_of(graph, wanted if beyond.all() else wanted[~beyond])
+    accuracy = Accuracy.of(outputs, wanted, graph.task, ranges)
+    if hardware.varies:
+        accuracy = judge(graph, hardware, rows, wanted, beyond, seed)
+    layers, bound = tuple[LayerCheck, ...](), None
+    if graph.record.fingerprint.size or not graph.record.output_low.size:  # A trained graph has no layers of the model.
+        network = network_for(source, graph.hardware)
+        encoding = Encoding.from_record(graph, network)
+        sound = affordable(network, rows if beyond.all() else rows[np.flatnonzero(~beyond)[:1000]], 1000)
+        layers = _layers(Machine(graph, hardware, seed), network, encoding, sound)
+        if hardware.is_exact and graph.record.gadgets and graph.hardware.is_exact:
+            bound = error_bound(graph, network, *corners) / float(ranges.min())
+    found = (*doubts(accuracy, hardware, source), *misfit(graph, hardware), *start_doubts(starts))
+    return Check(graph, hardware, accuracy, layers, bound, outputs, wanted, starts, found)
 
 
 def _corners(box: tuple[ArrayLike, ArrayLike], graph: SpinGraph) -> tuple[np.ndarray, np.ndarray]:
@@ -135,7 +165,10 @@ def _layers(machine: Machine, network: Network, encoding: Encoding, rows: np.nda
     for name, parts in places.items():
         unit = np.concatenate(parts)
         spins = np.flatnonzero(graph.layer == (*graph.layer_names, name).index(name))
-        spread = peaks[1, unit].max() + peaks[2, unit].max() or 1.0
+        spread = np.full(len(unit), peaks[1, unit].max() + peaks[2, unit].max() or 1.0)
+        if unit[-1] == network.n_units - 1:
+            spread[-outputs:] = output_ranges(np.array([peaks[1, -outputs:], -peaks[2, -outputs:]]), graph.task)
+        rms = np.sqrt(squares[unit] / len(rows)) / spread
         checks.append(
             LayerCheck(
                 name,
@@ -143,8 +176,8 @@ def _layers(machine: Machine, network: Network, encoding: Encoding, rows: np.nda
                 couplings=int(fan_in[spins].sum()),
                 swing=float((peaks[3, unit] + peaks[4, unit]).max()),
                 margin=float(margin[spins].min(initial=1)),
-                max_error=float(peaks[0, unit].max() / spread),
-                rms_error=float(np.sqrt(squares[unit].mean() / len(rows)) / spread),
+                max_error=float((peaks[0, unit] / spread).max()),
+                rms_error=float(np.sqrt(np.mean(rms**2))),
             )
         )
     return tuple(checks)

@@ -15,13 +15,14 @@ from spinloom.core.progress import Progress, silent
 from spinloom.core.ranges import Values, parse_values
 from spinloom.core.summary import Summarised
 from spinloom.xy.compiling.compiler import source_of
-from spinloom.xy.data.accuracy import agrees
-from spinloom.xy.data.labels import class_numbers
+from spinloom.xy.data.accuracy import Accuracy, agrees
+from spinloom.xy.data.labels import true_scores
 from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.hardware import Hardware, HardwareLike
 from spinloom.xy.machine.running import GraphLike, as_graph
 from spinloom.xy.machine.simulation import Machine
+from spinloom.xy.machine.verdict import intended, ranges_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -33,9 +34,10 @@ _SCORES = {"agreement": ("Agreement", ".2%"), "accuracy": ("Accuracy", ".2%"), "
 
 @dataclass(frozen=True, repr=False)
 class Tolerance(Summarised):
-    """`rms`, the error as a share of the output range, and for classifiers `agreement` and, with labels, `accuracy`.
+    """`rms`, the worst output's error over its range, and for classifiers `agreement` and, with labels, `accuracy`.
 
-    Each has a standard error, named with `_error`. The dimensions are the swept keys of the hardware.
+    Each has a standard error, named with `_error`. `yield` is the share of the devices that are good enough.
+    The dimensions are the swept keys of the hardware.
     """
 
     dataset: "xr.Dataset"
@@ -52,6 +54,8 @@ class Tolerance(Summarised):
             if name in points:
                 pairs = zip(points[name].values, points[f"{name}_error"].values, strict=True)
                 columns[heading] = [f"{value:{form}} ± {error:{form}}" for value, error in pairs]
+        if "yield" in points:
+            columns["Yield"] = [f"{share:.0%}" for share in points["yield"].values]
         return columns
 
     def summary(self) -> dict[str, str]:
@@ -73,7 +77,7 @@ def tolerance(
     labels: Samples | None = None,
     model: Any = None,
     hardware: HardwareLike | None = None,
-    repeats: int = 3,
+    repeats: int = 10,
     folder: PathLike | None = None,
     scheduler: Any = None,
     seed: int = 0,
@@ -97,8 +101,8 @@ def tolerance(
     if not axes:
         raise InputError("Expected values of the noise, the bits or the disorder to sweep; got none.")
     rows = graph.rows(samples)
-    truth = None if labels is None else class_numbers(labels, graph, len(rows))
-    clean, beyond = Machine(graph).outputs(rows)
+    truth = None if labels is None else true_scores(labels, graph, len(rows))
+    clean, beyond, _ = intended(graph, rows, seed)
     if beyond.all():
         raise InputError("Expected samples within the range where the graph holds; every row is outside it.")
     wanted = clean if model is None else source_of(graph, model, rows).outputs(rows)
@@ -108,6 +112,7 @@ def tolerance(
     for array in (graph.coupling, graph.source, rows, clean, wanted, np.zeros(0) if truth is None else truth):
         digest.update(np.ascontiguousarray(array).data)
     settings = {"hardware": str(base), "repeats": repeats, "seed": seed, "inputs": digest.hexdigest()}
+    settings["task"] = str(graph.task)
     point = partial(_score, graph, rows, wanted, beyond, truth, base, repeats, seed)
     grid = run_grid(
         point, axes, folder=folder, settings=settings, scheduler=scheduler, processes=False, progress=progress
@@ -131,16 +136,22 @@ def _score(
     seed: int,
     **point: Any,
 ) -> dict[str, float]:
-    hardware, spread = replace(base, **point), np.ptp(wanted[~beyond]) or 1.0
+    hardware = replace(base, coupling_levels=None) if "coupling_bits" in point else base
+    hardware = replace(hardware, **point, calibrated=base.calibrated and "coupling_disorder" not in point)
+    ranges, task, passed = ranges_of(graph, wanted[~beyond]), graph.task, []
     scores: dict[str, list[np.ndarray]] = {"rms": [], "agreement": [], "accuracy": []}
     for repeat in range(repeats):
-        outputs = Machine(graph, hardware, seed * repeats + repeat).outputs(rows)[0]
-        scores["rms"].append(np.mean(((outputs - wanted)[~beyond] / spread) ** 2, axis=1))
-        if wanted.shape[1] > 1:
-            scores["agreement"].append(agrees(outputs, wanted) & ~beyond)
+        outputs = Machine(graph, hardware, seed * repeats + repeat).outputs(rows).outputs
+        outputs[beyond] = np.nan
+        device = Accuracy.of(outputs, wanted, task, ranges)
+        passed.append(device.passing)
+        worst = np.argmax(device.rms_errors)
+        scores["rms"].append(((outputs - wanted)[~beyond, worst] / ranges[worst]) ** 2)
+        if device.agreement is not None:
+            scores["agreement"].append(agrees(outputs, wanted, task))
         if truth is not None:
-            scores["accuracy"].append((outputs.argmax(axis=1) == truth) & ~beyond)
-    result: dict[str, float] = {}
+            scores["accuracy"].append(agrees(outputs, truth, task))
+    result = {"yield": float(np.mean(passed))}
     for name, table in ((name, np.array(table, float)) for name, table in scores.items() if table):
         # Both the rows and the machines are drawn at random, and each draw adds its variance to that of the mean.
         mean, count = float(table.mean()), table.shape[1]

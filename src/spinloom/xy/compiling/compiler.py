@@ -12,14 +12,24 @@ from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import serial_blas
 from spinloom.xy.compiling.calibration import affordable, calibrate, outliers
+from spinloom.xy.compiling.guarding import guarded
 from spinloom.xy.compiling.tuning import best_exact, best_robust
-from spinloom.xy.data.accuracy import BEARABLE_ERROR, Accuracy, noise_limit
+from spinloom.xy.data.accuracy import Accuracy
 from spinloom.xy.data.samples import Samples, flat_samples, read_samples
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.hardware import Hardware, HardwareLike
-from spinloom.xy.machine.running import run
+from spinloom.xy.machine.verdict import (
+    BEARABLE_ERROR,
+    borne,
+    intended,
+    judge,
+    start_disagreement,
+    start_doubts,
+    start_summary,
+)
 from spinloom.xy.network.layers import Network
 from spinloom.xy.network.passes import with_attenuators, with_fan_in
+from spinloom.xy.task import Task, TaskKind
 
 if TYPE_CHECKING:  # The importers load onnx and onnxruntime, which running a graph should not wait for.
     from spinloom.xy.importers.source import Source
@@ -30,11 +40,12 @@ MOST_CHECKED = 2000
 
 @dataclass(frozen=True, repr=False)
 class Compiled(Summarised):
-    """A graph, and how it did on its hardware, on rows held back from calibration."""
+    """A graph, and how it did on its hardware, over many devices, on rows that were held back."""
 
     graph: SpinGraph
     accuracy: Accuracy
     noise_limit: float  # The phase noise, in radians, that adds an RMS error of 1% of the output range.
+    start_disagreement: float | None  # The share of the rows in which two random starts rest apart, if they can.
     doubts: tuple[str, ...]  # Reasons not to trust the graph in full.
 
     @property
@@ -52,7 +63,13 @@ class Compiled(Summarised):
         bears = f"{self.noise_limit:.1g} rad adds an error of {BEARABLE_ERROR:.0%}"
         if self.graph.hardware.is_exact:
             bears += "; for a real machine, compile with its hardware file"
-        return {**self.graph.summary(), **self.accuracy.summary(), "Phase noise borne": bears}
+        return {
+            **self.graph.summary(),
+            "Task": f"{self.graph.task}; the outputs are logits" if self.graph.record.logits else str(self.graph.task),
+            **self.accuracy.summary(),
+            **start_summary(self.start_disagreement),
+            "Phase noise borne": bears,
+        }
 
 
 def compile(
@@ -60,14 +77,20 @@ def compile(
     data: Samples,
     *,
     hardware: HardwareLike = "ideal",
-    logits: bool = False,
+    logits: bool | None = None,
+    task: str | None = None,
+    threshold: float | None = None,
     seed: int = 0,
     progress: Progress = silent,
 ) -> Compiled:
     """Compile an ONNX file or model, a `torch.nn.Module`, or a fitted scikit-learn MLP or pipeline.
 
-    `data` holds typical inputs. Four fifths of them set the ranges, and the rest check the graph against onnxruntime.
-    `logits` stops before a final softmax. The seed chooses that split, and draws the hardware's noise.
+    `data` holds typical inputs. Four fifths of them make the graph, and the rest check it on its `hardware` against
+    onnxruntime. The `seed` chooses that split, and draws the devices and their noise.
+
+    `logits` stops before a final softmax, which is the default for a classifier on any hardware that is not ideal.
+    `task` is classification, multilabel, binary or regression, and `threshold` is what an output must reach in the
+    middle two. Both are by default what the model says.
     """
     from spinloom.xy.importers.frontends import declared_features, opened
     from spinloom.xy.importers.source import Source
@@ -76,41 +99,58 @@ def compile(
     width, names = declared_features(model)
     given = read_samples(data, width, names)
     progress("Compiling", 0, 4)
-    source = Source.of(model, given.array, logits)
+    source = Source.of(model, given.array, bool(logits))
     rows = flat_samples(given, source.input_shape)
     names = names or (given.names if len(given.names) == rows.shape[1] else ())
     network = network_for(source, hardware)
     if len(rows) < FEWEST_SAMPLES:
         raise InputError(f"Expected at least {FEWEST_SAMPLES} samples, to calibrate and to check; got {len(rows)}.")
+    purpose = source.task.as_told(task, threshold, len(network.layers[-1]))
+    if logits is None and source.ending.softmaxes and purpose.kind is TaskKind.ONE_LABEL and not hardware.is_exact:
+        logits, source = True, source.with_logits()
+        network = network_for(source, hardware)
     shuffled = rows[np.random.default_rng(seed).permutation(len(rows))]
-    first_outputs = source.outputs(shuffled[:8])  # So that even one checked output has a range.
     work = 1e7 if source.runner.is_slow else 3e9
     checked = affordable(network, shuffled[: max(1, len(rows) // 5)], MOST_CHECKED, work)
-    seen = shuffled[len(checked) :]
-    wanted = source.outputs(checked) if len(checked) > len(first_outputs) else first_outputs
+    seen, wanted = shuffled[len(checked) :], source.outputs(checked)
     progress("Compiling", 1, 4)
-    calibration = calibrate(network, seen, rough=not hardware.is_exact)
-    progress("Compiling", 2, 4)
     with serial_blas():
-        if hardware.is_exact:
-            graph = best_exact(network, calibration, hardware, seen)
-        else:
-            graph = best_robust(network, calibration, hardware, seen, seed, progress)
-    classes = source.classes if len(source.classes) == len(graph.output_spin) else ()
-    graph = replace(graph, classes=classes, feature_names=names, notes={**graph.notes, "logits": np.array(logits)})
+        graph = _lowered(network, purpose, hardware, seen, shuffled, seed, progress)
     progress("Compiling", 3, 4)
-    accuracy = Accuracy.of(run(graph, checked, seed=seed + 1).outputs, wanted)
-    borne = noise_limit(graph, affordable(network, seen, 256, work=1e7), accuracy.output_range, seed)
+    clean, beyond, _ = intended(graph, checked, seed)
+    distortion = np.zeros(0) if beyond.all() else np.sqrt(np.mean((clean - wanted)[~beyond] ** 2, axis=0))
+    record = replace(graph.record, logits=bool(logits and source.ending.softmaxes), distortion=distortion)
+    wild_values = outliers(rows)
+    if wild_values:  # They would stretch the ranges that errors are measured in, and so hide the harm that they do.
+        record = replace(record, output_low=wanted.min(axis=0), output_high=wanted.max(axis=0))
+    graph = replace(graph, feature_names=names, record=record)
+    accuracy = judge(graph, hardware, checked, wanted, beyond, seed + 1)
+    starts = start_disagreement(graph, hardware, checked, seed)
+    noise_limit = borne(graph, affordable(network, seen, 256, work=1e7), "phase_noise", 3.0, seed)
     progress("Compiling", 4, 4)
-    found = doubts(accuracy, hardware, source)
-    return Compiled(graph, accuracy, borne, (*found, *outliers(rows)) if found else ())
+    found = (*doubts(accuracy, hardware, source), *start_doubts(starts))
+    return Compiled(graph, accuracy, noise_limit, starts, (*found, *wild_values) if found else ())
+
+
+def _lowered(
+    network: Network, task: Task, hardware: Hardware, seen: np.ndarray, rows: np.ndarray, seed: int, progress: Progress
+) -> SpinGraph:
+    """The best graph of gadgets, tuned on the `seen` rows.
+
+    On rough hardware ranges have little room to spare, so all `rows` set them: none should be flagged.
+    """
+    calibration = calibrate(network, seen if hardware.is_exact else rows, rough=not hardware.is_exact)
+    progress("Compiling", 2, 4)
+    if hardware.is_exact:
+        return best_exact(network, task, calibration, hardware, seen)
+    return guarded(best_robust(network, task, calibration, hardware, seen, seed, progress), network, rows, seed)
 
 
 def source_of(graph: SpinGraph, model: Any, rows: np.ndarray) -> "Source":
     """The model, cut and fed as it was when the graph was compiled."""
     from spinloom.xy.importers.source import Source
 
-    source = Source.of(model, rows[:1].reshape(1, *graph.input_shape), bool(graph.notes.get("logits")))
+    source = Source.of(model, rows[:1].reshape(1, *graph.input_shape), graph.record.logits)
     if math.prod(source.input_shape) != graph.n_features:
         raise InputError(f"Expected a model with the graph's input {graph.input_shape}; it takes {source.input_shape}.")
     return source
@@ -124,7 +164,7 @@ def network_for(source: "Source", hardware: Hardware) -> Network:
     if hardware.is_exact:
         network = with_attenuators(network)
     if hardware.max_fan_in:  # Two couplings go to references, or a quarter of all where bits are few.
-        references = max(2, hardware.max_fan_in // 4 if hardware.coupling_bits else 0)
+        references = max(2, hardware.max_fan_in // 4 if hardware.coupling_steps else 0)
         network = with_fan_in(network, max(2, hardware.max_fan_in - references))
     return network
 
@@ -139,7 +179,7 @@ def doubts(accuracy: Accuracy, hardware: Hardware, source: "Source") -> tuple[st
         )
     promised = 5e-3 if source.has_softmax else 1e-3
     if hardware.is_exact and accuracy.max_error > promised:
-        found.append(f"The largest error is {accuracy.max_error:.2g} of the output range, above {promised:g}.")
+        found.append(f"The largest error is {accuracy.max_error:.2g} of an output's range, above {promised:g}.")
     if not hardware.is_exact:
         found += accuracy.failures("On this hardware", "the source model")
     return tuple(found)

@@ -70,7 +70,7 @@ class _Lowering:
             1 / encoding.gain[outputs],
             encoding.offset[outputs],
             input_shape=self.network.input_shape,
-            notes={**encoding.notes(self.network), "unit_first_gain": self.first_gain, "gadgets": np.array(gadgets)},
+            record=encoding.record(self.network, gadgets, first_gain=self.first_gain),
         )
 
     def _identity(self, layer: Layer, units: slice | np.ndarray, spans: list[Span]) -> None:

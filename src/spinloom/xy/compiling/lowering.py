@@ -7,6 +7,7 @@ from scipy import sparse
 
 from spinloom.core.errors import InputError
 from spinloom.xy.builder import GraphBuilder
+from spinloom.xy.data.record import Record
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.network.layers import Affine, Network
 
@@ -32,16 +33,16 @@ class Encoding:
         share, carrier, offset = np.zeros((3, network.n_units))
         return cls(spin, partner, share, carrier, np.ones(network.n_units), offset, np.ones(network.n_units))
 
-    def notes(self, network: Network) -> dict[str, np.ndarray]:
+    def record(self, network: Network, gadgets: str = "", **units: np.ndarray) -> Record:
         """What a saved graph keeps, so that its layers can be compared with those of its model later."""
-        return {**{f"unit_{name}": array for name, array in vars(self).items()}, "fingerprint": _fingerprint(network)}
+        return Record(fingerprint=_fingerprint(network), units={**vars(self), **units}, gadgets=gadgets)
 
     @classmethod
-    def from_notes(cls, graph: SpinGraph, network: Network) -> "Encoding":
-        """Read what `notes` kept, or refuse a graph that was not made from this network."""
-        marks, saved = _fingerprint(network), graph.notes.get("fingerprint")
-        arrays = [graph.notes.get(f"unit_{field.name}", np.zeros(0)) for field in fields(cls)]
-        if saved is None or not len(arrays[0]) or len({array.shape for array in arrays}) > 1:
+    def from_record(cls, graph: SpinGraph, network: Network) -> "Encoding":
+        """Read what `record` kept, or refuse a graph that was not made from this network."""
+        marks, saved = _fingerprint(network), graph.record.fingerprint
+        arrays = [graph.record.units.get(field.name, np.zeros(0)) for field in fields(cls)]
+        if not saved.size or not len(arrays[0]) or len({array.shape for array in arrays}) > 1:
             raise InputError("Expected a graph that `xy compile` made; this one does not record the layers of a model.")
         if marks.shape != saved.shape or not np.allclose(marks, saved, 1e-7, 1e-9 * np.abs(saved).max()):
             raise InputError("Expected the model that this graph was compiled from; its layers or weights differ.")

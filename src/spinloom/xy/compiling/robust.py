@@ -30,6 +30,7 @@ class Design:
     reach: float = 1.0  # The radius for which a kink is built, as a multiple of the calibrated one.
     gadget_spins: int = LARGEST_ROBUST
     mirrors: bool = True  # Two input spins for each feature.
+    shared_outputs: bool = True  # Outputs of like size share one scale.
 
 
 def lower_robustly(
@@ -99,13 +100,14 @@ class _Lowering:
     def _outputs(self, units: slice) -> SpinGraph:
         """Outputs are read as phases, not sines. Those that share a scale share an offset too."""
         encoding, amplitude = self.encoding, self.design.output_amplitude
-        centre, radius = _shared_range(self.calibration.sums[-1][0])
+        span = self.calibration.sums[-1][0]
+        centre, radius = _shared_range(span) if self.design.shared_outputs else (span.centre, span.radius(span.centre))
         spins, scaled = self._operands(-1, amplitude, centre, [radius])
         self._place(units, spins[:, 0], 1j * np.arctan(amplitude * scaled[0]), amplitude, radius, 1.0)
         if np.ptp(radius) == np.ptp(centre) == 0:
             encoding.offset[units] = encoding.offset[units].mean()
         readout = encoding.spin[units], 0.0, 1 / encoding.gain[units], encoding.offset[units]
-        return self.builder.build(*readout, input_shape=self.network.input_shape, notes=encoding.notes(self.network))
+        return self.builder.build(*readout, input_shape=self.network.input_shape, record=encoding.record(self.network))
 
     def _operands(
         self, index: int, amplitude: np.ndarray | float, centre: np.ndarray, radii: list[np.ndarray]
@@ -145,11 +147,11 @@ def may_pair(hardware: Hardware) -> bool:
 
 def gadget_noise(hardware: Hardware) -> tuple[float, float, float]:
     """The hardware's flaws as a fit sees them. A relative error ε in the couplings turns a spin by about ε / 2m."""
-    rounding = 0.1 / 2**hardware.coupling_bits if hardware.coupling_bits else 0.0
+    rounding = 0.05 / (hardware.coupling_steps + 1) if hardware.coupling_steps else 0.0
     return (
-        max(hardware.phase_noise, 1e-6),
+        max(hardware.phase_noise, hardware.pump_error, 1e-6),
         hardware.drive_noise,
-        float(np.hypot(hardware.coupling_disorder / 2, rounding)),
+        float(np.linalg.norm([hardware.coupling_disorder / 2, rounding, hardware.detuning_spread / hardware.rate])),
     )
 
 

@@ -13,25 +13,38 @@ from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike
 from spinloom.core.tables import as_text, read_table, write_rows
 from spinloom.xy.graph import SpinGraph
-
-
-def check_classifier(outputs: int) -> None:
-    """Refuse to read classes off a single output, which would always be the largest."""
-    if outputs < 2:
-        raise InputError("Expected a graph with an output for each class, to read labels off; it has one output.")
+from spinloom.xy.task import TaskKind
 
 
 def write_labels(
-    path: PathLike, labels: Sequence[int | str | None], ids: Mapping[str, Sequence[str]] | None = None
+    path: PathLike,
+    labels: np.ndarray,
+    classes: Sequence[int | str] = (),
+    ids: Mapping[str, Sequence[str]] | None = None,
 ) -> None:
-    """Write a CSV file with the column `label`, beside any ids of the rows."""
-    write_rows(path, ([as_text(label) if isinstance(label, str) else label] for label in labels), ["label"], ids)
+    """Write a CSV file beside any ids of the rows: the column `label`, or with several labels one for each class."""
+    names = ["label"] if labels.ndim == 1 else [str(name) for name in classes or range(labels.shape[1])]
+    rows = labels.reshape(len(labels), -1).tolist()
+    write_rows(path, ([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows), names, ids)
+
+
+def true_scores(labels: Any, graph: SpinGraph, count: int) -> np.ndarray:
+    """For the true labels of `count` rows, outputs off which the graph's task would read those labels."""
+    task, outputs = graph.task, len(graph.output_spin)
+    task.check_labels(outputs)
+    if task.kind is TaskKind.SEVERAL_LABELS:
+        given = read_table(labels).values if isinstance(labels, str | os.PathLike) else np.asarray(labels)
+        if given.shape != (count, outputs) or not np.isin(given, (0, 1)).all():
+            raise InputError(f"Expected 0 or 1 for {outputs} labels in each of {count:,} rows; got {given.shape}.")
+        return np.asarray(task.threshold + given - 0.5)
+    if task.kind is TaskKind.THRESHOLD:
+        return np.repeat(task.threshold + class_numbers(labels, graph, count)[:, None] - 0.5, outputs, axis=1)
+    return np.asarray(class_numbers(labels, graph, count)[:, None] == np.arange(outputs), float)
 
 
 def class_numbers(labels: Any, graph: SpinGraph, count: int) -> np.ndarray:
-    """The output that stands for each of `count` labels: class names, numbers of outputs, or one-hot rows."""
-    outputs = len(graph.output_spin)
-    check_classifier(outputs)
+    """The number of the class of each of `count` labels: class names, numbers of outputs, or one-hot rows."""
+    outputs = 2 if graph.task.kind is TaskKind.THRESHOLD else len(graph.output_spin)
     given = _read_labels(labels, graph, count) if isinstance(labels, str | os.PathLike) else np.asarray(labels)
     if given.size not in (count, count * outputs):
         raise InputError(f"Expected a label for each of {count:,} rows; got labels shaped {given.shape}.")

@@ -20,7 +20,7 @@ class Wiring(NamedTuple):
     sources: np.ndarray
     rates: np.ndarray
     detuning: np.ndarray
-    turn: np.ndarray  # A phase factor on all couplings into a condensate.
+    turn: np.ndarray  # (2, spins, lanes): the cosine and sine of a turn of all couplings into a spin.
 
 
 class Medium(NamedTuple):
@@ -60,6 +60,11 @@ def _add_up(state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, drive: 
             for lane in range(state.shape[2]):
                 drive[0, spin, lane] += a * state[0, one, lane] + b * state[0, other, lane]
                 drive[1, spin, lane] += a * state[1, one, lane] + b * state[1, other, lane]
+    turn = wiring.turn
+    for spin in range(turn.shape[1]):
+        for lane in range(state.shape[2]):
+            x, y, cos, sin = drive[0, spin, lane], drive[1, spin, lane], turn[0, spin, lane], turn[1, spin, lane]
+            drive[0, spin, lane], drive[1, spin, lane] = cos * x - sin * y, cos * y + sin * x
 
 
 @kernel
@@ -84,20 +89,19 @@ def _kuramoto(
 def _polariton(
     state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, medium: Medium, drive: np.ndarray, slope: np.ndarray
 ) -> None:
-    """dψ/dt = (gain + i frequency) ψ + turn S, and dz/dt less its own decay.
+    """dψ/dt = (gain + i frequency) ψ + S, and dz/dt less its own decay.
 
-    That follows from dn/dt = -γ_r p n - γ_r (p - 1) e (1 + n) and de/dt = γ n (1 + e) + 2 Re(ψ* turn S).
+    That follows from dn/dt = -γ_r p n - γ_r (p - 1) e (1 + n) and de/dt = γ n (1 + e) + 2 Re(ψ* S).
     """
     _add_up(state, pinned_drive, wiring, drive)
     _, spins, lanes = state.shape
     mixing, depletion = medium.mixing, medium.reservoir_decay * (medium.pump - 1)
     linear, cross = medium.fast_decay * mixing - depletion, medium.decay * mixing - depletion
     for spin in range(spins):
-        detuning, cos, sin = wiring.detuning[spin], wiring.turn[spin].real, wiring.turn[spin].imag
+        detuning = wiring.detuning[spin]
         for lane in range(lanes):
             x, y = state[0, spin, lane], state[1, spin, lane]
-            pull_x = cos * drive[0, spin, lane] - sin * drive[1, spin, lane]
-            pull_y = cos * drive[1, spin, lane] + sin * drive[0, spin, lane]
+            pull_x, pull_y = drive[0, spin, lane], drive[1, spin, lane]
             excess = x * x + y * y - 1
             reservoir = state[2, spin, lane] - mixing * excess
             gain = medium.decay / 2 * reservoir

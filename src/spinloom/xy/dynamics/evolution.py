@@ -1,6 +1,6 @@
 """The result of following a graph in time."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,7 +23,7 @@ class Evolution(Summarised):
 
     model: Oscillator
     run: Run  # The outputs, NaN in rows that left the range where the graph holds.
-    closed_form: np.ndarray  # What the spin equation gives on the same machine, without noise.
+    closed_form: np.ndarray  # What the spin equation gives on ideal hardware.
     accuracy: Accuracy  # Against the closed form.
     settling_time: np.ndarray  # When the last spin of each sample locked, without noise. NaN if one never did.
     unlocked: sparse.csr_array  # (samples, all spins): True where a spin failed to lock.
@@ -61,8 +61,7 @@ class Evolution(Summarised):
             f"still moving. Spins: {first_few(self.unlocked_spins)}. Rows: {first_few(self.unlocked_rows)}. "
             "Try a longer duration, less noise or detuning, or a graph with larger margins."
         )
-        failures = self.accuracy.failures(f"In {self.model.name} dynamics", "the closed form")
-        return (*self.run.doubts, *[unlocked] * bool(self.unlocked.nnz), *failures)
+        return (unlocked, *self.run.doubts) if self.unlocked.nnz else self.run.doubts
 
     @property
     def trace(self) -> "xr.Dataset":
@@ -79,13 +78,15 @@ class Evolution(Summarised):
     def summary(self) -> dict[str, str]:
         times = self.settling_time[np.isfinite(self.settling_time)]
         spins, rows = len(self.unlocked_spins), len(self.unlocked_rows)
+        devices = self.run.accuracy.scores() if self.run.accuracy and self.run.accuracy.devices > 1 else {}
         return {
-            **self.run.summary(),
-            "Dynamics": self.model.name.capitalize(),
+            **replace(self.run, accuracy=None).summary(),
+            "Dynamics": f"{self.model.name.capitalize()}, at the rate {self.model.rate:.3g} /ps",
             "Settling time": f"{np.median(times):.4g} ps (median), {times.max():.4g} ps (longest)"
             if times.size
             else "no row settled",
             "Unlocked spins": f"{spins:,}, in {rows:,} of {len(self.outputs):,} rows" if spins else "none",
-            "Compared with": "the closed form",
+            "Compared with": "the closed form on ideal hardware",
             **self.accuracy.scores(),
+            **{f"{label}, in closed form": value for label, value in devices.items()},
         }

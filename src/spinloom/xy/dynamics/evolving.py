@@ -20,8 +20,8 @@ from spinloom.xy.dynamics.recording import LOCKED_LAG
 from spinloom.xy.dynamics.system import Block, System
 from spinloom.xy.machine.hardware import Hardware, HardwareLike
 from spinloom.xy.machine.probes import PROBES, typical_margin
-from spinloom.xy.machine.running import GraphLike, as_graph, run
-from spinloom.xy.machine.simulation import Machine
+from spinloom.xy.machine.running import GraphLike, as_graph, device_doubts, run
+from spinloom.xy.machine.verdict import intended, ranges_of
 
 MAX_DYNAMIC_SPINS = 200_000
 MAX_STEPS = 10_000_000
@@ -44,9 +44,9 @@ def evolve(
 ) -> Evolution:
     """Integrate the working spins, with the inputs and references pinned.
 
-    The `hardware`, by default the graph's own, gives the couplings' rounding and disorder, the references' precision
-    and the back-coupling. Noise comes from the `model` alone. A noisy run reads each phase as its mean over the last
-    `exposure` ps, by default a quarter of the run.
+    The `hardware`, by default the graph's own, gives the device, which the `seed` draws as it does for `run`. If the
+    `model` has noise, that replaces the hardware's, and each phase is read as its mean over the last `exposure` ps,
+    by default a quarter of the run.
 
     Kuramoto spins without noise, detuning or back-coupling are given all the time that they need. Any other run
     without noise ends when the spins are at rest, and by default at 5000 / rate at the latest. With noise the default
@@ -57,7 +57,7 @@ def evolve(
     """
     graph = as_graph(graph)
     model = oscillator(model) if isinstance(model, str) else model
-    machine = replace(graph.hardware_or(hardware), phase_noise=0, drive_noise=0)
+    model, machine = model.on(graph.hardware_or(hardware))
     if not 0 < graph.spins <= MAX_DYNAMIC_SPINS:
         raise InputError(f"Dynamics take graphs of 1 to {MAX_DYNAMIC_SPINS:,} working spins; got {graph.spins:,}.")
     rows = graph.rows(samples)
@@ -65,16 +65,17 @@ def evolve(
         raise InputError(f"Expected finite starting phases shaped {(len(rows), graph.spins)}; got {np.shape(start)}.")
     system = System(graph, model, machine, seed)
     clock = _clock(system, duration, exposure, tolerance)
-    relaxes = duration is None and model == Kuramoto(rate=model.rate) and not machine.back_coupling
+    is_plain = model == Kuramoto(rate=model.rate) and not system.device.detuning.any()
+    relaxes = duration is None and is_plain and system.device.is_one_way
     if duration is None and not relaxes:
-        _refuse_futile_run(system, clock, Machine(graph, machine, seed), rows)
+        _refuse_futile_run(system, clock, rows)
 
     def follow(piece: slice, report: Callable[[float], None]) -> Block:
         random = np.random.default_rng([seed, 2, piece.start])
         phases = random.uniform(-np.pi, np.pi, (piece.stop - piece.start, graph.spins))
         phases = phases if start is None else np.asarray(start, float)[piece]
         if relaxes:
-            return system.relax(rows[piece], phases)
+            return system.relax(rows[piece], phases, random)
         return system.integrate(rows[piece], phases, clock, random, report)
 
     # The integrator vectorises over the samples of a block. Relaxation does not, so its blocks may be small.
@@ -127,11 +128,15 @@ def _evolution(system: System, blocks: list[Block], rows: np.ndarray, machine: H
     closed = run(graph, rows, hardware=machine, seed=seed)
     outputs = np.vstack([block.outputs for block in blocks])
     outputs[closed.out_of_range] = np.nan
+    clean, beyond, _ = intended(graph, rows, seed)
+    ranges = ranges_of(graph, clean if beyond.all() else clean[~beyond])
+    accuracy = Accuracy.of(outputs, clean, graph.task, ranges)
+    failures = device_doubts(graph, accuracy, ranges, f"In {system.model.name} dynamics", "the closed form")
     return Evolution(
         model=system.model,
-        run=replace(closed, outputs=outputs, accuracy=None),
-        closed_form=closed.outputs,
-        accuracy=Accuracy.of(outputs, closed.outputs),
+        run=replace(closed, outputs=outputs, device=accuracy, doubts=(*failures, *closed.doubts)),
+        closed_form=np.where(beyond[:, None], np.nan, clean),
+        accuracy=accuracy,
         settling_time=np.concatenate([block.settling_time for block in blocks]),
         unlocked=sparse.vstack([block.unlocked for block in blocks], format="csr"),
         traced_spin=traced,
@@ -162,11 +167,11 @@ def _clock(system: System, duration: float | None, exposure: float | None, toler
     return Clock(float(duration), tolerance, duration / kicks, exposure, model.resting_lag)
 
 
-def _refuse_futile_run(system: System, clock: Clock, machine: Machine, rows: np.ndarray) -> None:
+def _refuse_futile_run(system: System, clock: Clock, rows: np.ndarray) -> None:
     """Refuse a long run of the default duration if, in most rows, the slowest spin cannot lock within it."""
     if clock.duration * system.medium.stiffness / STABLE_STEP * len(rows) * system.graph.couplings < LONG_RUN:
         return
-    margin = float(np.median(machine.states(rows[:PROBES], system.working).margin.min(axis=1)))
+    margin = float(np.median(system.quiet.states(rows[:PROBES], system.working).margin.min(axis=1)))
     needed = -math.log(LOCKED_LAG) / (system.model.rate * max(margin, 1e-16))
     if needed > clock.duration:
         raise InputError(

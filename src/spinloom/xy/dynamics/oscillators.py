@@ -1,33 +1,42 @@
 """Two physical models of a spin: a Kuramoto oscillator, and a polariton condensate with its reservoir.
 
 Times are in ps, lengths in µm and energies in µeV. Only the ratios of a spin's couplings set its phase, so each
-spin's are scaled to K = -J · rate / Σ|J|. It then locks at about `rate` times its margin.
+spin's are scaled to K = -J · rate / Σ|J|. It then locks at about `rate` times its margin. Reciprocal couplings
+share one scale, which gives the most strongly coupled spin that Σ|K|.
 """
 
 import cmath
 import math
-from dataclasses import asdict, dataclass, fields
-from typing import Any, ClassVar
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from spinloom.core.errors import InputError, choose, finite_number
 from spinloom.xy.dynamics.equations import Medium
+from spinloom.xy.machine.hardware import USUAL_RATE, Hardware
 
 HBAR = 658.2119569  # µeV ps
 
 
+class _Default(float):
+    """A value that the hardware replaces, unlike the same number when a user gives it."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Oscillator:
-    """What both models have. Each working spin gets `detuning`, plus a static Gaussian draw of `detuning_spread`."""
+    """What both models have. Each working spin gets `detuning`, plus a static Gaussian draw of `detuning_spread`.
+
+    The rate and that spread are the hardware's, unless they are given.
+    """
 
     name: ClassVar[str]
     positive: ClassVar[tuple[str, ...]]
     resting_lag: ClassVar[float]  # rad
 
-    rate: float = 0.004  # 1/ps
+    rate: float = _Default(USUAL_RATE)  # 1/ps
     detuning: float = 0.0  # rad/ps, from the frequency of the inputs and references.
-    detuning_spread: float = 0.0
+    detuning_spread: float = _Default(0)
 
     def __post_init__(self) -> None:
         for key, value in asdict(self).items():
@@ -38,6 +47,14 @@ class Oscillator:
                 raise InputError(f"Expected {key} to be above 0; got {value}.")
             if key != "detuning" and value < 0:
                 raise InputError(f"Expected {key} to be at least 0; got {value}.")
+
+    def on(self, hardware: Hardware) -> tuple[Self, Hardware]:
+        """This model and the hardware, brought to agree: each takes from the other what was given there."""
+        if not isinstance(self.detuning_spread, _Default):
+            hardware = replace(hardware, detuning_spread=self.detuning_spread)
+        if not isinstance(self.rate, _Default):
+            hardware = replace(hardware, coupling_rate=self.rate)
+        return replace(self, rate=hardware.rate, detuning_spread=hardware.detuning_spread), hardware
 
     def medium(self, largest_drive: float) -> Medium:
         """The constants of the equations, for spins whose Σ|K| and detuning add up to at most `largest_drive`."""
@@ -77,16 +94,17 @@ class Polariton(Oscillator):
     area A; without a `spot_area` there is none. The defaults are those of the examples of the PHOENIX solver.
 
     The blueshift turns a locked phase by about -atan α, and by default the pump is the one at which α vanishes. A
-    smaller turn remains, and driven condensates swell. With `compensate`, the couplings into each condensate are
-    delayed, and those out of it are weakened, so that both effects cancel at its typical drive.
+    smaller turn remains, and driven condensates swell. So one-way couplings into each condensate are delayed, and
+    those out of it are weakened, until both effects cancel at its typical drive. These corrections are the exported
+    ones, made for the hardware's pump. `compensate=True` makes them for this `pump`, and False leaves them out.
     """
 
     name = "polariton"
     positive = ("rate", "decay", "reservoir_decay", "scattering", "spot_area")
     resting_lag = 1e-6
 
-    pump: float | None = None  # P over its threshold γ γ_r / R.
-    compensate: bool = True
+    pump: float | None = None  # P over its threshold γ γ_r / R. By default the hardware's.
+    compensate: bool | None = None
     spot_area: float | None = None  # A, µm²
     decay: float = 0.16  # γ, 1/ps
     reservoir_decay: float = 0.24  # γ_r, 1/ps

@@ -42,6 +42,8 @@ def relax(
                 source = spins[sources[edge]]
                 x, y = x + rates[edge] * source.real, y + rates[edge] * source.imag
             drive, strength = complex(x, y), math.sqrt(x * x + y * y)
+            if wiring.turn.size:
+                drive *= complex(wiring.turn[0, spin, 0], wiring.turn[1, spin, 0])
             pull = drive * spins[spin].conjugate()
             if not abs(pull.imag) < STILL * pull.real:
                 spins[spin] = _stepped(spins[spin], drives[spin], drive, strength, step)

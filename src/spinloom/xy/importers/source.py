@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -49,14 +49,19 @@ class Source:
         ending = Ending(proto.graph, _chosen(export.model.graph, output))
         if not ending.scores:
             raise InputError("Expected the model's outputs to depend on its input; they are constant or random.")
-        scores = _ending_at(proto, ending.scores)
-        for softmax in Ending(scores.graph, ending.scores).softmaxes if logits else ():
-            leave_out(softmax)
-        source = cls(scores, feeds, export, ending)
+        source = cls(_ending_at(proto, ending.scores), feeds, export, ending)
+        source = source.with_logits() if logits else source
         if export.original:
             rows = np.hstack([each.reshape(len(each), -1) for each in inputs]) if len(inputs) > 1 else inputs[0]
             source.compare_with_original(flat_samples(rows, source.input_shape))
         return source
+
+    def with_logits(self) -> "Source":
+        """The same model, without its final softmax if it has one."""
+        scores = _ending_at(self.model, self.ending.scores)
+        for softmax in Ending(scores.graph, self.ending.scores).softmaxes:
+            leave_out(softmax)
+        return replace(self, model=scores)
 
     @cached_property
     def task(self) -> Task:

@@ -1,7 +1,7 @@
 """From measured phases back to outputs, and to the first spin that did not do as its sources told it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +9,19 @@ import numpy as np
 from spinloom.core.errors import InputError
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import parallel_map, pieces
+from spinloom.xy.data.accuracy import USELESS_ERROR, Accuracy, output_ranges
 from spinloom.xy.data.listing import first_few
 from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph, wrap
 from spinloom.xy.laboratory.phases import read_phases
+from spinloom.xy.machine.device import ALPHA_PER_PUMP, Device
+from spinloom.xy.machine.hardware import NEUTRAL_PUMP
 from spinloom.xy.machine.probes import probe_samples
-from spinloom.xy.machine.running import GraphLike, as_graph
-from spinloom.xy.machine.simulation import simulate
+from spinloom.xy.machine.running import GraphLike, as_graph, device_doubts
+from spinloom.xy.machine.verdict import intended, ranges_of
 
 FALSE_ALARMS = 1e-3  # The chance that the hardware's own noise makes any spin of a whole file depart.
+FARTHEST_OUTPUT = 16  # Ranges from the typical outputs: no graph holds further out.
 _PHASES_PER_PIECE = 2**20
 
 
@@ -50,6 +54,8 @@ class Decoded(Summarised):
     departed: np.ndarray  # Spins that depart in some row.
     first: Departure | None  # The lowest of them, in the first row where it does.
     tolerance: float
+    accuracy: Accuracy | None = None  # Against the graph on ideal hardware, if the samples were given.
+    failures: tuple[str, ...] = ()
 
     @property
     def doubts(self) -> list[str]:
@@ -63,13 +69,14 @@ class Decoded(Summarised):
             doubts.append(
                 f"These rows left the range where the graph holds, and are NaN: {first_few(self.out_of_range)}."
             )
-        return doubts
+        return [*doubts, *self.failures]
 
     def summary(self) -> dict[str, str]:
         return {
             "Rows": f"{len(self.outputs):,}",
             "Spins checked": f"{self.checked:,}, each read to {self.tolerance:.2g} rad",
             "Spins that depart": first_few(self.departed) or "none",
+            **(self.accuracy.scores() if self.accuracy else {}),
         }
 
 
@@ -93,24 +100,60 @@ def decode(
     if tolerance is not None and not 0 < tolerance < math.pi:
         raise InputError(f"Expected a tolerance between 0 and π rad; got {tolerance}.")
     reading_error = tolerance or _default_tolerance(graph)
+    device = Device.build(graph, replace(graph.hardware, coupling_disorder=0, detuning_spread=0, pump_error=0))
     sigmas = math.sqrt(2 * math.log(phases.size / FALSE_ALARMS))
 
     def inspect(piece: slice) -> _Inspection:
         phase = np.full((piece.stop - piece.start, graph.n_spins), np.nan)
         phase[:, spins] = phases[piece]
-        return _inspect(graph, phase, None if rows is None else rows[piece], piece.start, reading_error, sigmas)
+        return _inspect(device, phase, None if rows is None else rows[piece], piece.start, reading_error, sigmas)
 
     parts = parallel_map(inspect, pieces(len(phases), max(1, _PHASES_PER_PIECE // graph.n_spins)))
     excess = np.fmax.reduce([part.excess for part in parts])
     beyond = np.concatenate([part.out_of_range for part in parts])
+    outputs = np.where(beyond[:, None], np.nan, np.vstack([part.outputs for part in parts]))
+    accuracy, failures = None, _implausible(graph, outputs, reading_error)
+    if rows is not None:
+        clean = intended(graph, rows).outputs
+        accuracy = Accuracy.of(outputs, clean, graph.task, ranges := ranges_of(graph, clean))
+        failures += device_doubts(graph, accuracy, ranges, "As measured,")
     return Decoded(
-        outputs=np.where(beyond[:, None], np.nan, np.vstack([part.outputs for part in parts])),
+        outputs=outputs,
         out_of_range=np.flatnonzero(beyond),
         checked=int(np.count_nonzero(~np.isnan(excess))),
         departed=np.flatnonzero(excess > 1),
         first=min((part.first for part in parts if part.first), key=lambda first: first.spin, default=None),
         tolerance=reading_error,
+        accuracy=accuracy,
+        failures=tuple(failures),
     )
+
+
+def in_frame(graph: SpinGraph, phase: np.ndarray) -> np.ndarray:
+    """Phases shaped (samples, all spins), NaN where not measured, turned so that the references are in place."""
+    return wrap(phase - _zero_of_phase(graph, phase))
+
+
+def _implausible(graph: SpinGraph, outputs: np.ndarray, reading_error: float) -> list[str]:
+    """A sentence if the outputs are beyond anything that the graph gives, or if the readings cannot resolve them."""
+    typical = _typical_outputs(graph)
+    ranges = output_ranges(typical, graph.task)
+    distance = np.abs(outputs - typical.mean(axis=0)) / ranges
+    for row, output in np.argwhere(distance > FARTHEST_OUTPUT)[:1]:
+        return [
+            f"Output {output} is {outputs[row, output]:.6g} in row {row}, where this graph gives about "
+            f"{typical[:, output].min():.3g} to {typical[:, output].max():.3g}. Its spin swings by only "
+            f"{ranges[output] / abs(graph.output_scale[output]):.2g} rad, so check the zero of phase: "
+            "measure the references too."
+        ]
+    if (reading_error * np.abs(graph.output_scale) > USELESS_ERROR * ranges).any():
+        return [f"A reading error of {reading_error:.2g} rad is over a tenth of the swing of an output spin."]
+    return []
+
+
+def _typical_outputs(graph: SpinGraph) -> np.ndarray:
+    recorded = np.array([graph.record.output_low, graph.record.output_high])
+    return recorded if recorded.size else intended(graph, probe_samples(graph)).outputs
 
 
 class _Inspection(NamedTuple):
@@ -121,14 +164,15 @@ class _Inspection(NamedTuple):
 
 
 def _inspect(
-    graph: SpinGraph, phase: np.ndarray, rows: np.ndarray | None, first_row: int, reading_error: float, sigmas: float
+    device: Device, phase: np.ndarray, rows: np.ndarray | None, first_row: int, reading_error: float, sigmas: float
 ) -> _Inspection:
+    graph = device.graph
     for row, output in np.argwhere(np.isnan(phase[:, graph.output_spin]))[:1]:
         raise InputError(
             f"Expected a phase for output spin {graph.output_spin[output]}; row {first_row + row} has none."
         )
-    phase = wrap(phase - _zero_of_phase(graph, phase))
-    expected, allowed = _expectation(graph, phase, rows, reading_error, sigmas)
+    phase = in_frame(graph, phase)
+    expected, allowed = _expectation(device, phase, rows, reading_error, sigmas)
     excess = np.abs(wrap(phase - expected)) / allowed
     first = None
     for spin, row in np.argwhere(excess.T > 1)[:1]:
@@ -152,25 +196,31 @@ def _zero_of_phase(graph: SpinGraph, phase: np.ndarray) -> np.ndarray:
 
 
 def _expectation(
-    graph: SpinGraph, phase: np.ndarray, rows: np.ndarray | None, reading_error: float, sigmas: float
+    device: Device, phase: np.ndarray, rows: np.ndarray | None, reading_error: float, sigmas: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The phase that each spin should have, NaN if that is unknown, and how far from it a reading may lie."""
+    graph = device.graph
     hardware, working = graph.hardware, graph.working_spin
     expected, gain, margin = np.full_like(phase, np.nan), np.zeros_like(phase), np.full_like(phase, np.inf)
-    expected[:, graph.reference_spin] = wrap(graph.reference_phase)
+    expected[:, graph.reference_spin] = wrap(device.reference_phase)
     if rows is not None:
         expected[:, graph.input_spin] = wrap(graph.encode(rows))
-    drive = graph.drive[working]
+    drive = device.drive[working]
     field = (drive @ np.exp(1j * phase.T)).T
     strength = np.abs(field) + 1e-150
     expected[:, working], margin[:, working] = np.angle(field), strength / (abs(drive).sum(axis=1) + 1e-150)
+    expected[:, working] += device.lag + np.arcsin(np.clip(device.torque[working] / strength, -1, 1))
     gain[:, working] = np.sqrt(drive.power(2).sum(axis=1)) / strength  # Of independent errors in the sources.
-    noise = np.sqrt(
-        hardware.phase_noise**2 + hardware.drive_noise**2 / margin + (hardware.coupling_disorder * gain) ** 2
-    )
-    return expected, sigmas * noise + reading_error * np.hypot(1, gain)
+    variance = hardware.phase_noise**2 + hardware.drive_noise**2 / margin + (hardware.coupling_disorder * gain) ** 2
+    torque = hardware.detuning_spread / hardware.rate * device.full_strength[working]
+    variance[:, working] += (torque / strength) ** 2 + (
+        ALPHA_PER_PUMP * (hardware.pump or NEUTRAL_PUMP) * hardware.pump_error
+    ) ** 2
+    if not device.is_one_way:  # Noise moves a spin's neighbours after it has settled, too.
+        variance += (hardware.phase_noise**2 + hardware.drive_noise**2 / np.nanmin(margin, initial=1)) * gain**2
+    return expected, sigmas * np.sqrt(variance) + reading_error * np.hypot(1, gain)
 
 
 def _default_tolerance(graph: SpinGraph) -> float:
-    spread = np.ptp(simulate(graph, probe_samples(graph)))
-    return float(np.clip(0.01 * spread / (np.abs(graph.output_scale).max() or 1), 1e-9, 0.01))
+    swing = output_ranges(_typical_outputs(graph), graph.task) / np.maximum(np.abs(graph.output_scale), 1e-300)
+    return float(np.clip(0.01 * swing.min(), 1e-9, 0.01))

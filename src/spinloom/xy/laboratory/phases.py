@@ -15,6 +15,7 @@ from spinloom.core.tables import Table, read_table
 from spinloom.xy.data.samples import Samples, read_samples
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.simulation import Machine
+from spinloom.xy.machine.verdict import flawless
 
 KIND, VERSION = "table of phases", 1
 MAX_PHASES = 250_000_000
@@ -45,7 +46,7 @@ def write_phases(path: PathLike, graph: SpinGraph, samples: Samples) -> None:
     and margin.
     """
     rows = graph.rows(samples)
-    stream = Machine(graph).stream(rows)
+    stream = Machine(graph, flawless(graph)).stream(rows)
     if check_phases_path(path, graph, len(rows)).suffix.lower() == ".npz":
         phase, margin = np.empty((2, len(rows), graph.n_spins))
         for piece, states in stream:

@@ -96,6 +96,8 @@ def self_lock(graph: GraphLike, *, spins: int | None = None, steps: int | None =
     The search is a heuristic: its schedules are always valid, but a better one may exist.
     """
     graph = as_graph(graph)
+    if graph.reciprocal:
+        raise InputError("Expected one-way couplings; the spins of a reciprocal graph must all settle together.")
     planner = _Planner(graph)
     pinned, most = graph.n_spins - graph.spins, graph.n_spins
     if spins is not None:

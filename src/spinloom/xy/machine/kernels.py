@@ -19,6 +19,8 @@ from spinloom.core.vectors import polynomial
 
 LANES = 16
 WIDTH = 2 * LANES
+MOST_SWEEPS = 500
+STILL_MOVING = 1e-3  # rad in the last of those sweeps.
 SEVERAL = 4  # Spins summed at once, as many as AVX2's registers hold.
 _ROUGH_SERIES, _FULL_SERIES = (  # Of cos x and sin x/x, in powers of x²: good to 1e-9, and to rounding.
     tuple(tuple((-1) ** n / math.factorial(2 * n + odd) for n in reversed(range(terms))) for odd in (0, 1))
@@ -36,6 +38,25 @@ class Wiring(NamedTuple):
     family: np.ndarray  # Spins of one family have the same sources, and stand together.
     strength: np.ndarray  # Σ|J|.
     watch: np.ndarray  # (spins, 3): the cosine and sine of the watched phase, and the largest chord from it, squared.
+    torque: np.ndarray  # The detuning, in the units of the drives.
+
+
+class Held(NamedTuple):
+    """Where spins act on each other both ways, the edges from pinned spins, whose sums serve for every sweep."""
+
+    starts: np.ndarray  # Empty if all couplings run one way.
+    source_slot: np.ndarray
+    drive: np.ndarray
+    at_rest: float  # The sweeps end when no spin moves further, in rad.
+
+
+class Readings(NamedTuple):
+    """What `settle` leaves behind."""
+
+    column: np.ndarray  # For each working spin, its place in `fields`, or -1.
+    fields: np.ndarray  # (tiles, columns, WIDTH): Σ a u / Σ|a|.
+    excess: np.ndarray  # (tiles, LANES): positive where a watched spin left its range.
+    unlocked: np.ndarray  # (tiles, LANES): positive where a spin is detuned beyond its drive, or never came to rest.
 
 
 class Noise(NamedTuple):
@@ -44,6 +65,7 @@ class Noise(NamedTuple):
     flat: float
     drive: float
     quantiles: np.ndarray
+    lag: float  # A turn that every working spin gets.
 
 
 @kernel
@@ -66,18 +88,31 @@ def families(starts: np.ndarray, sources: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def colours(starts: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """For each spin, the lowest number that none of its earlier sources has."""
+    colour, taken_by = np.zeros(len(starts) - 1, np.int64), np.full(len(starts), -1)
+    for spin in range(len(colour)):
+        for source in sources[starts[spin] : starts[spin + 1]]:
+            if source < spin:
+                taken_by[colour[source]] = spin
+        while taken_by[colour[spin]] == spin:
+            colour[spin] += 1
+    return colour
+
+
+@kernel
 def reordered(
-    starts: np.ndarray, sources: np.ndarray, coupling: np.ndarray, working: np.ndarray
+    starts: np.ndarray, sources: np.ndarray, drives: np.ndarray, working: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The sources and drives of the `working` spins, one spin after another, and each spin's Σ|J|."""
-    moved, drive, strength = np.empty_like(sources), np.empty_like(coupling), np.full(len(working), 1e-150)
+    moved, drive, strength = np.empty_like(sources), np.empty_like(drives), np.full(len(working), 1e-150)
     place = 0
     for turn, spin in enumerate(working):
         for edge in range(starts[spin], starts[spin + 1]):
-            moved[place], drive[place] = sources[edge], -coupling[edge]
-            strength[turn] += abs(coupling[edge])
+            moved[place], drive[place] = sources[edge], drives[edge]
+            strength[turn] += abs(drives[edge])
             place += 1
-    return moved, drive, strength
+    return moved[:place], drive[:place], strength
 
 
 @kernel
@@ -192,56 +227,106 @@ def pinned(phases: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def settle(
+def _sweep(
     wiring: Wiring,
-    fixed: np.ndarray,
+    held: np.ndarray,
     state: np.ndarray,
     noise: Noise,
     counter: np.ndarray,
-    column: np.ndarray,
-    fields: np.ndarray,
-    excess: np.ndarray,
+    readings: Readings,
+    tile: int,
+    is_last: bool,
+    moved: np.ndarray,
 ) -> None:
-    """Settle every working spin, given the `fixed` spins as (tiles, spins, WIDTH). `counter` seeds the noise.
+    """Turn each working spin in turn to the direction of its drive. Only the last sweep adds noise and is read.
 
-    The kth spin, if column[k] ≥ 0, leaves Σ a u / Σ|a| in fields[tile, column[k]]. A sample in which a watched spin
-    leaves its range gets a positive entry in `excess`, shaped (tiles, LANES).
+    The others leave in `moved`, for each lane, the largest squared step of a spin.
     """
-    starts, source_slot, drive, slot, family, strength, watch = wiring
+    starts, source_slot, drive, slot, family, strength, watch, torque = wiring
+    column, fields, excess, unlocked = readings
     # Read from the arrays, since LLVM would unroll loops of constant length, and not vectorise them.
-    width, lanes = fixed.shape[2], excess.shape[1]
+    width, lanes = fields.shape[2], excess.shape[1]
     totals, angles, quantiles = np.empty((SEVERAL, WIDTH)), np.empty(LANES), noise.quantiles
-    for tile in range(len(fixed)):
-        for spin in range(fixed.shape[1]):
+    lag_cos, lag_sin = math.cos(noise.lag), math.sin(noise.lag)
+    first = summed = 0
+    for spin in range(len(slot)):
+        if spin == summed and spin + SEVERAL <= len(slot) and family[spin] == family[spin + SEVERAL - 1]:
+            _sum_several(totals, state, source_slot, drive, starts[spin], starts[spin + 1])
+            first, summed = spin, spin + SEVERAL
+        elif spin == summed:
+            _sum_one(totals, state, source_slot, drive, starts[spin], starts[spin + 1])
+            first, summed = spin, spin + 1
+        k, here = np.uint32(spin - first), np.uint32(slot[spin])
+        if len(held):
             for lane in range(width):
-                state[spin, lane] = fixed[tile, spin, lane]
-        first = summed = 0
-        for spin in range(len(slot)):
-            if spin == summed and spin + SEVERAL <= len(slot) and family[spin] == family[spin + SEVERAL - 1]:
-                _sum_several(totals, state, source_slot, drive, starts[spin], starts[spin + 1])
-                first, summed = spin, spin + SEVERAL
-            elif spin == summed:
-                _sum_one(totals, state, source_slot, drive, starts[spin], starts[spin + 1])
-                first, summed = spin, spin + 1
-            k, here = np.uint32(spin - first), np.uint32(slot[spin])
-            if noise.flat + noise.drive > 0:
-                _draw(counter, quantiles, angles)
-                by_drive = noise.drive * strength[spin]
-                for lane in range(lanes):
-                    x, y, variance = totals[k, lane], totals[k, LANES + lane], noise.flat
-                    if by_drive:
-                        variance += by_drive / (np.sqrt(x * x + y * y) + 1e-150)
-                    totals[k, lane], totals[k, LANES + lane] = _turned(x, y, angles[lane] * np.sqrt(variance))
+                totals[k, lane] += held[spin, lane]
+        if torque[spin] or noise.lag:  # The detuning turns a spin by asin(torque / |S|), while it can hold its lock.
             for lane in range(lanes):
-                x, y = totals[k, lane] + 1e-150, totals[k, LANES + lane]  # A sum of 0 has phase 0, as in atan2.
+                x, y = totals[k, lane], totals[k, LANES + lane]
+                x, y = x * lag_cos - y * lag_sin, x * lag_sin + y * lag_cos
+                sin = min(max(torque[spin] / (np.sqrt(x * x + y * y) + 1e-150), -1.0), 1.0)
+                cos = np.sqrt(1 - sin * sin)
+                totals[k, lane], totals[k, LANES + lane] = x * cos - y * sin, x * sin + y * cos
+                unlocked[tile, lane] += 1.0 if is_last and abs(sin) == 1 else 0.0
+        if not is_last:
+            for lane in range(lanes):
+                x, y = totals[k, lane] + 1e-150, totals[k, LANES + lane]
                 inverse = 1 / np.sqrt(x * x + y * y)
-                state[here, lane], state[here, LANES + lane] = x * inverse, y * inverse
-            cos, sin, chord = watch[spin, 0], watch[spin, 1], watch[spin, 2]
-            if chord < 4:
-                for lane in range(lanes):
-                    beyond = (state[here, lane] - cos) ** 2 + (state[here, LANES + lane] - sin) ** 2 > chord
-                    excess[tile, lane] += 1.0 if beyond else 0.0
-            if column[spin] >= 0:
-                kept, inverse = np.uint32(column[spin]), 1 / strength[spin]
-                for lane in range(width):
-                    fields[tile, kept, lane] = totals[k, lane] * inverse
+                step = (x * inverse - state[here, lane]) ** 2 + (y * inverse - state[here, LANES + lane]) ** 2
+                moved[lane] = step if step > moved[lane] else moved[lane]
+        elif noise.flat + noise.drive > 0:
+            _draw(counter, quantiles, angles)
+            by_drive = noise.drive * strength[spin]
+            for lane in range(lanes):
+                x, y, variance = totals[k, lane], totals[k, LANES + lane], noise.flat
+                if by_drive:
+                    variance += by_drive / (np.sqrt(x * x + y * y) + 1e-150)
+                totals[k, lane], totals[k, LANES + lane] = _turned(x, y, angles[lane] * np.sqrt(variance))
+        for lane in range(lanes):
+            x, y = totals[k, lane] + 1e-150, totals[k, LANES + lane]  # A sum of 0 has phase 0, as in atan2.
+            inverse = 1 / np.sqrt(x * x + y * y)
+            state[here, lane], state[here, LANES + lane] = x * inverse, y * inverse
+        cos, sin, chord = watch[spin, 0], watch[spin, 1], watch[spin, 2]
+        if is_last and chord < 4:
+            for lane in range(lanes):
+                beyond = (state[here, lane] - cos) ** 2 + (state[here, LANES + lane] - sin) ** 2 > chord
+                excess[tile, lane] += 1.0 if beyond else 0.0
+        if is_last and column[spin] >= 0:
+            kept, inverse = np.uint32(column[spin]), 1 / strength[spin]
+            for lane in range(width):
+                fields[tile, kept, lane] = totals[k, lane] * inverse
+
+
+@kernel
+def settle(
+    wiring: Wiring,
+    pinned_edges: Held,
+    given: np.ndarray,
+    state: np.ndarray,
+    noise: Noise,
+    counter: np.ndarray,
+    readings: Readings,
+) -> None:
+    """Settle every working spin. `counter` seeds the noise.
+
+    `given`, shaped (tiles, spins, WIDTH), fills the first slots: with the pinned spins, and where couplings act both
+    ways also with the starts of the others. Those are then swept until they rest.
+    """
+    starts, source_slot, drive, at_rest = pinned_edges
+    held, moved = np.empty((max(0, len(starts) - 1), WIDTH)), np.zeros(LANES)
+    for tile in range(len(given)):
+        for spin in range(given.shape[1]):
+            for lane in range(given.shape[2]):
+                state[spin, lane] = given[tile, spin, lane]
+        for spin in range(len(held)):
+            _sum_one(held[spin:], state, source_slot, drive, starts[spin], starts[spin + 1])
+        is_last = not len(held)
+        for sweep in range(MOST_SWEEPS + 1):
+            if is_last:
+                for lane in range(LANES):
+                    readings.unlocked[tile, lane] += 1.0 if moved[lane] > STILL_MOVING**2 else 0.0
+            moved[:] = 0
+            _sweep(wiring, held, state, noise, counter, readings, tile, is_last, moved)
+            if is_last:
+                break
+            is_last = moved.max() < at_rest**2 or sweep == MOST_SWEEPS - 1

@@ -1,7 +1,6 @@
 """Make a finished graph buildable on some hardware: round it, share out each spin's readers, and check the limits."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -9,9 +8,15 @@ from scipy import sparse
 from spinloom.core.errors import InputError
 from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph
+from spinloom.xy.machine.device import programmed_coupling
 from spinloom.xy.machine.hardware import Hardware, HardwareLike
 from spinloom.xy.machine.rounding import on_axis_references, reference_budget
 from spinloom.xy.machine.simulation import Machine
+from spinloom.xy.machine.topology import Topology
+
+
+class Misfit(InputError):
+    """A graph breaks a limit of its hardware."""
 
 
 def fit_to_hardware(graph: SpinGraph, hardware: HardwareLike, samples: Samples) -> SpinGraph:
@@ -27,8 +32,10 @@ def fit_to_hardware(graph: SpinGraph, hardware: HardwareLike, samples: Samples) 
 
 def realised(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -> SpinGraph:
     """As `fit_to_hardware`, on flat samples, but refusing nothing."""
+    if graph.reciprocal:
+        return replace(graph, coupling=programmed_coupling(graph, hardware.coupling_steps), hardware=hardware)
     too_many = len(graph.reference_spin) > reference_budget(graph, hardware)
-    if hardware.coupling_bits or hardware.reference_bits or too_many:
+    if hardware.coupling_steps or hardware.reference_bits or too_many:
         graph = on_axis_references(graph, hardware, rows)
     while hardware.max_fan_out and np.bincount(graph.source).max(initial=0) > hardware.max_fan_out:
         graph = _with_copies(graph, hardware.max_fan_out)
@@ -37,31 +44,56 @@ def realised(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -> SpinGrap
 
 def check_limits(graph: SpinGraph, hardware: Hardware, rows: np.ndarray | None = None) -> None:
     """Refuse a graph that breaks a limit of the hardware. Margins are checked on flat samples, if there are any."""
-    broken = overruns(graph, hardware, rows)
-    if broken:
-        details = "; ".join(
-            f"{key} is {_number(limit)} but the graph {'has' if key == 'min_margin' else 'needs'} {_number(found)}, "
-            f"{_number(abs(found - limit))} too {'little' if key == 'min_margin' else 'many'}"
-            for key, (found, limit) in broken.items()
-        )
-        raise InputError(f"The graph does not fit the hardware {hardware.name!r}: {details}.")
+    for sentence in misfit(graph, hardware, rows):
+        raise Misfit(sentence)
+
+
+def misfit(graph: SpinGraph, hardware: Hardware, rows: np.ndarray | None = None) -> list[str]:
+    """A sentence that names the limits which the graph breaks, if there are any."""
+    details = []
+    for key, (found, limit) in overruns(graph, hardware, rows).items():
+        if key == "topology":
+            details.append(f"{found:,.0f} of its links have no place on the topology {hardware.topology}")
+        else:
+            has, too = ("has", "little") if key == "min_margin" else ("needs", "many")
+            gap = _number(abs(found - limit))
+            details.append(f"{key} is {_number(limit)} but the graph {has} {_number(found)}, {gap} too {too}")
+    return [f"The graph does not fit the hardware {hardware.name!r}: {'; '.join(details)}."] if details else []
 
 
 def overruns(graph: SpinGraph, hardware: Hardware, rows: np.ndarray | None = None) -> dict[str, tuple[float, float]]:
     """For each key of the hardware that the graph breaks, what the graph has and what the key allows."""
-    sizes: dict[str, Any] = {
-        "max_spins": graph.n_spins,
-        "max_references": len(graph.reference_spin),
-        "max_fan_in": hardware.max_fan_in and graph.fan_in.max(),
-        "max_fan_out": hardware.max_fan_out and np.bincount(graph.source).max(initial=0),
-    }
+    sizes = {"max_spins": graph.n_spins, "max_references": len(graph.reference_spin)}
+    if hardware.max_fan_in or hardware.max_fan_out:
+        fan_in, fan_out = fans(graph)
+        sizes |= {"max_fan_in": fan_in.max(), "max_fan_out": fan_out.max()}
     found = {key: (float(sizes[key]), limit) for key, limit in hardware.settings.items() if key in sizes}
+    if hardware.topology:
+        found["topology"] = (_links_without_a_place(graph, hardware.topology), 0)
     broken = {key: (size, limit) for key, (size, limit) in found.items() if size > limit}
     if hardware.min_margin and rows is not None:
         margin = min(float(states.margin.min()) for _, states in Machine(graph).stream(rows))
         if margin < hardware.min_margin:
             broken["min_margin"] = (margin, hardware.min_margin)
     return broken
+
+
+def fans(graph: SpinGraph) -> tuple[np.ndarray, np.ndarray]:
+    """How many spins act on each spin, and on how many it acts. Nothing acts on an input or a reference."""
+    source, target = graph.source, graph.target
+    if graph.reciprocal:
+        source, target = np.append(source, target), np.append(target, source)
+        is_felt = np.isin(target, graph.working_spin)
+        source, target = source[is_felt], target[is_felt]
+    return np.bincount(target, minlength=graph.n_spins), np.bincount(source, minlength=graph.n_spins)
+
+
+def _links_without_a_place(graph: SpinGraph, topology: Topology) -> int:
+    placed = np.delete(graph.site, graph.reference_spin) if len(graph.site) else np.array([-1])
+    if placed.min() < 0 or placed.max() >= topology.n_sites or len(np.unique(placed)) < len(placed):
+        return int(graph.is_link.sum())
+    first, second = (graph.site[end[graph.is_link]] for end in (graph.source, graph.target))
+    return int(np.count_nonzero(~topology.adjacency[first, second]))
 
 
 def _number(value: float) -> str:

@@ -7,8 +7,9 @@ from scipy import sparse
 
 from spinloom.core.threads import kernel
 from spinloom.xy.graph import MAX_SPINS, SpinGraph
+from spinloom.xy.machine.device import programmed_coupling
 from spinloom.xy.machine.hardware import Hardware
-from spinloom.xy.machine.simulation import Machine, built_coupling
+from spinloom.xy.machine.simulation import Machine
 
 USEFUL_REFERENCES = 500  # More would buy under one bit, and only on spins with thousands of sources.
 
@@ -35,8 +36,7 @@ def on_axis_references(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -
     full = np.maximum(largest, (parts / allowed).max(axis=0))
     signal.data = signal.data / np.repeat(full, fan_in)
     constant = constant / full
-    if hardware.coupling_bits:
-        levels = 2.0 ** (hardware.coupling_bits - 1) - 1
+    if levels := hardware.coupling_steps:
         rounded, lost = _round_together(
             signal.indptr, signal.indices, signal.data * levels, *_swings(graph, kept, rows)
         )
@@ -44,7 +44,7 @@ def on_axis_references(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -
     else:
         constant = np.round(constant, 15)  # Drop what rounding leaves of cos(π/2).
     axes = [
-        _spread(np.clip(part, -most, most)) for part, most in zip((constant.real, constant.imag), allowed, strict=True)
+        spread(np.clip(part, -most, most)) for part, most in zip((constant.real, constant.imag), allowed, strict=True)
     ]
     count = sum(axis.shape[1] for axis in axes)
     rewired = sparse.vstack(
@@ -63,16 +63,16 @@ def on_axis_references(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -
         layer=layer,
         layer_names=names,
     )
-    return replace(graph, coupling=built_coupling(graph, Hardware(coupling_bits=hardware.coupling_bits)))
+    return replace(graph, coupling=programmed_coupling(graph, hardware.coupling_steps))
 
 
 def _references_allowed(parts: np.ndarray, fan_in: np.ndarray, hardware: Hardware, budget: int) -> np.ndarray:
     """How many references may carry each part of each constant, given as (2, spins) in its spin's largest drives."""
-    if not hardware.coupling_bits:
+    if not hardware.coupling_steps:
         return np.ones(parts.shape)
     wanted = np.ceil(parts) + 1  # One to spare, since absorbing the rounding errors moves the constant.
     if hardware.phase_noise:  # With k references, rounding turns a wide sum by about √fan-in / (7 k levels).
-        enough = np.ceil(np.sqrt(fan_in) / (2 ** (hardware.coupling_bits - 1) * hardware.phase_noise))
+        enough = np.ceil(np.sqrt(fan_in) / ((hardware.coupling_steps + 1) * hardware.phase_noise))
         wanted = np.minimum(wanted, np.maximum(enough, 32))
     room = np.maximum(2, (hardware.max_fan_in or MAX_SPINS) - fan_in)
     return np.asarray(np.minimum(_shared(wanted.max(axis=1, keepdims=True), budget), _shared(wanted, room)))
@@ -128,7 +128,7 @@ def _shared(wanted: np.ndarray, room: np.ndarray | int) -> np.ndarray:
     return np.where(wanted.sum(axis=0) > room, [room - second, second], wanted)
 
 
-def _spread(totals: np.ndarray) -> sparse.csr_array:
+def spread(totals: np.ndarray) -> sparse.csr_array:
     """Write each total as a row of couplings of size 1, and then what remains."""
     counts = np.ceil(np.abs(totals) - 1e-14).astype(np.int32)
     starts = np.append(0, np.cumsum(counts)).astype(np.int32)

@@ -1,7 +1,7 @@
 """Run a graph on samples, never silently wrong: a row that leaves the graph's range becomes NaN."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -10,13 +10,16 @@ from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
-from spinloom.xy.data.accuracy import Accuracy
-from spinloom.xy.data.labels import check_classifier, write_labels
+from spinloom.xy.data.accuracy import Accuracy, is_useless
+from spinloom.xy.data.labels import write_labels
 from spinloom.xy.data.listing import first_few
 from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.hardware import Hardware, HardwareLike
+from spinloom.xy.machine.realise import misfit
 from spinloom.xy.machine.simulation import Machine
+from spinloom.xy.machine.verdict import intended, judge, ranges_of, start_disagreement, start_doubts, start_summary
+from spinloom.xy.task import Task
 
 
 class HasGraph(Protocol):
@@ -25,6 +28,7 @@ class HasGraph(Protocol):
 
 
 GraphLike = SpinGraph | HasGraph | PathLike
+REFERENCE = "the graph on ideal hardware"
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,40 +38,42 @@ class Run(Summarised):
     outputs: np.ndarray
     out_of_range: np.ndarray
     hardware: Hardware
-    classes: tuple[int | str, ...]
-    accuracy: Accuracy | None = None  # Against the same graph on ideal hardware, if this was run on another.
+    task: Task
+    accuracy: Accuracy | None = None  # Over many devices, against the graph on a flawless one. None if this is one.
+    device: Accuracy | None = None  # Of the device that gave these outputs.
+    start_disagreement: float | None = None  # The share of the rows in which two random starts rest apart.
+    doubts: tuple[str, ...] = ()
+
+    @property
+    def classes(self) -> tuple[int | str, ...]:
+        return self.task.classes
 
     @property
     def labels(self) -> np.ndarray:
-        """The class with the largest output in each row, masked where there is none."""
-        check_classifier(self.outputs.shape[1])
-        names = np.array(self.classes or range(self.outputs.shape[1]))
-        return np.ma.array(names[self.outputs.argmax(axis=1)], mask=np.isnan(self.outputs[:, 0]))
-
-    @property
-    def doubts(self) -> tuple[str, ...]:
-        text = (
-            f"{len(self.out_of_range):,} of {len(self.outputs):,} rows left the range where the graph holds, and are "
-            f"NaN. Counted from 0, they are {first_few(self.out_of_range, 20)}. "
-            "Scale them as the calibration samples were, or compile with samples like them."
-        )
-        return (text,) if len(self.out_of_range) else ()
+        """The class of each row, or with several labels 0 or 1 for each output; masked in rows out of range."""
+        self.task.check_labels(self.outputs.shape[1])
+        labels = self.task.labels(self.outputs)
+        return np.ma.array(labels, mask=np.isnan(self.outputs if labels.ndim > 1 else self.outputs[:, 0]))
 
     def write_labels(self, path: PathLike) -> None:
-        """Write a CSV file with one column, empty in the rows that are out of range."""
-        write_labels(path, self.labels.tolist())
+        """Write a CSV file of the labels, empty in the rows that are out of range."""
+        write_labels(path, self.labels, self.classes)
 
     def __array__(self, dtype: type | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.outputs, dtype, copy=copy)
 
     def summary(self) -> dict[str, str]:
-        scores = {"Compared with": "the graph on ideal hardware", **self.accuracy.scores()} if self.accuracy else {}
-        return {
+        rows = {
             "Rows": f"{len(self.outputs):,}, of which {len(self.out_of_range):,} out of range",
             "Outputs": f"{self.outputs.shape[1]:,}",
             "Hardware": str(self.hardware),
-            **scores,
         }
+        if self.accuracy:
+            rows |= {"Compared with": REFERENCE, **self.accuracy.scores()}
+        if self.accuracy and self.device and self.accuracy.devices > 1:
+            agreement = "" if self.device.agreement is None else f", agreement {self.device.agreement:.2%}"
+            rows["The device written"] = f"RMS error {self.device.rms_error:.2g}{agreement}"
+        return rows | start_summary(self.start_disagreement)
 
 
 def run(
@@ -78,15 +84,63 @@ def run(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Run:
-    """Simulate a graph, a result of `compile` or a graph file, on the hardware that it was made for or on another."""
+    """Simulate a graph, a result of `compile` or `train`, or a graph file, on some `samples`.
+
+    The `hardware` is by default the one that it was made for. The `seed` draws the device whose outputs are returned,
+    and its noise. Where devices differ, many more are built for the `accuracy`.
+    """
     graph = as_graph(graph)
     hardware, rows = graph.hardware_or(hardware), graph.rows(samples)
-    outputs, beyond = Machine(graph, hardware, seed).outputs(rows, progress)
-    # Whether a row is out of range depends on the sample, not on the noise.
-    clean, beyond = (None, beyond) if hardware.is_exact else Machine(graph).outputs(rows)
+    outputs, beyond, unlocked = Machine(graph, hardware, seed).outputs(rows, progress)
+    is_intended = hardware.is_exact and graph.hardware.is_exact
+    clean, beyond, _ = (outputs, beyond, None) if is_intended else intended(graph, rows, seed)
     outputs[beyond] = np.nan
-    accuracy = None if clean is None else Accuracy.of(outputs, clean)
-    return Run(outputs, np.flatnonzero(beyond), hardware, graph.classes, accuracy)
+    ranges = ranges_of(graph, clean if beyond.all() else clean[~beyond])
+    device = Accuracy.of(outputs, clean, graph.task, ranges)
+    accuracy = judge(graph, hardware, rows, clean, beyond, seed) if hardware.varies else device
+    starts = start_disagreement(graph, hardware, rows, seed)
+    doubts = [
+        *range_doubts(beyond),
+        *misfit(graph, hardware),
+        *(accuracy.failures("On this hardware", REFERENCE) or device_doubts(graph, device, ranges, "On this device")),
+        *_lock_doubts(unlocked & ~beyond),
+        *start_doubts(starts),
+    ]
+    result = Run(outputs, np.flatnonzero(beyond), hardware, graph.task, start_disagreement=starts, doubts=tuple(doubts))
+    return result if hardware.is_exact else replace(result, accuracy=accuracy, device=device)
+
+
+def range_doubts(beyond: np.ndarray) -> list[str]:
+    """A sentence that names the rows which are out of range, if any are."""
+    if not beyond.any():
+        return []
+    return [
+        f"{beyond.sum():,} of {len(beyond):,} rows left the range where the graph holds, and are NaN. "
+        f"Counted from 0, they are {first_few(np.flatnonzero(beyond), 20)}. "
+        "Scale them as the calibration samples were, or compile with samples like them."
+    ]
+
+
+def device_doubts(
+    graph: SpinGraph, device: Accuracy, ranges: np.ndarray, where: str, reference: str = REFERENCE
+) -> list[str]:
+    """How one device fails: against the flawless graph, or against the model, from which that graph departs too."""
+    failures = device.failures(where, reference)
+    if failures or len(graph.record.distortion) != len(ranges):
+        return failures
+    error = float(np.hypot(device.rms_errors, graph.record.distortion / ranges).max())
+    if is_useless(error, device.rows):
+        return [f"{where} the RMS error against what the graph was made to follow is about {error:.2g} of the range."]
+    return []
+
+
+def _lock_doubts(unlocked: np.ndarray) -> list[str]:
+    if unlocked.mean() <= 0.01:
+        return []
+    return [
+        f"In {unlocked.sum():,} of {len(unlocked):,} rows a spin is detuned beyond its drive, or never comes to rest. "
+        f"They are {first_few(np.flatnonzero(unlocked))}."
+    ]
 
 
 def as_graph(graph: GraphLike) -> SpinGraph:

@@ -98,8 +98,8 @@ class Weighted(Layer):
     def couplings(self, mean_source: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The weights, and the constants as (real, imaginary), in steps that the hardware can set."""
         rows = self.weight.flatten(1)
-        bits = self.hardware.coupling_bits
-        step = rows.detach().abs().amax(1) / (2 ** (bits - 1) - 1) if bits else None
+        steps = self.hardware.coupling_steps
+        step = rows.detach().abs().amax(1) / steps if steps else None
         weight = (rows if step is None else _rounded(rows, step[:, None])).view_as(self.weight)
         by_channel = weight.reshape(self.groups, len(weight) // self.groups, weight.shape[1], -1).sum(3)
         mean_sum = torch.einsum("goc,pgc->pgo", by_channel, mean_source.view(2, self.groups, -1))
@@ -213,10 +213,8 @@ class Activation(Layer):
 
     @property
     def _built_coupling(self) -> float:
-        if not self.hardware.coupling_bits:
-            return self.coupling
-        levels: int = 2 ** (self.hardware.coupling_bits - 1) - 1
-        return round(self.coupling * levels) / levels
+        steps = self.hardware.coupling_steps
+        return round(self.coupling * steps) / steps if steps else self.coupling
 
 
 def _rounded(values: torch.Tensor, step: torch.Tensor) -> torch.Tensor:

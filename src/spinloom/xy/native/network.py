@@ -15,6 +15,7 @@ from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.hardware import IDEAL, Hardware, HardwareLike
 from spinloom.xy.machine.realise import fit_to_hardware
 from spinloom.xy.native.layers import Layer, Weighted
+from spinloom.xy.task import Task, TaskKind
 
 if TYPE_CHECKING:
     import torch
@@ -145,6 +146,8 @@ class Network(torch.nn.Module):
             builder.layer = f"{type(layer).__name__.lower()} {number + 1}"
             spins = layer.wire(builder, spins)
         graph = builder.build(spins.ravel(), scale=self.log_gain.exp().item(), input_shape=self.input_shape)
+        if self.n_outputs > 1:
+            graph = graph.with_task(Task(TaskKind.ONE_LABEL))
         return fit_to_hardware(graph, self.hardware, samples)
 
     def _check_range(self, rows: np.ndarray) -> None:
