@@ -1,5 +1,6 @@
 """Binary data files, each opened by its own library: NumPy, MATLAB, HDF5 and Excel."""
 
+import csv
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,11 @@ import numpy as np
 
 from spinloom.core.errors import InputError, choose
 
-ARRAY_SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5")
+CONTAINER_SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".xlsx")
 _INPUT_NAMES = {"x", "data", "input", "inputs", "images"}
 
 
-def read_container(source: Path, name: str | None) -> np.ndarray:
+def read_container(source: Path, name: str | None) -> np.ndarray | str:
     """Return the array of that name, or a workbook's sheet as text. Without a name, the choice must be plain."""
     try:
         with source.open("rb") as stream:
@@ -21,8 +22,9 @@ def read_container(source: Path, name: str | None) -> np.ndarray:
             if name is None and len(likely) != 1:
                 found = ", ".join(arrays) or "none"
                 raise InputError(f"Expected one array in {source}; found {found}. Name one, as in {source}:NAME")
-            return np.asarray(arrays[likely[0] if name is None else choose(f"the array in {source}", name, arrays)])
-    except (InputError, PermissionError):
+            chosen = arrays[likely[0] if name is None else choose(f"the array in {source}", name, arrays)]
+            return chosen if isinstance(chosen, str) else np.asarray(chosen)
+    except (InputError, PermissionError, MemoryError):
         raise
     except Exception as error:  # Each library has errors of its own.
         raise InputError(f"Cannot read {source}; the file is damaged, pickled or of another kind ({error}).") from error
@@ -33,7 +35,11 @@ def _open(stream: Any, suffix: str) -> Mapping[str, Any]:
         import pandas as pd
 
         sheets = pd.read_excel(stream, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl")
-        return {name: sheet.fillna("#N/A") for name, sheet in sheets.items() if sheet.size}
+        # An empty last column shows the separator even in a sheet of one column.
+        style = {"sep": "\t", "quoting": csv.QUOTE_ALL, "header": False, "index": False, "lineterminator": "\n"}
+        return {
+            name: sheet.fillna("#N/A").assign(end="").to_csv(**style) for name, sheet in sheets.items() if sheet.size
+        }
     if suffix == ".mat":
         from scipy.io import loadmat
 

@@ -5,9 +5,10 @@ import re
 import numpy as np
 
 from spinloom.core.cells import Name
+from spinloom.core.columns import Table
 from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike
-from spinloom.core.tables import Table, read_table
+from spinloom.core.tables import read_table
 
 _WEIGHT_NAMES = ("weight", "weights", "w", "coupling", "strength", "value", "jij")
 _COUPLING_SYMBOL = re.compile(r"K|t|J\w{1,3}")
@@ -72,5 +73,5 @@ def _may_start_with_header(table: Table, rows: np.ndarray) -> bool:
     sites, degrees = np.unique(rows[:, :2], return_counts=True)
     is_repeated = (np.sort(rows[1:, :2]) == [0, 1]).all(axis=1).any()
     is_only_leaf = sites[degrees == 1].tolist() == [0]
-    is_only_whole_weight = rows.shape[1] == 3 and len(rows) > 2 and all("." in cell for cell in table.cells[1:, 2])
-    return bool(is_repeated or is_only_leaf or is_only_whole_weight)
+    is_odd_weight = rows.shape[1] == 3 and "2" not in table.cells[1:, 2]
+    return bool(is_repeated or is_only_leaf or is_odd_weight)

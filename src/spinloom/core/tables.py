@@ -1,124 +1,29 @@
-"""Users' data files, as scripts and spreadsheets save them, and which column of them is which."""
+"""Read users' data files, as scripts and spreadsheets save them, and write ours for them."""
 
 import csv
 import gzip
 import re
-import unicodedata
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from spinloom.core.cells import AMOUNT, ID, NUMBER, Name, parse_numbers
-from spinloom.core.containers import ARRAY_SUFFIXES, read_container
-from spinloom.core.delimited import Row, find_header, split_text
+from spinloom.core.cells import NUMBER
+from spinloom.core.columns import Table
+from spinloom.core.containers import CONTAINER_SUFFIXES, read_container
+from spinloom.core.delimited import Cells, Rows, split_table
 from spinloom.core.errors import InputError, choose
 from spinloom.core.files import PathLike, atomic_path, check_kind, check_readable, check_writable, split_array_name
 from spinloom.core.kinds import ARRAY
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+_TOP_LINES = 100
 _NOTES = re.compile(r"(note|comment|remark|description)s?", re.IGNORECASE)
-_TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|mean|average):?\s*", re.IGNORECASE)
-
-
-@dataclass(frozen=True, eq=False)
-class Table:
-    """The cells of a data file, with the first axis counting rows. Columns are counted from 0."""
-
-    source: Path | str
-    cells: np.ndarray  # The array of a binary file, or text shaped (rows, columns).
-    names: tuple[str, ...] = ()  # Empty without a header.
-    lines: Sequence[int] = ()  # The line of each row of a text file, from 1.
-    row_labels: Mapping[str, list[str]] = field(default_factory=dict)  # The unnamed first column of pandas and R.
-    may_be_prose: bool = False  # The names are the words of a comment, which need not be meant as a header.
-
-    @classmethod
-    def of_frame(cls, frame: Any) -> "Table":
-        """Take a pandas data frame."""
-        names = tuple(name if isinstance(name, str) else "" for name in frame.columns)
-        is_numeric = all(kind.kind in "biuf" for kind in frame.dtypes)
-        cells = frame.to_numpy(float, na_value=np.nan) if is_numeric else np.vectorize(str, "O")(frame.to_numpy(object))
-        return cls("the data frame", cells, names if any(names) else ())
-
-    @cached_property
-    def values(self) -> np.ndarray:
-        """All the cells as finite numbers. Text gives float64, and an array keeps its shape and type."""
-        return self.numbers()
-
-    def numbers(self, columns: Sequence[int] | None = None) -> np.ndarray:
-        """These columns as finite numbers, shaped (rows, columns). Any other cell is refused with its place."""
-        cells = self.cells if columns is None else self.cells[:, list(columns)]
-        values = parse_numbers(cells) if cells.dtype == object else cells
-        if not np.isfinite(values).all():
-            row, *rest = fault = tuple(np.argwhere(~np.isfinite(values))[0])
-            where = f", column {(rest[0] if columns is None else columns[rest[0]]) + 1}" if len(rest) == 1 else ""
-            found = repr(str(cells[fault])[:40]) if str(cells[fault]).strip() else "an empty cell"
-            raise InputError(f"Expected a finite number in {self.place(row)}{where}; found {found}.")
-        return values
-
-    def text(self, column: int) -> list[str]:
-        """A column as it was written, without the spaces around each cell."""
-        cells = [unicodedata.normalize("NFC", str(cell).strip()) for cell in self.cells[:, column].tolist()]
-        for row in (row for row, cell in enumerate(cells) if "\ufffd" in cell):
-            raise InputError(f"Expected UTF-8 in {self.place(row)}; found {cells[row]!r}. Save the file as UTF-8.")
-        return cells
-
-    def is_text(self, column: int) -> bool:
-        """Whether a column holds words. One that mixes words and numbers is a column of numbers with a fault."""
-        return self.cells.dtype == object and not any(map(AMOUNT.fullmatch, self.cells[:, column]))
-
-    def index(self, *spellings: str) -> int | None:
-        """The column under any of these names, whatever its case, spaces, punctuation and unit, or None."""
-        stems = {Name.of(spelling).stem for spelling in spellings}
-        found = [column for column, name in enumerate(self.names) if Name.of(name).stem in stems]
-        if len(found) > 1:
-            rivals = " and ".join(repr(self.names[column]) for column in found)
-            raise InputError(f"Expected one column for {spellings[0]} in {self.source}; found {rivals}.")
-        return found[0] if found else None
-
-    def column(self, *spellings: str) -> np.ndarray | None:
-        """The numbers of the column that `index` finds, or None."""
-        found = self.index(*spellings)
-        return None if found is None else self.numbers([found])[:, 0]
-
-    def require(self, *wanted: str) -> list[int]:
-        """The column of each name. One that is missing, doubled or in another unit is refused."""
-        have = list(map(Name.of, self.names))
-        columns = []
-        for heading, name in zip(wanted, map(Name.of, wanted), strict=True):
-            alike = [column for column, other in enumerate(have) if other.stem == name.stem]
-            exact = [column for column in alike if self.names[column] == heading]
-            found = exact or [column for column in alike if have[column] == name]
-            found = found or [column for column in alike if not (name.unit and have[column].unit)]
-            if len(found) != 1 or found[0] in columns:
-                seen = ", ".join(repr(self.names[column]) for column in alike or range(len(have))[:20]) or "no header"
-                raise InputError(f"Expected one column named {heading!r} in {self.source}; found {seen}.")
-            columns += found
-        return columns
-
-    def features(self, without: Sequence[int] = ()) -> list[int]:
-        """The columns, in order, that are neither ids nor text nor among `without`. All, if there is no header."""
-        columns = [column for column in range(self.cells.shape[1]) if column not in without]
-        return [column for column in columns if not self.names or not (self._is_id(column) or self.is_text(column))]
-
-    def ids(self, without: Sequence[int] = ()) -> dict[str, list[str]]:
-        """The columns that name the rows, by heading: those called an id, or else a first column of text."""
-        others = [column for column in range(len(self.names)) if column not in without]
-        columns = list(filter(self._is_id, others))
-        if not columns and 0 in others and self.is_text(0):
-            columns = [0]
-        return {**self.row_labels, **{self.names[column]: self.text(column) for column in columns}}
-
-    def place(self, row: int) -> str:
-        """Where a row, counted from 0, stands in the file: for messages."""
-        return f"{self.source}, line {self.lines[row]}" if self.lines else f"{self.source}, row {row}"
-
-    def _is_id(self, column: int) -> bool:
-        return bool(self.names[column] and ID.fullmatch(self.names[column]))
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 def read_table(path: PathLike, columns: int | None = None, *, categories: bool = False) -> Table:
@@ -129,17 +34,13 @@ def read_table(path: PathLike, columns: int | None = None, *, categories: bool =
     """
     file, name = split_array_name(path)
     source = check_readable(file)
-    if source.suffix.lower() in ARRAY_SUFFIXES:
-        array = read_container(source, name)
-        if array.dtype.kind not in "biuf" or array.size == 0 or array.ndim == 0:
-            raise InputError(f"Expected rows of real numbers in {source}; found {array.dtype} shaped {array.shape}.")
-        return Table(source, array)
-    if source.suffix.lower() == ".xlsx":
-        sheet = read_container(source, name).tolist()
-        rows = [Row(line, cells) for line, cells in enumerate(sheet, 1) if any(cells)]
-    else:
-        rows = split_text(source, read_text(source), columns, categories)
-    return _tabulate(source, *find_header(source, rows, categories))
+    content = read_container(source, name) if source.suffix.lower() in CONTAINER_SUFFIXES else read_text(source)
+    if isinstance(content, str):
+        plain = None if categories else _read_plain(source, content, columns)
+        return plain or _tabulate(source, *split_table(source, content, columns, categories))
+    if content.dtype.kind not in "biuf" or content.size == 0 or content.ndim == 0:
+        raise InputError(f"Expected rows of real numbers in {source}; found {content.dtype} shaped {content.shape}.")
+    return Table(source, content)
 
 
 def read_array(path: PathLike, columns: int | None = None) -> np.ndarray:
@@ -162,29 +63,41 @@ def read_text(path: PathLike) -> str:
     return text.replace("\ufeff", "").replace("\u200b", "")
 
 
-def _tabulate(source: Path, header: Row | None, rows: list[Row]) -> Table:
-    """Make the rows equally long, and leave out notes and empty columns."""
+def _read_plain(source: Path, text: str, columns: int | None) -> Table | None:
+    """Leave a long table of nothing but numbers to NumPy, which is several times as fast, if it agrees on the top."""
+    lines = text.rstrip().split("\n")
+    with suppress(ValueError):
+        top = _tabulate(source, *split_table(source, "\n".join(lines[:_TOP_LINES]), columns, False))
+        # Two columns may prove to be one of decimal commas further down.
+        if len(lines) > 10 * _TOP_LINES and top.values.shape[1] != 2 and not top.ids():
+            body = lines[top.lines[0] - 1 :]
+            values = np.loadtxt(body, delimiter="," if "," in body[0] else None, comments=None, ndmin=2)
+            if len(values) == len(body) and np.array_equal(values[: len(top.values)], top.values):
+                return replace(top, cells=values, lines=range(top.lines[0], len(lines) + 1))
+    return None
+
+
+def _tabulate(source: Path, header: Cells, rows: Rows, may_be_prose: bool) -> Table:
+    """Check that the rows are equally long, and leave out notes and empty columns."""
     if not rows:
         raise InputError(f"Expected rows of data in {source}; found none.")
-    top = [cell.strip() for cell in (header or rows[0]).cells]
-    width = max(len(top), len(rows[0].cells))
-    top += [""] * (width - len(top))
-    used = [at for at in range(width) if top[at] or any("".join(row.cells[at : at + 1]).strip() for row in rows)]
-    used = [at for at in used if not (header and at and _NOTES.fullmatch(top[at]))]
-    for row in rows:
-        if len(row.cells) <= used[-1] or "".join(row.cells[width:]).strip():
-            raise InputError(f"Expected {used[-1] + 1} values in {source}, line {row.line}; found {len(row.cells)}.")
-    cells = np.array([row.cells[: used[-1] + 1] for row in rows], object)[:, used]
+    width = max(len(header), len(next(iter(rows.values()))))
+    names = header + ("",) * (width - len(header))
+    used = [at for at in range(width) if names[at] or any(any(row[at : at + 1]) for row in rows.values())]
+    used = [at for at in used if not (at and _NOTES.fullmatch(names[at]))] or used
+    for line, row in rows.items():
+        if len(row) <= used[-1] or any(row[width:]):
+            raise InputError(f"Expected {used[-1] + 1} values in {source}, line {line}; found {len(row)}.")
+    cells = np.array([row[: used[-1] + 1] for row in rows.values()], object)[:, used]
     if len(used) > 1 and _TOTAL.fullmatch(cells[-1, 0]) and cells[-1, 0] not in cells[:-1, 0]:
-        raise InputError(f"Expected only samples in {source}; line {rows[-1].line} holds totals. Delete it.")
-    table = Table(source, cells, lines=[row.line for row in rows])
-    if header is None:
-        return table
-    names = tuple(top[at] for at in used)
-    if len(names) > 1 and re.fullmatch(r"|Unnamed: 0", names[0]):
-        table = replace(table, cells=cells[:, 1:], row_labels={"": table.text(0)})
+        raise InputError(f"Expected only samples in {source}; line {max(rows)} holds totals. Delete it.")
+    names = tuple(names[at] for at in used)
+    row_labels = {}
+    if header and len(names) > 1 and names[0] in ("", "Unnamed: 0"):
+        row_labels = {"": cells[:, 0].tolist()}
+        cells = cells[:, 1:]
         names = names[1:]
-    return replace(table, names=names if any(names) else (), may_be_prose=header.is_comment and header.may_be_prose)
+    return Table(source, cells, names if any(names) else (), list(rows), row_labels, may_be_prose)
 
 
 def check_array_path(path: PathLike) -> Path:

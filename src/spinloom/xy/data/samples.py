@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from spinloom.core.cells import Name
+from spinloom.core.columns import Table
 from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike
-from spinloom.core.tables import Table, read_table, write_array
+from spinloom.core.tables import read_table, write_array
 
 
 class Given(NamedTuple):
@@ -28,14 +30,14 @@ Samples = ArrayLike | PathLike | Given
 def read_samples(samples: Samples, columns: int | None = None, names: Sequence[str] = ()) -> Given:
     """Take an array, a tensor, a data frame or the path of a data file. `columns` is as for `read_table`.
 
-    Under a header, the features are the columns of these `names`, or without names all but ids and text.
+    Under a header, the features are the columns of these `names`, or without names all but ids, text and labels.
     """
     if isinstance(samples, Given):
         return samples
     if isinstance(samples, str | os.PathLike):
-        return _features(read_table(samples, columns), names)
+        return _features(read_table(samples, columns), columns, names)
     if hasattr(samples, "iloc") and hasattr(samples, "columns") and np.size(samples):
-        return _features(Table.of_frame(samples), names)
+        return _features(Table.of_frame(samples), columns, names)
     try:
         array = np.asarray(samples.detach() if hasattr(samples, "detach") else samples)
         array = array if array.dtype.kind in "biufc" else array.astype(float)
@@ -46,12 +48,15 @@ def read_samples(samples: Samples, columns: int | None = None, names: Sequence[s
     return Given(array)
 
 
-def _features(table: Table, names: Sequence[str]) -> Given:
+def _features(table: Table, width: int | None, names: Sequence[str]) -> Given:
     where = f" in {table.source}"
     is_remark = table.may_be_prose and names and all(table.index(name) is None for name in names)
     if not table.names or is_remark:
         return Given(table.values, (), where, table.row_labels or None)
     columns = table.features()
+    unlabelled = [column for column in columns if Name.of(table.names[column]).stem not in ("label", "class", "target")]
+    if len(unlabelled) == width:
+        columns = unlabelled
     found = tuple(table.names[column] for column in columns)
     if any(found) and all(names) and len(set(names)) == len(names) > 0:
         columns = table.require(*names)

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from spinloom.core.cells import Name
+from spinloom.core.columns import Table
 from spinloom.core.errors import InputError, choose
 from spinloom.core.files import PathLike, atomic_path, check_writable, save_arrays
-from spinloom.core.tables import Table, read_table
+from spinloom.core.tables import read_table
 from spinloom.xy.data.samples import Samples, read_samples
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.simulation import Machine
