@@ -17,6 +17,8 @@ def read(tmp_path):
     "text",
     [
         "0,1,3\n1,2,2\n",
+        "0, 1, 3\n1, 2, 2\n",
+        "# a weighted chain\n0 1 3\n1 2 2\n",
         "i,j,J\n0,1,3\n1,2,2\n",
         "I,J,K\n0,1,3\n1,2,2\n",
         "J,i,j\n3,0,1\n2,1,2\n",
@@ -54,6 +56,7 @@ def test_weights_are_optional(read, text):
         ("source,target,type\n0,1,1\n1,2,2\n", "delete any other column"),
         ("0,1\n0,1\n1,2\n2,0\n", "numbers the columns"),
         ("0,1\n1,2\n2,3\n3,1\n", "numbers the columns"),
+        ("0,1,2\n0,2,1\n1,2,-1\n", "numbers the columns"),
         ("0,1,2\n0,2,1.0\n1,2,0.5\n", "numbers the columns"),
     ],
 )

@@ -12,6 +12,7 @@ from spinloom.core.files import (
     atomic_path,
     check_outputs,
     destination,
+    free_name,
     load_arrays,
     load_dataset,
     save_arrays,
@@ -173,3 +174,9 @@ def test_a_default_name_replaces_nothing(folder):
     assert (first, first.exists(), second, second.exists()) == (Path("y.npy"), False, Path("y-2.npy"), True)
     with destination("in.npz", "y.npy") as named:
         assert named == Path("in.npz")
+
+
+def test_a_default_folder_is_shared_until_it_holds_the_same_report(folder):
+    Path("study").mkdir()
+    Path("study/a.html").touch()
+    assert [free_name("study", "b.html"), free_name("study", "a.html")] == [Path("study"), Path("study-2")]

@@ -20,6 +20,7 @@ def saved(tmp_path, content, name="data.csv"):
     "text",
     [
         "0.5,-1.25,3\n1000.5,0.0625,-7",
+        "a b c\n(cm) (s) -\n0.5 -1.25 3\n1000.5 0.0625 -7",
         "\ufeffa,b,c\r\n0.5,-1.25,3\r\n\r\n1000.5,0.0625,-7\r\n,,\r\n",
         "Run 3, as measured\n\na;b;c\n0,5;-1,25;3\n1000,5;6,25E-02;-7\n",
         "a,b,c,Notes\n0.5,-1.25,3,checked\n1000.5,0.0625,-7,\n",
@@ -117,6 +118,8 @@ def test_columns_are_found_in_any_spelling(tmp_path):
         ('a,b,Notes\n1,2,"open\n3,4,\n', "quotes in pairs"),
         ("id,a\nx,1\ny,2\nTotal,3\n", "line 4 holds totals"),
         ("a,b\n1,2\n".encode("utf-16"), "UTF-16"),
+        ("id,a\nx,\ny,2\n", "line 2"),
+        ("x\n-\n1.5\n", "line 2"),
         ("1,2\n3\n4,5\n", "line 2; found 1"),
         ("1,2\n3,4,5\n4,5\n", "line 2; found 3"),
         ("1,x\n3,4\n", "line 1, column 2; found 'x'"),

@@ -68,6 +68,7 @@ def test_an_export_that_differs_only_beyond_the_samples_is_refused():
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import MaxAbsScaler
 
+    pytest.importorskip("sklearn", minversion="1.8")  # The first with this option.
     pipeline = make_pipeline(MaxAbsScaler(clip=True), small_classifier()).fit(X, X[:, 0] > 0)
     with pytest.raises(InputError, match=r"export to compute what the model does, but just beyond"):
         xy.compile(pipeline, X)

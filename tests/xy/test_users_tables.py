@@ -1,5 +1,6 @@
 """Which column of a user's table is a feature, a label or a phase."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,10 @@ import pytest
 from onnx_models import perceptron
 
 from spinloom import InputError, xy
-from spinloom.xy.data.labels import class_numbers
+from spinloom.xy.data.labels import class_numbers, true_scores
 from spinloom.xy.data.samples import flat_samples
 from spinloom.xy.laboratory.phases import read_phases
+from spinloom.xy.task import TaskKind
 
 NAMES = ("height (cm)", "width", "depth")
 MODEL = perceptron([3, 4, 2])
@@ -55,6 +57,7 @@ def test_other_names_and_units_are_refused(saved, header):
 
 def test_a_graph_without_names_takes_all_but_ids_and_text_in_order(saved):
     assert flat_samples(saved("id,b,kind,a\n7,1,cat,2\n"), (2,)).tolist() == [[1, 2]]
+    assert flat_samples(saved("a,label,b\n1,0,2\n"), (2,)).tolist() == [[1, 2]]
     for text, inputs in (("id,b,a\n7,1,2\n8,1,2\n", 3), ("x\n1,5\n2,25\n", 2)):
         with pytest.raises(InputError, match="Expected samples shaped"):
             flat_samples(saved(text), (inputs,))
@@ -75,10 +78,29 @@ def test_ids_go_to_the_outputs(cli):
 
 @pytest.mark.parametrize(
     "text",
-    ["id,label\n5,0\n6,1\n7,1\n", "label,id\n0,5\n1,6\n1,7\n", "y\n0\n1\n1\n", "0\n1\n1\n", "1,0\n0,1\n0,1\n"],
+    [
+        "x,y,label\n1,1,0\n0,0,1\n0,0,1\n",
+        "id,label\n5,0\n6,1\n7,1\n",
+        "label,id\n0,5\n1,6\n1,7\n",
+        "y\n0\n1\n1\n",
+        "0\n1\n1\n",
+        "1,0\n0,1\n0,1\n",
+    ],
 )
 def test_labels_come_from_their_column(saved, graph, text):
     assert class_numbers(saved(text), graph, 3).tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "text", ["y,species\n1,cat\n0,Dog\n0,dog\n", "id,dog,cat\n1,0,1\n2,1,0\n3,1,0\n", "species\ncat\ndog\ndog\n"]
+)
+def test_named_classes_are_found_by_their_names(saved, graph, text):
+    assert class_numbers(saved(text), replace(graph, classes=("cat", "dog")), 3).tolist() == [0, 1, 1]
+
+
+def test_several_labels_go_by_name(saved, graph):
+    tagger = replace(graph, classes=("wet", "cold"), task_kind=TaskKind.SEVERAL_LABELS)
+    assert true_scores(saved("id,cold,wet\n1,0,1\n2,1,1\n"), tagger, 2).tolist() == [[1, 0], [1, 1]]
 
 
 def test_two_columns_that_are_not_one_hot_are_refused(saved, graph):

@@ -17,7 +17,7 @@ UNIT = re.compile(rf"{_UNIT}|-?")
 AMOUNT = re.compile(rf"\W*{NUMBER.pattern}(?:[.,'\s]\d+)*\W*(?:{_UNIT})?|(?:\w+ )?\W?\d+[.,．]\d+\S*|(?i:true|false)")
 VALUE = re.compile(rf"{AMOUNT.pattern}|{_MISSING}")
 ID = re.compile(r"|unnamed[\W\d]+|(.*[\W_])?id|index|row|sample|name|(?-i:.*[a-z]I[dD])", re.IGNORECASE)
-LABEL_NAMES = ("label", "labels", "class", "target", "y")
+LABEL_NAMES = ("label", "labels", "class", "target")
 
 
 def parse_numbers(cells: np.ndarray) -> np.ndarray:

@@ -108,11 +108,11 @@ def _header(rows: Rows, last_column: int) -> tuple[Cells, list[int]]:
 def _pop_numbered_header(source: Path, rows: Rows, categories: bool) -> Cells:
     """Remove a first row that is the 0, 1, 2, ... of pandas's unnamed columns, and return any names in it."""
     line, first = next(iter(rows.items()))
-    counted = [cell for cell in first if not ID.fullmatch(cell) and cell not in LABEL_NAMES]
+    counted = [cell for cell in first if not ID.fullmatch(cell) and cell not in (*LABEL_NAMES, "y")]
     if len(rows) < 2 or not counted or counted != [str(column) for column in range(len(counted))]:
         return ()
     below = list(rows.values())[1:]
-    has_names = first[-1] in LABEL_NAMES or (ID.fullmatch(first[0]) and below[0][0])
+    has_names = first[-1].isalpha() or (ID.fullmatch(first[0]) and below[0][0])
     is_above_floats = len(counted) > 1 and not any(cell.lstrip("-").isdecimal() for row in below for cell in row)
     if has_names or is_above_floats:  # pandas writes 1.0 for a float.
         return tuple("" if cell.isdecimal() else cell for cell in rows.pop(line) if has_names)

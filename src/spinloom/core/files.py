@@ -77,11 +77,11 @@ def check_kind(path: MaybePath, kind: str | None) -> MaybePath:
     return path
 
 
-def free_name(default: PathLike) -> Path:
-    """The first of `state.nc`, `state-2.nc`, `state-3.nc` and so on that does not exist."""
+def free_name(default: PathLike, *contents: str) -> Path:
+    """The first of `state.nc`, `state-2.nc` and so on that does not exist, or of a folder, that lacks `contents`."""
     path = Path(default)
     names = chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
-    return next(name for name in names if not os.path.lexists(name))
+    return next(name for name in names if not any(os.path.lexists(name / file) for file in contents or [""]))
 
 
 @contextmanager

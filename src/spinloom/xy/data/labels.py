@@ -9,6 +9,7 @@ from unicodedata import normalize
 import numpy as np
 
 from spinloom.core.cells import LABEL_NAMES, parse_numbers
+from spinloom.core.columns import Table
 from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike
 from spinloom.core.tables import as_text, read_table, write_rows
@@ -33,7 +34,8 @@ def true_scores(labels: Any, graph: SpinGraph, count: int) -> np.ndarray:
     task, outputs = graph.task, len(graph.output_spin)
     task.check_labels(outputs)
     if task.kind is TaskKind.SEVERAL_LABELS:
-        given = read_table(labels).values if isinstance(labels, str | os.PathLike) else np.asarray(labels)
+        is_file = isinstance(labels, str | os.PathLike)
+        given = _class_columns(read_table(labels, categories=True), graph) if is_file else np.asarray(labels)
         if given.shape != (count, outputs) or not np.isin(given, (0, 1)).all():
             raise InputError(f"Expected 0 or 1 for {outputs} labels in each of {count:,} rows; got {given.shape}.")
         return np.asarray(task.threshold + given - 0.5)
@@ -70,13 +72,13 @@ def _read_labels(path: PathLike, graph: SpinGraph, count: int) -> np.ndarray:
     names = [name for name in graph.classes if isinstance(name, str)]
     spelt = {normalize("NFC", spelling).casefold(): name for name in names for spelling in (name, as_text(name))}
     spelt |= {name: name for name in names}
-    columns = list(range(table.cells.shape[1]))
-    holding = [column for column in columns if table.cells[-1, column].strip().casefold() in spelt]
-    named = table.index(*LABEL_NAMES)
-    columns = [named] if named is not None else holding if len(holding) == 1 else table.features() or columns
+    every = list(range(table.cells.shape[1]))
+    holding = [column for column in every if table.cells[-1, column].casefold() in spelt]
+    # A column y may be a feature, so it comes last.
+    choices = [table.index(*LABEL_NAMES), holding[0] if len(holding) == 1 else None, table.index("y")]
+    columns = [column for column in choices if column is not None][:1] or table.features() or every
     if len(columns) > 1:
-        by_class = any(table.names[column].casefold() in spelt for column in columns if table.names)
-        return table.numbers(table.require(*names) if by_class else columns)
+        return _class_columns(table, graph)
     cells = table.text(columns[0])
     numbers = parse_numbers(np.array(cells, object)).tolist()
     labels = [
@@ -85,3 +87,14 @@ def _read_labels(path: PathLike, graph: SpinGraph, count: int) -> np.ndarray:
     ]
     headings = next((row for row, label in enumerate(labels) if label in names or isinstance(label, float)), 0)
     return np.array(labels[min(headings, max(0, len(labels) - count)) :], object)
+
+
+def _class_columns(table: Table, graph: SpinGraph) -> np.ndarray:
+    """A column of numbers for each class: by name if any class heads one, and else in order."""
+    if not table.names:
+        return table.values
+    names = [name for name in graph.classes if isinstance(name, str)]
+    for headings in (names, [f"class {name}" for name in graph.classes]):
+        if any(table.index(heading) is not None for heading in headings):
+            return table.numbers(table.require(*headings))
+    return table.numbers(table.features())

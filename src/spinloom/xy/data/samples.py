@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spinloom.core.cells import Name
+from spinloom.core.cells import LABEL_NAMES, Name
 from spinloom.core.columns import Table
 from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike
@@ -54,7 +54,7 @@ def _features(table: Table, width: int | None, names: Sequence[str]) -> Given:
     if not table.names or is_remark:
         return Given(table.values, (), where, table.row_labels or None)
     columns = table.features()
-    unlabelled = [column for column in columns if Name.of(table.names[column]).stem not in ("label", "class", "target")]
+    unlabelled = [column for column in columns if Name.of(table.names[column]).stem not in LABEL_NAMES]
     if len(unlabelled) == width:
         columns = unlabelled
     found = tuple(table.names[column] for column in columns)
