@@ -12,7 +12,7 @@ from spinloom.papers.xy_circuits import F1, F2, TABLE_1, TABLE_3, TABLE_3_CORREC
 from spinloom.xy.compiling.catalogue import TINY_SWING, exact_gadget, largest_error
 from spinloom.xy.compiling.fitting import Goal, search
 from spinloom.xy.compiling.gadgets import trace
-from spinloom.xy.network.activations import CURVES
+from spinloom.xy.network.primitives.curves import CURVES, DECAY
 
 SMOOTH = ("Tanh", "Sigmoid", "Softplus", "Elu", "Selu", "Gelu", "Mish", "HardSwish")
 ACTIVATIONS = ("Relu", "LeakyRelu", "Abs", "HardSigmoid", *SMOOTH)
@@ -89,9 +89,9 @@ def test_a_row_is_right_or_flagged_however_far_out(activation):
     assert np.isnan(outputs).all()
 
 
-@pytest.mark.parametrize("name", CURVES)
-def test_catalogued_gadgets_follow_their_curves_everywhere(name):
-    curve, gadget = CURVES[name], exact_gadget(name, 0.0)
+@pytest.mark.parametrize("curve", CURVES, ids=lambda curve: curve.name)
+def test_catalogued_gadgets_follow_their_curves_everywhere(curve):
+    gadget = exact_gadget(curve, 0.0)
     z = np.concatenate([np.linspace(0, 30, 30_001), np.geomspace(31, 1e6, 50)])
     z = z if curve.one_sided else np.concatenate([-z[:0:-1], z])
     exact = curve.function(z)
@@ -102,8 +102,8 @@ def test_catalogued_gadgets_follow_their_curves_everywhere(name):
 
 
 def test_the_fitter_finds_a_gadget_and_predicts_its_noise():
-    *_, gadget = search(Goal("decay", TINY_SWING), 3, starts=12)
-    assert largest_error(gadget, "decay") < 1e-3
+    *_, gadget = search(Goal(DECAY, TINY_SWING), 3, starts=12)
+    assert largest_error(gadget, DECAY) < 1e-3
     builder, tangent = xy.GraphBuilder(), 0.3
     graph = builder.build(gadget.wire(builder, builder.inputs([0])[:, None], 0.0)[0, -1])
     phase = slow_spins(graph, np.full(20_000, np.arctan(tangent)), noise=1e-9)[0]

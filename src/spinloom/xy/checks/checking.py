@@ -159,7 +159,7 @@ def _layers(machine: Machine, network: Network, encoding: Encoding, rows: np.nda
         peaks = np.maximum(peaks, [each.max(axis=0) for each in (error, exact, -exact, turned, -turned)])
         margin, squares = np.minimum(margin, states.margin.min(axis=0)), squares + (error**2).sum(axis=0)
     places = {"inputs": [np.arange(network.n_features)]}
-    for layer, units in network.placed():
+    for layer, _, units in network.sites():
         places.setdefault(layer.name, []).append(np.arange(units.start, units.stop))
     fan_in, checks = graph.fan_in, []
     for name, parts in places.items():

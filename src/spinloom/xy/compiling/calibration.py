@@ -6,7 +6,6 @@ import numpy as np
 
 from spinloom.core.errors import InputError
 from spinloom.core.threads import parallel_map, pieces
-from spinloom.xy.network.activations import CURVES
 from spinloom.xy.network.layers import Network
 
 WORK = 1e9  # Multiply-adds that calibration may spend, beyond the first 32 samples.
@@ -20,6 +19,9 @@ class Span:
     low: np.ndarray
     high: np.ndarray
     least: np.ndarray
+
+    def __getitem__(self, units: np.ndarray) -> "Span":
+        return Span(self.low[units], self.high[units], self.least[units])
 
     @property
     def centre(self) -> np.ndarray:
@@ -44,7 +46,7 @@ def affordable(network: Network, rows: np.ndarray, most: int, work: float = WORK
 
 def calibrate(network: Network, rows: np.ndarray, rough: bool) -> Calibration:
     """Measure on flat samples in random order. On `rough` hardware a range that is too wide costs accuracy."""
-    features = _feature_span(network, rows, rough)
+    features = _token_span(network) if network.tokens else _feature_span(network, rows, rough)
     used = affordable(network, rows, len(rows))
 
     def extremes(piece: slice) -> list[np.ndarray]:
@@ -64,15 +66,14 @@ def calibrate(network: Network, rows: np.ndarray, rough: bool) -> Calibration:
     spread = np.maximum(-values.sum(axis=0) / 2, 1e-3 * np.abs(values).max(axis=0))  # Even a steady unit has errors.
     spread[: network.n_features] = features.radius(features.centre)
     sums = []
-    for layer, units in network.placed():
+    for layer, _, units in network.sites():
         spans = []
         for operand in layer.operands:
             low, high = next(seen) * [[1], [-1]]
-            least = np.sqrt(operand.over(len(spread)).power(2) @ spread**2)
+            least = np.sqrt(operand.weighed((operand.matrix.data * spread[operand.matrix.indices]) ** 2))
             least = np.clip((high - low).max() / 2, least / 16, least)
             spans.append(Span(low, high, np.where(least > 0, least, np.abs(high) + 1e-30)))
-        possible = np.prod([span.least for span in spans], axis=0) / 2
-        spread[units] = np.maximum(spread[units], np.minimum(possible, 1) if layer.function in CURVES else possible)
+        spread[units] = np.maximum(spread[units], layer.primitive.least_spread(spans))
         sums.append(spans)
     return Calibration(features, sums)
 
@@ -91,6 +92,12 @@ def outliers(rows: np.ndarray) -> list[str]:
     return [text] if stretch[feature] > 100 else []
 
 
+def _token_span(network: Network) -> Span:
+    """A token that cannot occur in its place gets so narrow a range that a row which has it there is flagged."""
+    high = np.where(np.arange(network.vocabulary) < np.array(network.tokens)[:, None], 1.0, 1e-3).ravel()
+    return Span(np.zeros(len(high)), high, high / 2)
+
+
 def _feature_span(network: Network, rows: np.ndarray, rough: bool) -> Span:
     """Features that look like the pixels of an image share one range: a corner dark so far may yet light up."""
     low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
@@ -103,8 +110,9 @@ def _feature_span(network: Network, rows: np.ndarray, rough: bool) -> Span:
         np.full(len(width), hull) if alike else np.where(width > 0, width, np.minimum(typical, 2 * np.abs(low) + 2))
     )
     if rough:  # Widen no feature so far that its noise would drown the others.
-        squares = (sums.over(network.n_units).power(2).sum(axis=0) for one in network.layers for sums in one.operands)
-        weight = np.sqrt(sum(squares, np.zeros(network.n_units))[: network.n_features]) + 1e-100
+        matrices = (sums.matrix for layer in network.layers for sums in layer.operands)
+        squares = (np.bincount(np.minimum(one.indices, len(width)), one.data**2, len(width) + 1) for one in matrices)
+        weight = np.sqrt(sum(squares, np.zeros(len(width) + 1))[:-1]) + 1e-100
         wanted = np.clip(4 * np.sqrt(np.mean((weight * width) ** 2)) / weight, np.maximum(width, 1e-6 * wanted), wanted)
     start = (low + high - wanted) / 2
     if alike:

@@ -1,65 +1,83 @@
 """Fit gadgets by Levenberg-Marquardt, on their error and their noise together."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from spinloom.xy.compiling.gadgets import Gadget, trace
-from spinloom.xy.network.activations import CURVES, respond
 
 POINTS = 120
 CROSS_TALK = 0.3  # A cosine that strays misleads the next sum by its tan θ, typically this much.
 
 
+class Frame(NamedTuple):
+    """The scales on which a gadget sees a function."""
+
+    ends: np.ndarray  # Values that include the extremes.
+    middle: float  # The value for which the output spin is on its carrier.
+    width: float = 1.0  # The distance of an operand from the centre at which tan θ is the amplitude.
+    centre: float = 0.0
+
+
+class Target(ABC):
+    """A function that gadgets are fitted to. Fits are cached by it, so it must be hashable."""
+
+    @property
+    def catalogued_as(self) -> str | None:
+        """The name of the stored gadgets that a fit starts from, if there are any."""
+        return None
+
+    @property
+    def is_like_catalogue(self) -> bool:
+        """Whether the stored gadgets are near enough to spare a search."""
+        return self.catalogued_as is not None
+
+    @property
+    @abstractmethod
+    def frame(self) -> Frame:
+        """The scales of its operands and values."""
+
+    @abstractmethod
+    def values(self, operands: np.ndarray) -> np.ndarray:
+        """The function at `operands` shaped (operands, points)."""
+
+    @abstractmethod
+    def grid(self, points: int, is_noisy: bool) -> tuple[np.ndarray, np.ndarray]:
+        """About so many `points` shaped (operands, points), dense where they are common, and the weight of each.
+
+        `is_noisy` says that noise may take an operand beyond its range.
+        """
+
+
 @dataclass(frozen=True)
 class Goal:
-    """What a gadget should compute, and under which conditions. Kinks and products take operands within about ±1."""
+    """What a gadget should compute, and under which conditions."""
 
-    function: str
+    target: Target
     swing: float  # The largest |sin θ_out|.
     amplitude: float | None = None  # tan θ at one width from the centre. None leaves it to the fit.
-    slope: float = 0.0
     noise: tuple[float, float, float] = (0.0, 0.0, 0.0)  # As `trace` takes it.
     min_margin: float = 0.0
     paired: bool = False  # Whether two spins may share the value.
 
     def grid(self, fineness: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Operands shaped (operands, points), dense where they are common, and how much each point counts."""
-        if self.function == "product":
-            side = np.linspace(-1.2, 1.2, round(np.sqrt(POINTS * fineness)) | 1)
-            operands = np.reshape(np.meshgrid(side, side), (2, -1))
-            return operands, np.exp(-(operands**2).sum(axis=0) / 1.5)
-        if self.function == "kink":
-            low, high = np.arcsinh(np.array([-2.0 if self.slope else -8.0, 2.0]) / 0.04)
-            z = 0.04 * np.sinh(np.linspace(low, high, POINTS * fineness))
-            density = np.exp(-np.abs(z) / 0.25) + (0.0 if self.slope else 2e-3) * (z < 0)
-            return z[None], np.sqrt(density * np.gradient(z))
-        curve = CURVES[self.function]
-        if curve.one_sided:  # Reach a little below 0, where errors and noise can take the argument.
-            start = -0.002 if self.amplitude is None else -0.1
-            return curve.width * np.tan(np.linspace(start, 1.57, POINTS * fineness))[None], np.ones(POINTS * fineness)
-        return curve.width * np.tan(np.linspace(-1.57, 1.57, POINTS * fineness))[None], np.ones(POINTS * fineness)
+        """The target's grid, with `fineness` times the points of a fit."""
+        return self.target.grid(POINTS * fineness, is_noisy=self.amplitude is not None)
 
     @cached_property
     def blank(self) -> Gadget:
         """A gadget with the encodings that the goal asks for, and no spins."""
-        if self.function in CURVES:
-            curve = CURVES[self.function]
-            ends = curve.function(np.array([0.0 if curve.one_sided else -1e3, 1e3]))
-            width, centre, middle = curve.width, 0.5 * curve.width * curve.one_sided, ends.mean()
-        elif self.function == "kink":  # Most values are near 0, and there the cosine should vary least.
-            ends = np.array([0.0, 1.0, -self.slope])
-            width, centre, middle = 1.0, 0.0, 0.3 * (ends.min() + ends.max())
-        else:
-            ends, width, centre, middle = np.ones(1), 1.0, 0.0, 0.0
+        ends, middle, width, centre = self.target.frame
         gain = self.swing / float(np.abs(ends - middle).max())
         return Gadget(np.zeros((0, 0)), (self.amplitude or 1.0) / width, centre, gain, float(middle))
 
     def wanted_sine(self, operands: np.ndarray) -> np.ndarray:
-        exact = respond(self.function, list(operands), self.slope)
-        return np.asarray(np.clip(self.blank.gain * (exact - self.blank.offset), -0.98, 0.98))
+        """sin θ_out for `operands` shaped (operands, points)."""
+        return np.asarray(np.clip(self.blank.gain * (self.target.values(operands) - self.blank.offset), -0.98, 0.98))
 
 
 class _Misfit:

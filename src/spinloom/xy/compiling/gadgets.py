@@ -1,5 +1,6 @@
 """A gadget is a short cascade of spins that turns one or two weighted-sum spins into a function of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from spinloom.core.threads import kernel
 from spinloom.xy.builder import GraphBuilder
+
+ROUNDING = 2.0**-53
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,34 @@ class Gadget:
             added = builder.combine(spins, row[2 : 2 + spins.shape[1]], row[0] + 1j * polarity * row[1], carrier)
             spins = np.column_stack([spins, added])
         return spins
+
+    def error_bound(
+        self, function: Callable[[np.ndarray], np.ndarray], phase: np.ndarray, curvature: np.ndarray | float
+    ) -> float:
+        """The largest error against a `function` of one operand, while that operand's spin stays within a grid.
+
+        `phase` is the rising grid in radians, and `curvature` bounds d²f/dθ² at its points. A cell of width h adds
+        h²/8 times a bound on the second derivative of the error. For θ = Im log S, |θ'| ≤ |S'|/|S| and
+        |θ''| ≤ |S''|/|S| + (|S'|/|S|)², spin by spin.
+        """
+        step = np.abs(np.diff(phase))
+        step = np.maximum(np.append(step, 0), np.append(0, step))
+        spins = np.ones((1 + self.size, len(phase)), complex) * np.exp(1j * phase)
+        first, second = np.ones(spins.shape), np.zeros(spins.shape)
+        for spin, row in enumerate(self.drive, 1):
+            sources = np.flatnonzero(row[2:])
+            drives = row[2 + sources]
+            field = row[0] + 1j * row[1] + drives @ spins[sources]
+            speed = np.abs(drives) @ first[sources]
+            least = np.maximum(np.abs(field) - step * speed, 0)
+            second[spin] = np.abs(drives) @ (second[sources] + first[sources] ** 2) / least + (speed / least) ** 2
+            first[spin] = speed / least
+            spins[spin] = field / np.abs(field)
+        error = np.abs(
+            self.offset + spins[-1].imag / self.gain - function(np.tan(phase) / self.amplitude + self.centre)
+        )
+        bend = (second[-1] + first[-1] ** 2) / self.gain + curvature
+        return float((error + step**2 / 8 * bend + 64 * ROUNDING * (1 + first[-1]) / self.gain).max())
 
     def fields(self) -> dict[str, Any]:
         """The gadget in JSON's types."""

@@ -75,17 +75,17 @@ def weighted_sums(
         return sparse.csr_array((values, spin[units], matrix.indptr), (len(sums), builder.n_spins))
 
     drive = onto(encoding.spin, drives)
-    if encoding.share.any():
+    if encoding.share[units].any():
         shared = drives * encoding.share[units]
         drive = onto(encoding.spin, drives - shared) - onto(encoding.partner_spin, shared)
-    real = 1 - gains * (matrix @ (encoding.cosine / encoding.gain))
+    real = 1 - sums.weighed(drives * encoding.cosine[units])
     return builder.spins(drive, real + 1j * gains * (matrix @ encoding.offset + sums.bias - centre), carrier)
 
 
 def _fingerprint(network: Network) -> np.ndarray:
     """A few numbers for each layer, which tell one network from another but survive rounding."""
     parts = [
-        [len(sums), sums.matrix.data @ np.cos(sums.matrix.indices), np.abs(sums.bias).sum(), layer.slope.sum()]
+        [len(sums), sums.matrix.data @ np.cos(sums.matrix.indices), np.abs(sums.bias).sum(), layer.primitive.mark]
         for layer in network.layers
         for sums in layer.operands
     ]

@@ -7,12 +7,12 @@ import numpy as np
 from spinloom.xy.builder import GraphBuilder
 from spinloom.xy.compiling.calibration import Calibration, Span
 from spinloom.xy.compiling.catalogue import LARGEST_ROBUST, robust_gadget
-from spinloom.xy.compiling.fitting import Goal
+from spinloom.xy.compiling.fitting import Goal, Target
 from spinloom.xy.compiling.lowering import Encoding, weighted_sums
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.hardware import Hardware
-from spinloom.xy.network.activations import CURVES
-from spinloom.xy.network.layers import Layer, Network
+from spinloom.xy.network.layers import Network
+from spinloom.xy.network.primitives.base import Site
 
 HEADROOM = 3.0  # A weighted sum may reach this many times its calibrated radius; its gadget levels off on the way.
 INPUT_HEADROOM = 1.5
@@ -41,11 +41,13 @@ def lower_robustly(
     sample: tuple[np.ndarray, list[list[np.ndarray]]],
 ) -> SpinGraph:
     """The graph with exact couplings. `sample`, what `network.evaluate` gives for a few rows, sets each spin's mean."""
-    return _Lowering(network, calibration, hardware, design, *sample).graph()
+    return RobustLowering(network, calibration, hardware, design, *sample).graph()
 
 
 @dataclass
-class _Lowering:
+class RobustLowering:
+    """A graph in the making, to which each primitive adds its layer. The fields are as for `lower_robustly`."""
+
     network: Network
     calibration: Calibration
     hardware: Hardware
@@ -57,15 +59,52 @@ class _Lowering:
         self.builder, self.encoding = GraphBuilder(), Encoding.blank(self.network)
 
     def graph(self) -> SpinGraph:
+        """Wire the inputs, every layer and the outputs."""
         self._inputs()
-        *hidden, (last, outputs) = self.network.placed()
-        for index, (layer, units) in enumerate(hidden):
-            self.builder.layer = layer.name
-            # Half the units are mirror images, so that their cosines, the cross-talk, cancel in the next sum.
-            polarity = np.random.default_rng(index).choice([-1.0, 1.0], len(layer))
-            (self._identity if layer.function == "identity" else self._gadget)(index, units, polarity)
-        self.builder.layer = last.name
-        return self._outputs(outputs)
+        *hidden, last = self.network.sites()
+        for site, spans in zip(hidden, self.calibration.sums, strict=False):
+            self.builder.layer = site.layer.name
+            site.layer.primitive.lower_robustly(self, site, spans)
+        self.builder.layer = last.layer.name
+        return self._outputs(last)
+
+    def hold(self, site: Site, span: Span) -> None:
+        """Keep each sum of a `site` in one spin. `span` holds the sums' ranges."""
+        amplitude, polarity = self.design.held_amplitude, _polarity(site)
+        radius = span.radius(span.centre)
+        spins, scaled = self._operands(site, polarity * amplitude, span.centre, [radius])
+        seen = np.exp(1j * np.arctan(amplitude * scaled[0]))
+        self._place(site.units, spins[:, 0], seen, amplitude, radius, polarity)
+
+    def cascade(
+        self,
+        site: Site,
+        target: Target,
+        scales: list[np.ndarray],
+        shift: np.ndarray | float = 0.0,
+        size: np.ndarray | None = None,
+        limits: tuple[float, float] | None = None,
+    ) -> None:
+        """Give each unit of a `site` a gadget that is fitted to the `target`.
+
+        The gadget takes t = (z - `shift`) / scale for each operand z, with that operand's entry of `scales`. A unit's
+        value varies as `size` times the target's, by default the product of its scales. Rows whose t leaves the
+        `limits` are flagged.
+        """
+        design, hardware, polarity = self.design, self.hardware, _polarity(site)
+        goal = Goal(
+            target, design.swing, design.amplitude, gadget_noise(hardware), hardware.min_margin, may_pair(hardware)
+        )
+        gadget = robust_gadget(goal, design.gadget_spins, hardware.coupling_bits)
+        operands, scaled = self._operands(site, polarity * gadget.amplitude, shift + gadget.centre * scales[0], scales)
+        if limits:
+            low, high = np.arctan(gadget.amplitude * (np.array(limits) - gadget.centre))
+            self.builder.watch(operands[:, 0], polarity * (high + low) / 2, (high - low) / 2)
+        partners, spins = gadget.wire(self.builder, operands, 0.0, polarity).T[-2:]
+        self.encoding.partner_spin[site.units] = partners
+        self.encoding.share[site.units] = gadget.share
+        output = gadget.output(scaled.reshape(len(scales), -1) + gadget.centre).reshape(len(site.layer), -1)
+        self._place(site.units, spins, output, gadget.gain, np.prod(scales, axis=0) if size is None else size, polarity)
 
     def _inputs(self) -> None:
         span, features, swing = self.calibration.features, slice(self.network.n_features), self.design.input_swing
@@ -79,46 +118,36 @@ class _Lowering:
             self.encoding.share[features], seen = 0.5, 1j * seen.imag
         self._place(features, spins, seen, swing, radius, 1.0)
 
-    def _identity(self, index: int, units: slice, polarity: np.ndarray) -> None:
-        span, amplitude = self.calibration.sums[index][0], self.design.held_amplitude
-        radius = span.radius(span.centre)
-        spins, scaled = self._operands(index, polarity * amplitude, span.centre, [radius])
-        self._place(units, spins[:, 0], np.exp(1j * np.arctan(amplitude * scaled[0])), amplitude, radius, polarity)
-
-    def _gadget(self, index: int, units: slice, polarity: np.ndarray) -> None:
-        layer, design, hardware = self.network.layers[index], self.design, self.hardware
-        conditions = gadget_noise(hardware), hardware.min_margin, may_pair(hardware)
-        goal = Goal(layer.function, design.swing, design.amplitude, float(layer.slope[0]), *conditions)
-        gadget = robust_gadget(goal, design.gadget_spins, hardware.coupling_bits)
-        radii = [_radius(layer, span, design.reach) for span in self.calibration.sums[index]]
-        operands, scaled = self._operands(index, polarity * gadget.amplitude, np.full(len(layer), gadget.centre), radii)
-        partners, spins = gadget.wire(self.builder, operands, 0.0, polarity).T[-2:]
-        self.encoding.partner_spin[units], self.encoding.share[units] = partners, gadget.share
-        output = gadget.output(scaled.reshape(len(radii), -1) + gadget.centre).reshape(len(layer), -1)
-        self._place(units, spins, output, gadget.gain, np.prod(radii, axis=0), polarity)
-
-    def _outputs(self, units: slice) -> SpinGraph:
+    def _outputs(self, site: Site) -> SpinGraph:
         """Outputs are read as phases, not sines. Those that share a scale share an offset too."""
         encoding, amplitude = self.encoding, self.design.output_amplitude
-        span = self.calibration.sums[-1][0]
+        span, units = self.calibration.sums[-1][0], site.units
         centre, radius = _shared_range(span) if self.design.shared_outputs else (span.centre, span.radius(span.centre))
-        spins, scaled = self._operands(-1, amplitude, centre, [radius])
+        spins, scaled = self._operands(site, amplitude, centre, [radius])
         self._place(units, spins[:, 0], 1j * np.arctan(amplitude * scaled[0]), amplitude, radius, 1.0)
         if np.ptp(radius) == np.ptp(centre) == 0:
             encoding.offset[units] = encoding.offset[units].mean()
         readout = encoding.spin[units], 0.0, 1 / encoding.gain[units], encoding.offset[units]
-        return self.builder.build(*readout, input_shape=self.network.input_shape, record=encoding.record(self.network))
+        return self.builder.build(
+            *readout,
+            input_shape=self.network.input_shape,
+            input_vocabulary=self.network.vocabulary,
+            record=encoding.record(self.network),
+        )
 
     def _operands(
-        self, index: int, amplitude: np.ndarray | float, centre: np.ndarray, radii: list[np.ndarray]
+        self, site: Site, amplitude: np.ndarray | float, centre: np.ndarray, radii: list[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Spins with tan θ = amplitude · x, shaped (units, operands), and x = (z - centre) / radius in the sample."""
-        layer, spins, scaled = self.network.layers[index], [], []
+        layer, index, _ = site
+        spins, scaled = [], []
         for sums, span, z, radius in zip(
             layer.operands, self.calibration.sums[index], self.sums[index], radii, strict=True
         ):
             spins.append(weighted_sums(self.builder, self.encoding, sums, amplitude / radius, centre))
-            _watch(self.builder, layer, spins[-1], amplitude / radius, HEADROOM * span.radius(centre))
+            if limits := layer.primitive.noisy_limits(HEADROOM * span.radius(centre)):
+                low, high = np.where(np.isinf(limits), -np.pi, np.arctan(np.abs(amplitude / radius) * limits))
+                self.builder.watch(spins[-1], np.sign(amplitude) * (high + low) / 2, (high - low) / 2)
             scaled.append((z - centre[:, None]) / radius[:, None])
         return np.column_stack(spins), np.array(scaled)
 
@@ -162,13 +191,9 @@ def _input_headroom(scaled: np.ndarray) -> np.ndarray | float:
     return np.asarray(np.clip(np.abs(scaled.mean(axis=1)) + 6 * scaled.std(axis=1), INPUT_HEADROOM, HEADROOM))
 
 
-def _radius(layer: Layer, span: Span, reach: float) -> np.ndarray:
-    """The value of a sum that its gadget takes as 1. A ReLU is flat below 0, however far, so that side counts less."""
-    if layer.function in CURVES:
-        return np.ones(len(layer))
-    if layer.function == "kink" and not layer.slope.any():
-        span = Span(span.low / 4, span.high, span.least)
-    return np.asarray(reach * span.radius(0))
+def _polarity(site: Site) -> np.ndarray:
+    """Half the units are mirror images, so that their cosines, the cross-talk, cancel in the next sum."""
+    return np.random.default_rng(site.number).choice([-1.0, 1.0], len(site.layer))
 
 
 def _shared_range(span: Span) -> tuple[np.ndarray, np.ndarray]:
@@ -178,11 +203,3 @@ def _shared_range(span: Span) -> tuple[np.ndarray, np.ndarray]:
     if 0 < radius < 8 * np.sort(own)[len(own) // 4]:
         return np.full(len(own), centre), np.full(len(own), radius)
     return span.centre, own
-
-
-def _watch(builder: GraphBuilder, layer: Layer, spins: np.ndarray, gain: np.ndarray, limit: np.ndarray) -> None:
-    if layer.function in CURVES:
-        return
-    high = np.arctan(np.abs(gain) * limit)
-    low = np.full(len(high), -np.pi) if layer.function == "kink" and not layer.slope.any() else -high
-    builder.watch(spins, np.sign(gain) * (high + low) / 2, (high - low) / 2)

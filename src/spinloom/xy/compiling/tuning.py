@@ -19,7 +19,6 @@ from spinloom.xy.machine.hardware import Hardware
 from spinloom.xy.machine.realise import check_limits, overruns, realised
 from spinloom.xy.machine.simulation import Machine
 from spinloom.xy.machine.verdict import intended
-from spinloom.xy.network.activations import CURVES
 from spinloom.xy.network.layers import Network
 from spinloom.xy.task import Task, TaskKind
 
@@ -39,7 +38,7 @@ def best_exact(
     graph = realised(lower_exactly(network, calibration, _TOLERANCES[0]), hardware, rows)
     check_limits(graph, hardware)
     wanted = _outputs(network, rows)
-    for tolerance in _TOLERANCES[1:] if any(layer.function in CURVES for layer in network.layers) else ():
+    for tolerance in _TOLERANCES[1:] if any(layer.primitive.is_fitted for layer in network.layers) else ():
         if (np.abs(Machine(graph).outputs(rows).outputs - wanted) <= GOOD_ENOUGH * output_ranges(wanted, task)).all():
             break
         finer = realised(lower_exactly(network, calibration, tolerance), hardware, rows)
@@ -152,10 +151,8 @@ def _first_design(hardware: Hardware, task: Task) -> Design:
 
 
 def _knobs(network: Network) -> list[str]:
-    functions = {layer.function for layer in network.layers[:-1]}
-    needs = {"amplitude": functions - {"identity"}, "held_amplitude": functions & {"identity"}}
-    needs |= {"swing": needs["amplitude"], "reach": functions & {"kink", "product"}}
-    return [knob for knob in _LARGEST if needs.get(knob, True)]
+    needed = {"input_swing", "output_amplitude"}.union(*(layer.primitive.knobs for layer in network.layers[:-1]))
+    return [knob for knob in _LARGEST if knob in needed]
 
 
 def _outputs(network: Network, rows: np.ndarray) -> np.ndarray:

@@ -11,8 +11,8 @@ from onnx import helper, numpy_helper
 
 from spinloom.core.errors import InputError
 from spinloom.xy.importers.runtime import Runner
-from spinloom.xy.importers.tensors import Signal, Tracer, check_size
 from spinloom.xy.importers.wiring import attribute
+from spinloom.xy.network.signals import Signal, Tracer, check_size
 
 SMALL = 64  # Inputs up to this size may be shapes. As weights, they tell the size of the result before it is made.
 

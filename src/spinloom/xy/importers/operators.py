@@ -11,8 +11,9 @@ import onnx
 from spinloom.core.errors import InputError
 from spinloom.xy.importers import spellings, windows
 from spinloom.xy.importers.nodes import Node
-from spinloom.xy.importers.tensors import Signal, Tracer, Value, check_size
 from spinloom.xy.network.layers import Affine
+from spinloom.xy.network.primitives.curves import ERF, GELU_GATE, MISH_GATE, RECIPROCAL, TANH
+from spinloom.xy.network.signals import Signal, Tracer, Value, check_size
 
 Handler = Callable[[Node], Any]
 
@@ -135,7 +136,7 @@ def _gated(node: Node, gate: Signal) -> Signal:
 
 
 def _gelu(node: Node) -> Signal:
-    curve, scale = ("gelu gate", 1.0) if node.attribute("approximate") == "tanh" else ("erf", math.sqrt(0.5))
+    curve, scale = (GELU_GATE, 1.0) if node.attribute("approximate") == "tanh" else (ERF, math.sqrt(0.5))
     return _gated(node, node.tracer.apply(curve, node.x * scale) * 0.5 + 0.5)
 
 
@@ -150,7 +151,7 @@ def _celu(node: Node) -> Signal:
 
 
 def _softsign(node: Node) -> Signal:
-    below, above = (node.tracer.apply("reciprocal", node.tracer.kink(node.x * side)) for side in (-1.0, 1.0))
+    below, above = (node.tracer.apply(RECIPROCAL, node.tracer.kink(node.x * side)) for side in (-1.0, 1.0))
     return below - above
 
 
@@ -216,8 +217,8 @@ OPERATORS: dict[str, Handler] = {
     **dict.fromkeys(("ReduceMax", "GlobalMaxPool"), partial(_reduce, "maximum")),
     "ReduceMin": partial(_reduce, "minimum"),
     # Smooth.
-    "Tanh": lambda node: node.tracer.apply("tanh", node.x),
-    "Erf": lambda node: node.tracer.apply("erf", node.x),
+    "Tanh": lambda node: node.tracer.apply(TANH, node.x),
+    "Erf": lambda node: node.tracer.apply(ERF, node.x),
     "Sigmoid": lambda node: node.tracer.sigmoid(node.x),
     "Softplus": lambda node: node.tracer.softplus(node.x),
     "Elu": lambda node: node.tracer.elu(node.x, node.attribute("alpha", 1.0)),
@@ -229,7 +230,7 @@ OPERATORS: dict[str, Handler] = {
     "Celu": _celu,
     "Gelu": _gelu,
     "Swish": lambda node: _gated(node, node.tracer.sigmoid(node.x * node.attribute("alpha", 1.0))),
-    "Mish": lambda node: _gated(node, node.tracer.apply("mish gate", node.x)),
+    "Mish": lambda node: _gated(node, node.tracer.apply(MISH_GATE, node.x)),
     "HardSwish": lambda node: _gated(node, _hard_sigmoid(node, 1 / 6)),
     "ReduceLogSumExp": partial(_reduce, "log_add_exp"),
     "Log": spellings.log,

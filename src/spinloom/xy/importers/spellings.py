@@ -6,7 +6,7 @@ import numpy as np
 
 from spinloom.core.errors import InputError
 from spinloom.xy.importers.nodes import Node
-from spinloom.xy.importers.tensors import Signal, Value, aligned
+from spinloom.xy.network.signals import Signal, Value, aligned
 
 SOFTPLUS_IS_LINEAR = 15.0  # Beyond this, softplus(x) - x is under 4e-7.
 

@@ -13,9 +13,10 @@ from spinloom.xy.importers.nodes import Node
 from spinloom.xy.importers.operators import OPERATORS
 from spinloom.xy.importers.source import Source
 from spinloom.xy.importers.spellings import Comparison, activation_to_delay
-from spinloom.xy.importers.tensors import MAX_ELEMENTS, Signal, Tracer
 from spinloom.xy.network.layers import Affine, Layer, Network
 from spinloom.xy.network.passes import without_unread_units
+from spinloom.xy.network.primitives.identity import IDENTITY
+from spinloom.xy.network.signals import MAX_ELEMENTS, Signal, Tracer
 
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 OUTPUTS = "outputs"
@@ -56,7 +57,7 @@ def translate(source: Source, rough: bool = False) -> Network:
     output = Affine.stack([sums[np.arange(len(sums) // source.batch)] for sums in outputs])
     if not output.matrix.nnz:
         raise InputError("Expected the model's outputs to depend on its input; they are constant or empty.")
-    last = Layer(OUTPUTS, "identity", (output,), np.zeros(len(output)))
+    last = Layer(OUTPUTS, IDENTITY, (output,))
     return without_unread_units(Network(source.input_shape, (*tracer.layers, last)))
 
 

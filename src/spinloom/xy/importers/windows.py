@@ -7,7 +7,7 @@ import numpy as np
 
 from spinloom.core.errors import InputError
 from spinloom.xy.importers.nodes import Node
-from spinloom.xy.importers.tensors import Signal, check_size
+from spinloom.xy.network.signals import Signal, check_size
 
 
 def conv(node: Node) -> Signal:

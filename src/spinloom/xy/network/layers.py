@@ -6,12 +6,13 @@ Units are numbered from 0: first the features of one sample, then the units of e
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from spinloom.xy.network.activations import respond
+from spinloom.xy.network.primitives.base import Primitive, Site
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,10 @@ class Affine:
         matrix.sort_indices()
         return Affine(matrix, weights @ self.bias)
 
+    def weighed(self, weights: np.ndarray) -> np.ndarray:
+        """The total of each sum, if its terms were `weights`, one for each stored entry of the matrix."""
+        return np.bincount(np.repeat(np.arange(len(self)), self.fan_in), weights, len(self)).astype(float)
+
     def over(self, width: int) -> sparse.csr_array:
         """The matrix, with this many columns."""
         return sparse.csr_array((self.matrix.data, self.matrix.indices, self.matrix.indptr), shape=(len(self), width))
@@ -75,62 +80,78 @@ class Affine:
     def fan_in(self) -> np.ndarray:
         return np.asarray(np.diff(self.matrix.indptr))
 
-    def sources(self, width: int) -> np.ndarray:
-        """Whether each of the first `width` units is read."""
-        read = np.zeros(width, bool)
-        read[self.matrix.indices] = True
-        return read
-
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """Units that each apply `function` (see `respond`) to one weighted sum, or multiply two."""
+    """Units that each apply a `primitive` to one weighted sum from each of the `operands`."""
 
     name: str
-    function: str
+    primitive: Primitive
     operands: tuple[Affine, ...]
-    slope: np.ndarray  # Of each unit below 0, for kinks.
 
     def __len__(self) -> int:
         return len(self.operands[0])
 
-    def respond(self, sums: list[np.ndarray]) -> np.ndarray:
-        """The units' values for sums shaped (units, samples)."""
-        return respond(self.function, sums, self.slope[:, None])
+    def __getitem__(self, units: np.ndarray) -> "Layer":
+        return Layer(self.name, self.primitive.of_units(units), tuple(sums[units] for sums in self.operands))
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """The units that it reads, in rising order."""
+        read = np.concatenate([sums.matrix.indices for sums in self.operands])
+        if len(read) < read.max(initial=0):
+            return np.unique(read)
+        return np.flatnonzero(np.bincount(read))
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Layers in order. The last has the function "identity", and its units are the outputs."""
+    """Layers in order. The primitive of the last is the identity, and its units are the outputs.
+
+    If the samples are tokens, `tokens` says how many there can be in each place of a flat sample. The features are then
+    the one-hot expansion of the sample, to the width of the largest such count.
+    """
 
     input_shape: tuple[int, ...]
     layers: tuple[Layer, ...]
+    tokens: tuple[int, ...] = ()
+
+    @cached_property
+    def vocabulary(self) -> int:
+        """The width of the one-hot expansion, or 0 if there is none."""
+        return max(self.tokens, default=0)
 
     @property
     def n_features(self) -> int:
-        return math.prod(self.input_shape)
+        return math.prod(self.input_shape) * (self.vocabulary or 1)
 
-    @property
+    @cached_property
     def n_units(self) -> int:
         return self.n_features + sum(map(len, self.layers))
 
-    @property
+    @cached_property
     def n_weights(self) -> int:
         return sum(operand.matrix.nnz for layer in self.layers for operand in layer.operands)
 
-    def placed(self) -> Iterator[tuple[Layer, slice]]:
-        """Each layer, and the numbers of its units."""
+    def sites(self) -> Iterator[Site]:
+        """Each layer, with its number and those of its units."""
         first = self.n_features
-        for layer in self.layers:
-            yield layer, slice(first, first + len(layer))
+        for number, layer in enumerate(self.layers):
+            yield Site(layer, number, slice(first, first + len(layer)))
             first += len(layer)
+
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        """The features of flat samples, shaped (samples, features)."""
+        if not self.tokens:
+            return rows
+        return np.asarray(rows[:, :, None] == np.arange(self.vocabulary)).reshape(len(rows), -1)
 
     def evaluate(self, rows: np.ndarray) -> tuple[np.ndarray, list[list[np.ndarray]]]:
         """For flat samples, the value of every unit and each layer's weighted sums, all shaped (units, samples)."""
         values = np.zeros((self.n_units, len(rows)))
-        values[: self.n_features] = rows.T
+        values[: self.n_features] = self.features(rows).T
         sums = []
-        for layer, units in self.placed():
+        for layer, _, units in self.sites():
             sums.append([operand.at(values) for operand in layer.operands])
-            values[units] = layer.respond(sums[-1])
+            values[units] = layer.primitive.respond(sums[-1])
         return values, sums

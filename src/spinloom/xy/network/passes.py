@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from spinloom.xy.network.activations import CURVES
 from spinloom.xy.network.layers import Affine, Layer, Network
+from spinloom.xy.network.primitives.identity import IDENTITY
+from spinloom.xy.network.primitives.kink import Kink
 
 Hold = Callable[[Affine], Affine]
 """Adds an identity layer for some sums, and returns its units."""
@@ -18,12 +19,11 @@ def without_unread_units(network: Network) -> Network:
     needed = np.zeros(network.n_units, bool)
     needed[: network.n_features] = needed[-len(network.layers[-1]) :] = True
     layers = []
-    for layer, units in reversed(list(network.placed())):
+    for layer, _, units in reversed(list(network.sites())):
         kept = np.flatnonzero(needed[units])
         if len(kept) < len(layer):
-            layer = replace(layer, operands=tuple(sums[kept] for sums in layer.operands), slope=layer.slope[kept])
-        for sums in layer.operands:
-            needed |= sums.sources(network.n_units)
+            layer = layer[kept]
+        needed[layer.sources] = True
         layers.append(layer)
     number = np.cumsum(needed, dtype=np.int32) - 1
     renumbered = (
@@ -31,7 +31,7 @@ def without_unread_units(network: Network) -> Network:
         for layer in reversed(layers)
         if len(layer)
     )
-    return Network(network.input_shape, tuple(renumbered))
+    return replace(network, layers=tuple(renumbered))
 
 
 def with_attenuators(network: Network) -> Network:
@@ -41,12 +41,11 @@ def with_attenuators(network: Network) -> Network:
     hardware only kinks swing enough for that to matter, and an identity unit does not.
     """
     is_kink = np.zeros(network.n_units, bool)
-    for layer, units in network.placed():
-        is_kink[units] = layer.function == "kink"
+    for layer, _, units in network.sites():
+        is_kink[units] = isinstance(layer.primitive, Kink)
 
     def attenuated(layer: Layer, sums: Affine, hold: Hold) -> Affine:
-        reads_kinks = any(is_kink[operand.matrix.indices].any() for operand in layer.operands)
-        return hold(sums) if layer.function in CURVES and reads_kinks else sums
+        return hold(sums) if layer.primitive.is_fitted and is_kink[layer.sources].any() else sums
 
     return _rewritten(network, attenuated)
 
@@ -77,19 +76,21 @@ def _rewritten(network: Network, rewrite: Callable[[Layer, Affine, Hold], Affine
     """Replace each operand by `rewrite(its layer as it was, the operand, hold)`."""
     number = np.arange(network.n_units, dtype=np.int32)
     layers: list[Layer] = []
+    firsts = [network.n_features]
 
     def add(layer: Layer) -> Affine:
         layers.append(layer)
-        return Affine.units(network.n_features + sum(map(len, layers[:-1])), len(layer))
+        firsts.append(firsts[-1] + len(layer))
+        return Affine.units(firsts[-2], len(layer))
 
-    for layer, units in network.placed():
+    for layer, _, units in network.sites():
 
         def hold(sums: Affine, name: str = layer.name) -> Affine:
-            return add(Layer(name, "identity", (sums,), np.zeros(len(sums))))
+            return add(Layer(name, IDENTITY, (sums,)))
 
         operands = tuple(rewrite(layer, _renumbered(sums, number), hold) for sums in layer.operands)
         number[units] = add(replace(layer, operands=operands)).matrix.indices
-    return Network(network.input_shape, tuple(layers))
+    return replace(network, layers=tuple(layers))
 
 
 def _renumbered(sums: Affine, number: np.ndarray) -> Affine:

@@ -9,8 +9,12 @@ from scipy import sparse
 
 from spinloom.core.errors import InputError
 from spinloom.xy.graph import MAX_COUPLINGS
-from spinloom.xy.network.activations import respond
 from spinloom.xy.network.layers import Affine, Layer
+from spinloom.xy.network.primitives.base import Primitive
+from spinloom.xy.network.primitives.curves import DECAY, RECIPROCAL, SOFTPLUS_TAIL, TANH
+from spinloom.xy.network.primitives.identity import IDENTITY
+from spinloom.xy.network.primitives.kink import Kink
+from spinloom.xy.network.primitives.product import PRODUCT
 
 MAX_ELEMENTS = 2**24 - 1  # Of one tensor. Indices up to here are exact in float32, in which operators move them.
 UNBOUNDED = 1e9  # Exporters write a limit this large, or larger, to mean none.
@@ -94,18 +98,17 @@ class Tracer:
         self.layers: list[Layer] = []
         self._n_units, self._n_weights, self._rough = n_features, 0, rough
 
-    def apply(self, function: str, *operands: Value, slope: np.ndarray | float = 0.0) -> Signal:
+    def apply(self, primitive: Primitive, *operands: Value) -> Signal:
         """Add a unit for each element, except where every operand is constant."""
         shape, sums = aligned(*operands)
-        slopes = np.broadcast_to(slope, shape).astype(float).ravel()
         varies = np.any([operand.fan_in > 0 for operand in sums], axis=0)
         live = np.flatnonzero(varies)
         bias = np.zeros(len(varies))
-        bias[~varies] = respond(function, [operand.bias[~varies] for operand in sums], slopes[~varies])
+        bias[~varies] = primitive.of_units(~varies).respond([operand.bias[~varies, None] for operand in sums])[:, 0]
         kept = tuple(operand if varies.all() else operand[live] for operand in sums)
         self._n_weights += sum(operand.matrix.nnz for operand in kept)
         check_size(len(live), self._n_weights)
-        self.layers.append(Layer(self.name, function, kept, slopes[live]))
+        self.layers.append(Layer(self.name, primitive.of_units(live), kept))
         first, self._n_units = self._n_units, self._n_units + len(live)
         columns, starts = np.arange(first, self._n_units, dtype=np.int32), np.append(0, np.cumsum(varies))
         matrix = sparse.csr_array((np.ones(len(live)), columns, starts.astype(np.int32)), (len(varies), self._n_units))
@@ -113,14 +116,14 @@ class Tracer:
 
     def held(self, x: Signal) -> Signal:
         """Keep wide sums in spins of their own, for use in many places."""
-        return self.apply("identity", x) if x.sums.matrix.nnz > NARROW * len(x.sums) else x
+        return self.apply(IDENTITY, x) if x.sums.matrix.nnz > NARROW * len(x.sums) else x
 
     def linear(self, x: Signal, weights: sparse.csr_array, shape: tuple[int, ...]) -> Signal:
         """Apply a matrix. It folds into the sums, unless that would multiply the couplings of a large layer."""
         sample = weights[:: max(1, weights.shape[0] // 61)]
         folded = (sample @ x.sums.matrix).nnz * weights.shape[0] // max(1, sample.shape[0])
         if folded > max(MAX_COUPLINGS // 10, 4 * (weights.nnz + x.sums.matrix.nnz)):
-            x = self.apply("identity", x)
+            x = self.apply(IDENTITY, x)
         else:
             check_size(weights.shape[0], folded)
         return Signal(shape, x.sums.then(weights))
@@ -137,13 +140,13 @@ class Tracer:
     def multiply(self, a: Value, b: Value) -> Signal:
         if not isinstance(a, Signal):
             return Signal.of(b) * a
-        return self.apply("product", a, b) if isinstance(b, Signal) else a * b
+        return self.apply(PRODUCT, a, b) if isinstance(b, Signal) else a * b
 
     def kink(self, x: Signal, slope: np.ndarray | float = 0.0) -> Signal:
         """x above 0, and slope · x below."""
         if self._rough and np.ptp(slope) > 0:
             return self.kink(x) - self.kink(x * -1.0) * slope
-        return self.apply("kink", x, slope=slope)
+        return self.apply(Kink(np.broadcast_to(slope, x.shape).astype(float).ravel()), x)
 
     def maximum(self, a: Value, b: Value) -> Signal:
         """max(a, b) = b + relu(a - b). A constant is the cheaper b, unless it stands for -∞: then it drops out."""
@@ -163,20 +166,20 @@ class Tracer:
         return self.maximum(x, low) - self.kink(x - high) if high < UNBOUNDED else self.maximum(x, low)
 
     def sigmoid(self, x: Signal) -> Signal:
-        return self.apply("tanh", x * 0.5) * 0.5 + 0.5
+        return self.apply(TANH, x * 0.5) * 0.5 + 0.5
 
     def softplus(self, x: Signal) -> Signal:
         """log(1 + e^x) = relu(x) + log(1 + e^-|x|)."""
         positive = self.kink(x)
         return positive + self.apply(
-            "softplus tail", self.kink(x * -1.0) + positive if self._rough else positive * 2.0 - x
+            SOFTPLUS_TAIL, self.kink(x * -1.0) + positive if self._rough else positive * 2.0 - x
         )
 
     def elu(self, x: Signal, alpha: float, width: float = 1.0) -> Signal:
         """relu(x) + α (e^{min(x, 0) / width} - 1)."""
         positive = self.kink(x)
         depth = self.kink(x * -1.0) if self._rough else positive - x
-        return positive + (self.apply("decay", depth * (1 / width)) - 1.0) * alpha
+        return positive + (self.apply(DECAY, depth * (1 / width)) - 1.0) * alpha
 
     def log_add_exp(self, a: Signal, b: Signal) -> Signal:
         return b + self.softplus(a - b)
@@ -187,9 +190,9 @@ class Tracer:
             depth = 5 + math.log(index.shape[-1])  # All scores below this add up to a probability under 1%.
             x = self.kink(x - self.reduce(x, index, self.maximum) + depth)
         clearance = 0.5 if self._rough else 0.1
-        terms = self.apply("decay", self.reduce(x, index, self.maximum) + clearance - x)
+        terms = self.apply(DECAY, self.reduce(x, index, self.maximum) + clearance - x)
         scale = math.exp(2 * clearance)  # The sum is at least 1 / scale, even if m is too high by the clearance.
-        return self.multiply(terms, self.apply("reciprocal", self.weighted(terms, index, scale) - 1.0) * scale)
+        return self.multiply(terms, self.apply(RECIPROCAL, self.weighted(terms, index, scale) - 1.0) * scale)
 
     def reduce(self, x: Signal, index: np.ndarray, combine: Callable[[Signal, Signal], Signal]) -> Signal:
         """Combine x[index] over the last axis of `index`, in pairs, as a tree."""
