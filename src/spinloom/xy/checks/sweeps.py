@@ -11,6 +11,7 @@ import numpy as np
 from spinloom import __version__
 from spinloom.core.errors import InputError, whole_number
 from spinloom.core.files import PathLike, save_dataset
+from spinloom.core.limits import MOST_REPEATS
 from spinloom.core.progress import Progress, silent
 from spinloom.core.ranges import Values, parse_values
 from spinloom.core.summary import Summarised
@@ -90,7 +91,7 @@ def tolerance(
     """
     from spinloom.core.grid import run_grid
 
-    graph, repeats = as_graph(graph), whole_number("the number of repeats", repeats, 2)
+    graph, repeats = as_graph(graph), whole_number("the number of repeats", repeats, 2, MOST_REPEATS)
     base = graph.hardware_or(hardware)
     swept = {"phase_noise": noise, "coupling_bits": bits, "coupling_disorder": disorder}
     axes = {

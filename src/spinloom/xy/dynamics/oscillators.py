@@ -12,7 +12,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from spinloom.core.errors import InputError, choose, finite_number
+from spinloom.core.errors import InputError, choose
+from spinloom.core.limits import bounded_number
 from spinloom.xy.dynamics.equations import Medium
 from spinloom.xy.machine.hardware import USUAL_RATE, Hardware
 
@@ -42,7 +43,7 @@ class Oscillator:
         for key, value in asdict(self).items():
             if value is None:
                 continue
-            finite_number(key, value)
+            bounded_number(key, value)
             if key in self.positive and value <= 0:
                 raise InputError(f"Expected {key} to be above 0; got {value}.")
             if key != "detuning" and value < 0:
