@@ -123,6 +123,26 @@ def test_phases_are_converted_to_radians(saved, graph, text):
     np.testing.assert_allclose(phases, [[np.pi / 2, -np.pi / 4]])
 
 
-def test_an_unknown_unit_of_phases_is_refused(saved, graph):
-    with pytest.raises(InputError, match="unit of phases"):
-        read_phases(saved("spin,phase (V)\n3,90\n"), graph)
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [("spin,phase (V)", "unit of phases"), ("spin,phase/pi", "named 'phase'"), ("spin,phase °", "UTF-8")],
+)
+def test_phases_in_an_unclear_unit_are_refused(tmp_path, graph, header, cause):
+    (tmp_path / "phases.csv").write_text(f"{header}\n3,90\n", encoding="cp1252")
+    with pytest.raises(InputError, match=cause):
+        read_phases(tmp_path / "phases.csv", graph)
+
+
+@pytest.mark.parametrize("by_line", [False, True])
+def test_decoded_outputs_keep_the_ids(cli, graph, by_line):
+    graph.save("graph.npz")
+    first, second = xy.spin_states(graph, FRAME[:3]).phase[:, graph.output_spin].T
+    table = pd.DataFrame({"sample": ["007", "008", "010"], "output 1": second, "output 0": first})
+    if by_line:
+        table = table.set_axis(["sample", *graph.output_spin[::-1]], axis=1)
+        table = table.melt("sample", var_name="spin", value_name="phase")[::-1]
+    table.to_csv("phases.csv", index=False)
+    cli("xy decode graph.npz phases.csv --out y.csv")
+    outputs = pd.read_csv("y.csv", dtype={"sample": str}, index_col="sample")
+    assert outputs.index.tolist() == ["007", "008", "010"]
+    np.testing.assert_allclose(outputs, xy.simulate(graph, FRAME[:3]), atol=1e-6)

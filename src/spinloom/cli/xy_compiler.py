@@ -114,7 +114,7 @@ def run(
         if dynamics:
             evolution, fields = run_dynamics(spins, rows, dynamics, settings or (), plot, hardware, seed, progress)
         result = evolution.run if evolution else xy.run(spins, rows, hardware=hardware, seed=seed, progress=progress)
-    write_outputs(out, result.outputs, result.classes, given)
+    write_outputs(out, result.outputs, result.classes, given.ids)
     if phases:
         xy.write_phases(phases, spins, rows)
     if labels:

@@ -103,11 +103,15 @@ def decode(
     """
     from spinloom import xy
     from spinloom.core.files import check_outputs
-    from spinloom.core.tables import check_array_path, write_array
+    from spinloom.core.tables import check_array_path
+    from spinloom.xy.data.samples import write_outputs
+    from spinloom.xy.laboratory.phases import phase_table, sample_ids
 
     check_outputs(check_array_path(out), inputs=[graph, phases, data])
-    result = xy.decode(graph, phases, samples=data, tolerance=tolerance)
-    write_array(out, result.outputs)
+    spins = xy.SpinGraph.load(graph)
+    table = phase_table(phases, spins)
+    result = xy.decode(spins, table, samples=data, tolerance=tolerance)
+    write_outputs(out, result.outputs, spins.classes, sample_ids(table))
     fields = {
         "rows": len(result.outputs),
         "checked_spins": result.checked,

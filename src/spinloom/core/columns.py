@@ -1,7 +1,7 @@
 """A table that has been read, and which column of it means what."""
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -55,8 +55,9 @@ class Table:
         if self.cells.dtype != object:
             return [str(number).removesuffix(".0") for number in self.cells[:, column].tolist()]
         cells = [unicodedata.normalize("NFC", cell) for cell in self.cells[:, column]]
-        for row in (row for row, cell in enumerate(cells) if "\ufffd" in cell):
-            raise InputError(f"Expected UTF-8 in {self.place(row)}; found {cells[row]!r}. Save the file as UTF-8.")
+        for row, cell in enumerate(cells):
+            if "\ufffd" in cell:
+                raise _not_utf8(self.place(row), cell)
         return cells
 
     def is_text(self, column: int) -> bool:
@@ -87,6 +88,7 @@ class Table:
             found = exact or [column for column in alike if have[column] == name]
             found = found or [column for column in alike if not (name.unit and have[column].unit)]
             if len(found) != 1 or found[0] in columns:
+                self.check_encoding(range(len(have)))
                 seen = ", ".join(repr(self.names[column]) for column in alike or range(len(have))[:20]) or "no header"
                 raise InputError(f"Expected one column named {heading!r} in {self.source}; found {seen}.")
             columns += found
@@ -105,9 +107,19 @@ class Table:
             columns = [0]
         return {**self.row_labels, **{self.names[column]: self.text(column) for column in columns}}
 
+    def check_encoding(self, columns: Iterable[int]) -> None:
+        """Refuse headings in which another encoding has hidden a character, such as the ° of a unit."""
+        for column in columns:
+            if "\ufffd" in self.names[column]:
+                raise _not_utf8(f"the header of {self.source}", self.names[column])
+
     def place(self, row: int) -> str:
         """Where a row, counted from 0, stands in the file: for messages."""
         return f"{self.source}, line {self.lines[row]}" if self.lines else f"{self.source}, row {row}"
 
     def _is_id(self, column: int) -> bool:
         return bool(self.names[column] and ID.fullmatch(self.names[column]))
+
+
+def _not_utf8(where: str, text: str) -> InputError:
+    return InputError(f"Expected UTF-8 in {where}; found {text!r}. Save the file as UTF-8.")

@@ -198,7 +198,7 @@ def load_arrays(path: PathLike, kind: str, version: int) -> dict[str, np.ndarray
     try:
         with source.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
             arrays = dict(file)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"Expected a {kind} (.npz) at {source}; the file is damaged or of another kind.") from error
     _check_stamp(source, {**_stamp(kind, version), **arrays}, kind, version)
     return arrays

@@ -3,6 +3,7 @@
 import csv
 import re
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +49,7 @@ def _of_archive(path: Path) -> str | None:
             if "format" in file.files:
                 return str(file["format"])
             return ARRAY if file.files == ["arr_0"] else f"file holding {', '.join(file.files[:5])}"
-    except (zipfile.BadZipFile, EOFError, ValueError):
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         return None
 
 

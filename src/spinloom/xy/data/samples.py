@@ -14,6 +14,8 @@ from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike
 from spinloom.core.tables import read_table, write_array
 
+Ids = Mapping[str, Sequence[str]] | None  # The columns that name the rows, by heading. None without a header.
+
 
 class Given(NamedTuple):
     """Samples as they came. Integers stay as they are, to save memory."""
@@ -21,7 +23,7 @@ class Given(NamedTuple):
     array: np.ndarray
     names: tuple[str, ...] = ()  # Of the columns, if there is a header.
     where: str = ""  # For messages.
-    ids: Mapping[str, Sequence[str]] | None = None  # The columns that name the rows, if there is a header.
+    ids: Ids = None
 
 
 Samples = ArrayLike | PathLike | Given
@@ -66,12 +68,12 @@ def _features(table: Table, width: int | None, names: Sequence[str]) -> Given:
     return Given(table.numbers(columns), found if all(found) else (), where, table.ids(without=columns))
 
 
-def write_outputs(path: PathLike, outputs: np.ndarray, classes: Sequence[int | str], given: Given) -> None:
+def write_outputs(path: PathLike, outputs: np.ndarray, classes: Sequence[int | str], ids: Ids) -> None:
     """Write a row of outputs for each sample. If the samples had a header, so has a text file, and it has their ids."""
     names = [f"class {name}" for name in classes]
     if len(names) != outputs.shape[1] or len(names) < 2:
         names = [f"output {place}" for place in range(outputs.shape[1])]
-    write_array(path, outputs, () if given.ids is None else names, given.ids)
+    write_array(path, outputs, () if ids is None else names, ids)
 
 
 def flat_samples(samples: Samples, shape: tuple[int, ...], names: Sequence[str] = ()) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spinloom.core.columns import Table
 from spinloom.core.errors import InputError
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import parallel_map, pieces
@@ -81,7 +82,7 @@ class Decoded(Summarised):
 
 
 def decode(
-    graph: GraphLike, measured: Samples, *, samples: Samples | None = None, tolerance: float | None = None
+    graph: GraphLike, measured: Samples | Table, *, samples: Samples | None = None, tolerance: float | None = None
 ) -> Decoded:
     """Turn `measured` phases (an array or a file, in radians) into outputs, and check every spin that can be checked.
 

@@ -13,13 +13,15 @@ from spinloom.core.columns import Table
 from spinloom.core.errors import InputError, choose
 from spinloom.core.files import PathLike, atomic_path, check_writable, save_arrays
 from spinloom.core.tables import read_table
-from spinloom.xy.data.samples import Samples, read_samples
+from spinloom.xy.data.samples import Ids, Samples, read_samples
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.simulation import Machine
 from spinloom.xy.machine.verdict import flawless
 
 KIND, VERSION = "table of phases", 1
 MAX_PHASES = 250_000_000
+_SPIN_NAMES = ("spin", "spin number", "spin id")
+_ROW_NAMES = ("row", "sample", "sample id")
 _RADIANS = {
     **dict.fromkeys(("rad", "radian", "radians"), 1.0),
     **dict.fromkeys(("deg", "degree", "degrees", "°"), np.pi / 180),
@@ -63,33 +65,53 @@ def write_phases(path: PathLike, graph: SpinGraph, samples: Samples) -> None:
             writer.writerows(zip(*(column.ravel().tolist() for column in columns), strict=True))
 
 
-def read_phases(measured: Samples, graph: SpinGraph) -> tuple[np.ndarray, np.ndarray]:
+def phase_table(measured: Samples | Table, graph: SpinGraph) -> Table:
+    """Open a file, a data frame or an array of phases."""
+    if isinstance(measured, Table):
+        return measured
+    if isinstance(measured, str | os.PathLike):
+        return read_table(f"{measured}:phase" if _holds_phase(Path(measured)) else measured, len(graph.output_spin))
+    if hasattr(measured, "iloc") and hasattr(measured, "columns"):
+        return Table.of_frame(measured)
+    return Table("the array", read_samples(measured).array)
+
+
+def read_phases(measured: Samples | Table, graph: SpinGraph) -> tuple[np.ndarray, np.ndarray]:
     """Return the spins that were measured, and their phases shaped (samples, spins), NaN where one is missing.
 
-    A table has a column for every spin, or for every output, or columns named like `spin 7`, or the columns spin and
-    phase (and row). Phases are in radians, unless the header names another unit.
+    A table has a column for every spin, or for every output, or columns named like `spin 7` or `output 0`, or the
+    columns spin and phase (and row). Phases are in radians, unless the header names another unit.
     """
-    if isinstance(measured, str | os.PathLike):
-        table = read_table(f"{measured}:phase" if _holds_phase(Path(measured)) else measured, len(graph.output_spin))
-    elif hasattr(measured, "iloc") and hasattr(measured, "columns"):
-        table = Table.of_frame(measured)
-    else:
-        table = Table("the array", read_samples(measured).array)
+    table = phase_table(measured, graph)
     if not table.names:
         return _by_width(table.values, graph, table.source)
-    spin, phase = table.column("spin", "spin number", "spin id"), table.index("phase", "measured phase", "theta")
-    if spin is not None and phase is not None:
-        return _by_line(table, spin, _radians(table, [phase])[:, 0], graph)
-    named = [re.fullmatch(r"spin(\d{1,9})", Name.of(name).stem) for name in table.names]
-    columns = {column: int(match[1]) for column, match in enumerate(named) if match}
-    if not columns:
-        return _by_width(_radians(table, table.features()), graph, table.source)
-    if len(set(columns.values())) < len(columns) or max(columns.values()) >= graph.n_spins:
-        raise InputError(f"Expected columns for distinct spins from 0 to {graph.n_spins - 1} in {table.source}.")
-    return np.array(list(columns.values())), _radians(table, list(columns))
+    if (spin := table.column(*_SPIN_NAMES)) is not None:
+        phase = table.index("phase", "measured phase", "theta", "angle")
+        return _by_line(table, spin, _radians(table, table.require("phase") if phase is None else [phase])[:, 0], graph)
+    for word, spins in (("spin", np.arange(graph.n_spins)), ("output", graph.output_spin)):
+        named = [re.fullmatch(word + r"(\d{1,9})", Name.of(name).stem) for name in table.names]
+        if columns := {column: int(match[1]) for column, match in enumerate(named) if match}:
+            if len(set(columns.values())) < len(columns) or max(columns.values()) >= len(spins):
+                raise InputError(f"Expected columns for distinct {word}s from 0 to {len(spins) - 1} in {table.source}.")
+            return spins[list(columns.values())], _radians(table, list(columns))
+    return _by_width(_radians(table, table.features()), graph, table.source)
+
+
+def sample_ids(table: Table) -> Ids:
+    """The columns that name the samples of `read_phases`, or None if the table has no header."""
+    if not table.names:
+        return table.row_labels or None
+    if table.index(*_SPIN_NAMES) is None:
+        return table.ids()
+    row = table.index(*_ROW_NAMES)
+    if row is None:
+        return {}
+    _, first_lines = np.unique(table.numbers([row]), return_index=True)
+    return {table.names[row]: np.take(table.text(row), first_lines).tolist()}
 
 
 def _radians(table: Table, columns: list[int]) -> np.ndarray:
+    table.check_encoding(columns)
     units = (Name.of(table.names[column]).unit or "rad" for column in columns)
     scales = [_RADIANS[choose(f"the unit of phases in {table.source}", unit, _RADIANS)] for unit in units]
     return np.asarray(table.numbers(columns) * scales)
@@ -117,7 +139,7 @@ def _by_width(values: np.ndarray, graph: SpinGraph, source: Path | str) -> tuple
 def _by_line(table: Table, spin: np.ndarray, phase: np.ndarray, graph: SpinGraph) -> tuple[np.ndarray, np.ndarray]:
     for line in np.flatnonzero((spin % 1 != 0) | (spin < 0) | (spin >= graph.n_spins))[:1]:
         raise InputError(f"Expected a spin from 0 to {graph.n_spins - 1}; got {spin[line]:g} in {table.place(line)}.")
-    row = table.column("row", "sample", "sample id")
+    row = table.column(*_ROW_NAMES)
     samples, row = np.unique(np.zeros(len(spin)) if row is None else row, return_inverse=True)
     spins, column = np.unique(spin.astype(int), return_inverse=True)
     if len(samples) * len(spins) > MAX_PHASES:
