@@ -20,7 +20,7 @@ def lines(path):
 def test_the_tables_alone_give_the_outputs(cli):
     graph, (row,) = random_graph(), samples(1)
     graph.save("graph.npz")
-    assert len(cli("xy export graph.npz --out lab --json").json["files"]) == 4
+    assert len(cli("xy export graph.npz --out lab --json").json["files"]) == 6
     phase = {}
     for spin in lines("lab/spins.csv"):
         if spin["role"] == "input":
@@ -59,7 +59,7 @@ def test_a_failed_export_leaves_the_earlier_one_whole(cli, tmp_path):
     random_graph(seed=5).save("graph.npz")
     assert cli("xy export graph.npz --out lab").status == 2
     assert Path("lab/couplings.csv").read_text() == before
-    assert len(list(Path("lab").iterdir())) == 4
+    assert len(list(Path("lab").iterdir())) == 5
 
 
 @pytest.mark.parametrize(

@@ -2,28 +2,48 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
 from spinloom.cli.common import Json, Seed, finish
-from spinloom.cli.xy_options import Graph, wrote
+from spinloom.cli.xy_dynamics import parse_settings
+from spinloom.cli.xy_options import Graph, OtherHardware, wrote
 
 app = typer.Typer()
 
 
 @app.command()
 def export(
-    graph: Graph, out: Annotated[Path, typer.Option(help="The folder to write.")], as_json: Json = False
+    graph: Graph,
+    out: Annotated[Path, typer.Option(help="The folder to write.")],
+    data: Annotated[str | None, typer.Option(help="Typical inputs, for the settling time and the tolerances.")] = None,
+    hardware: OtherHardware = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting of the condensates, as in `run`.")
+    ] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
 ) -> None:
-    """Write a graph as CSV tables of spins, couplings and outputs, and as GraphML."""
+    """Write all that it takes to build a graph: spins and sites, couplings and levels, drives, timing and a picture."""
     from spinloom import xy
-    from spinloom.core.files import check_outputs
+    from spinloom.core.files import check_outputs, together
+    from spinloom.plots.graphs import draw_graph
+    from spinloom.plots.style import save_figure
+    from spinloom.xy.dynamics.oscillators import oscillator
     from spinloom.xy.laboratory.export import GRAPH_FILES
+    from spinloom.xy.machine.realise import misfit
 
-    check_outputs(*(out / name for name in GRAPH_FILES), inputs=[graph])
-    files = xy.export_graph(graph, out)
-    finish(wrote(*files), {"files": files}, as_json)
+    picture = out / "layout.png"
+    check_outputs(*(out / name for name in GRAPH_FILES), picture, inputs=[graph, data, hardware])
+    model = cast(xy.Polariton, oscillator("polariton", **parse_settings(settings))) if settings else None
+    result = xy.operation(graph, data, hardware=hardware, model=model, seed=seed)
+    with together():
+        files = [*xy.export_graph(result, out), picture]
+        save_figure(draw_graph(result.graph), picture)
+    fields = {name: value for name, (value, _) in result.figures().items()}
+    fields_and_files = {**fields, "reciprocal": result.graph.reciprocal, "files": files}
+    finish(f"{result}\n{wrote(*files)}", fields_and_files, as_json, misfit(result.graph, result.graph.hardware))
 
 
 @app.command()
@@ -33,7 +53,7 @@ def draw(
     by_layer: Annotated[bool, typer.Option("--by-layer", help="Draw layers even if the graph is small.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Picture a small graph spin by spin, and a large one layer by layer."""
+    """Picture a graph on its sites, or a small one spin by spin, or a large one layer by layer."""
     from spinloom import xy
     from spinloom.core.files import check_outputs
     from spinloom.plots.graphs import draw_graph
@@ -61,7 +81,7 @@ def schedule(
     With no budget, find the fewest spins that cost no extra step. The schedule is verified by executing it.
     """
     from spinloom import xy
-    from spinloom.core.files import check_outputs
+    from spinloom.core.files import check_outputs, together
     from spinloom.xy.laboratory.export import SCHEDULE_FILES
 
     check_outputs(*(out / name for name in SCHEDULE_FILES if out), plot, inputs=[graph, data])
@@ -72,9 +92,10 @@ def schedule(
         check_figure_path(plot)
     plan = xy.self_lock(graph, spins=spins, steps=steps)
     error = plan.verify(data, seed)
-    files = xy.export_schedule(plan, out) if out else []
-    if plot:
-        save_figure(draw_schedule(plan), plot)
+    with together():
+        files = xy.export_schedule(plan, out) if out else []
+        if plot:
+            save_figure(draw_schedule(plan), plot)
     verdict = f"Executed slot by slot, it differs from the graph by {error:.1g} of the output range."
     fields = {"spins": plan.spins, "pool": plan.pool, "steps": plan.steps, "max_error": error, "files": files}
     finish(
@@ -119,6 +140,7 @@ def decode(
         "first_departure": result.first and asdict(result.first),
         "out_of_range": result.out_of_range,
         "tolerance": result.tolerance,
+        "accuracy": result.accuracy and result.accuracy.fields(),
         "out": out,
     }
     finish(f"{result}\n{wrote(out)}", fields, as_json, result.doubts)

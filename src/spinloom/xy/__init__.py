@@ -11,6 +11,7 @@ from spinloom.xy.dynamics.oscillators import Kuramoto, Polariton
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.laboratory.decoding import Decoded, decode
 from spinloom.xy.laboratory.export import export_graph, export_schedule
+from spinloom.xy.laboratory.operation import Operation, operation
 from spinloom.xy.laboratory.phases import write_phases
 from spinloom.xy.laboratory.schedule import Schedule, self_lock
 from spinloom.xy.machine.hardware import Hardware
@@ -27,6 +28,7 @@ __all__ = [
     "GraphBuilder",
     "Hardware",
     "Kuramoto",
+    "Operation",
     "Polariton",
     "Run",
     "Schedule",
@@ -39,6 +41,7 @@ __all__ = [
     "export_graph",
     "export_schedule",
     "fit_to_hardware",
+    "operation",
     "run",
     "scaling_coupling",
     "self_lock",

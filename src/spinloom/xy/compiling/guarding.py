@@ -6,6 +6,7 @@ import numpy as np
 
 from spinloom.xy.compiling.calibration import affordable
 from spinloom.xy.data.accuracy import USELESS_ERROR, agrees, output_ranges
+from spinloom.xy.data.tails import feature_extremes, ordinary_limits
 from spinloom.xy.graph import SpinGraph, wrap
 from spinloom.xy.machine.simulation import Machine
 from spinloom.xy.machine.verdict import flawless
@@ -13,42 +14,50 @@ from spinloom.xy.network.layers import Network
 
 PROBES = 4000
 FARTHEST = 3.0  # Radii of the samples.
-LEAST_ROOM = 1.02  # Radii. No sample is ever flagged.
+LEAST_ROOM = 1.001  # Radii, so that rounding flags no sample.
 
 
 def guarded(graph: SpinGraph, network: Network, rows: np.ndarray, seed: int) -> SpinGraph:
-    """The graph with limits that pass all of the flat `rows`, and flag every probe for which it is wrong.
+    """The graph with limits that pass all ordinary rows, and flag the probes beyond them for which it is wrong.
 
     Going outwards, each wrong probe that no limit flags yet pulls in the limit of the spin that it moves furthest.
+
+    Args:
+        graph: With the spins to watch, and wide limits for them.
+        network: What the graph should compute.
+        rows: Typical samples, shaped (samples, features).
+        seed: For the probes.
     """
     spins, machine = graph.watch_spin, Machine(graph, flawless(graph))
     if not len(spins) or graph.input_vocabulary:
         return graph
+    _, watched, inputs = np.intersect1d(spins, graph.input_spin, return_indices=True)
 
     def phases(samples: np.ndarray) -> np.ndarray:
         """Of the watched spins, from the middle of their ranges. An input is watched before it wraps."""
         phase = wrap(machine.states(samples, spins).phase - graph.watch_phase)
-        _, watched, inputs = np.intersect1d(spins, graph.input_spin, return_indices=True)
         phase[:, watched] = graph.encode(samples)[:, inputs] - graph.watch_phase[watched]
         return phase
 
+    known = phases(affordable(network, rows, PROBES, work=5e8))
+    least, most = ordinary_limits(known, graph.n_features)
+    extremes = phases(np.array(feature_extremes(rows)))[:, watched]
+    least[watched] = np.minimum(least[watched], extremes.min(axis=0))
+    most[watched] = np.maximum(most[watched], extremes.max(axis=0))
+    middle = (most + least) / 2
+    radius = LEAST_ROOM * np.maximum((most - least) / 2, graph.watch_width / 16)
+    low = np.minimum(-graph.watch_width, middle - radius)
+    high = np.maximum(graph.watch_width, middle + radius)
+
     seen = affordable(network, rows, PROBES, work=2e8)
-    is_input = np.isin(spins, graph.input_spin)
-    known = phases(seen)
-    corners = phases(np.array([rows.min(axis=0), rows.max(axis=0)], float))
-    known = np.vstack([known, np.where(is_input, corners, known[0])])
-    middle = (known.max(axis=0) + known.min(axis=0)) / 2
-    radius = np.maximum(np.ptp(known, axis=0) / 2, graph.watch_width / 16)
-    low = np.minimum(-graph.watch_width, middle - LEAST_ROOM * radius)
-    high = np.maximum(graph.watch_width, middle + LEAST_ROOM * radius)
     probes = _probes(seen, len(affordable(network, np.empty(PROBES), PROBES, work=2e8)), np.random.default_rng(seed))
     wrong = probes[_is_wrong(graph, network, machine, seen, probes)]
     phase = phases(wrong) if len(wrong) else known[:0]
     reach = np.abs(phase - middle) / radius
     for probe in np.argsort(reach.max(axis=1, initial=0)):
         spin = reach[probe].argmax()
-        if reach[probe, spin] > LEAST_ROOM and ((low <= phase[probe]) & (phase[probe] <= high)).all():
-            room = max(LEAST_ROOM, 0.98 * reach[probe, spin]) * radius[spin]
+        if reach[probe, spin] > 1 and ((low <= phase[probe]) & (phase[probe] <= high)).all():
+            room = max(1, 0.98 * reach[probe, spin]) * radius[spin]
             if phase[probe, spin] > middle[spin]:
                 high[spin] = middle[spin] + room
             else:

@@ -1,7 +1,7 @@
 """From measured phases back to outputs, and to the first spin that did not do as its sources told it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -101,7 +101,7 @@ def decode(
     if tolerance is not None and not 0 < tolerance < math.pi:
         raise InputError(f"Expected a tolerance between 0 and π rad; got {tolerance}.")
     reading_error = tolerance or _default_tolerance(graph)
-    device = Device.build(graph, replace(graph.hardware, coupling_disorder=0, detuning_spread=0, pump_error=0))
+    device = Device.build(graph, graph.hardware.without_flaws())
     sigmas = math.sqrt(2 * math.log(phases.size / FALSE_ALARMS))
 
     def inspect(piece: slice) -> _Inspection:

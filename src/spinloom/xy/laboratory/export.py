@@ -4,40 +4,63 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from xml.sax.saxutils import escape
 
 import numpy as np
 
-from spinloom.core.files import PathLike, atomic_path
+from spinloom.core.files import PathLike, atomic_path, together
 from spinloom.core.tables import as_text
 from spinloom.core.threads import pieces
 from spinloom.xy.graph import SpinGraph
+from spinloom.xy.laboratory.operation import Operation, operation
 from spinloom.xy.laboratory.schedule import Schedule
-from spinloom.xy.machine.running import GraphLike, as_graph
+from spinloom.xy.machine.running import GraphLike
 
 Columns = Mapping[str, np.ndarray]  # In a column of objects, None is an empty cell.
 
-GRAPH_FILES = ("spins.csv", "couplings.csv", "outputs.csv", "graph.graphml")
+GRAPH_FILES = ("spins.csv", "couplings.csv", "outputs.csv", "machine.csv", "graph.graphml")
 SCHEDULE_FILES = ("pinned.csv", "steps.csv", "readout.csv")
 
 _LINES_AT_ONCE = 65_536
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
-_GRAPHML_TYPES = {"role": "string", "layer": "string", "level": "int", "input_index": "int", "outputs": "string"}
+_GRAPHML_TYPES = {
+    **dict.fromkeys(("role", "layer", "outputs"), "string"),
+    **dict.fromkeys(("level", "input_index", "site", "site_row", "site_column"), "int"),
+}
 
 
-def export_graph(graph: GraphLike, folder: PathLike) -> list[Path]:
-    """Write `spins.csv`, `couplings.csv`, `outputs.csv` and `graph.graphml` in a folder, and return their paths."""
-    graph = as_graph(graph)
-    spins = _spin_columns(graph)
+def export_graph(graph: GraphLike | Operation, folder: PathLike) -> list[Path]:
+    """Write all that it takes to build a graph and to run it, as CSV tables and as GraphML.
+
+    Args:
+        graph: A graph, a result that holds one, or its file. For other samples, hardware or condensates than the
+            default ones, give its `operation`.
+        folder: For `spins.csv`, `couplings.csv`, `outputs.csv`, `machine.csv` and `graph.graphml`.
+
+    Returns:
+        Their paths.
+    """
+    settings = graph if isinstance(graph, Operation) else operation(graph)
+    graph = settings.graph
+    spins = {**_spin_columns(graph), **_site_columns(graph), **_drive_columns(graph)}
     couplings = {"source": graph.source, "target": graph.target, "coupling": graph.coupling}
+    if graph.hardware.coupling_steps:
+        couplings["level"] = np.where(
+            np.isnan(settings.level), np.array(None), np.nan_to_num(settings.level).astype(int)
+        )
+    couplings["rate"] = settings.rate
+    if not graph.reciprocal:
+        couplings |= {"condensate_rate": settings.condensate_rate, "condensate_delay": settings.delay}
     outputs = {"output": np.arange(len(graph.output_spin)), **_output_columns(graph)}
-    return _write_all(folder, GRAPH_FILES, [_csv(spins), _csv(couplings), _csv(outputs), _graphml(graph, spins)])
+    figures = np.array([(name, *figure) for name, figure in settings.figures().items()], object)
+    machine = dict(zip(("setting", "value", "unit"), figures.T, strict=True))
+    return _write_all(folder, GRAPH_FILES, [*map(_csv, (spins, couplings, outputs, machine)), _graphml(graph, spins)])
 
 
 def export_schedule(schedule: Schedule, folder: PathLike) -> list[Path]:
-    """Write `pinned.csv`, `steps.csv` and `readout.csv`, which together run the schedule, and return their paths."""
+    """Write `pinned.csv`, `steps.csv` and `readout.csv`, which run a `schedule`, in a `folder`. Return the paths."""
     graph, slot = schedule.graph, schedule.slot
     pinned = graph.pinned_spin
     settings = {name: column[pinned] for name, column in _spin_columns(graph).items() if name not in ("level", "layer")}
@@ -54,12 +77,30 @@ def export_schedule(schedule: Schedule, folder: PathLike) -> list[Path]:
     return _write_all(folder, SCHEDULE_FILES, [_csv({"slot": slot[pinned], **settings}), _csv(steps), _csv(readout)])
 
 
-def _spin_columns(graph: SpinGraph) -> Columns:
-    def only_for(spins: np.ndarray, values: np.ndarray) -> np.ndarray:
-        column = np.full(graph.n_spins, None)
-        column[spins] = values
-        return column
+def _only_for(graph: SpinGraph, spins: np.ndarray, values: np.ndarray) -> np.ndarray:
+    column = np.full(graph.n_spins, None)
+    column[spins] = values
+    return column
 
+
+def _site_columns(graph: SpinGraph) -> Columns:
+    placed, topology = np.flatnonzero(graph.site >= 0), graph.hardware.topology
+    columns = {"site": graph.site[placed]} if len(placed) else {}
+    if columns and topology and topology.shape:
+        columns["site_row"], columns["site_column"] = np.divmod(columns["site"], topology.shape[1])
+    return {name: _only_for(graph, placed, values) for name, values in columns.items()}
+
+
+def _drive_columns(graph: SpinGraph) -> Columns:
+    """What the references of each working spin add up to, -Σ J e^{iθ}: one laser can stand for them all."""
+    drive = graph.drive + graph.drive.T if graph.reciprocal else graph.drive
+    total = (drive[:, graph.reference_spin] @ np.exp(1j * graph.reference_phase))[graph.working_spin]
+    parts = {"drive_strength": np.abs(total), "drive_phase": np.angle(total)}
+    return {name: _only_for(graph, graph.working_spin, values) for name, values in parts.items()}
+
+
+def _spin_columns(graph: SpinGraph) -> Columns:
+    only_for = partial(_only_for, graph)
     role = np.full(graph.n_spins, "working", object)
     role[graph.input_spin], role[graph.reference_spin] = "input", "reference"
     return {
@@ -76,7 +117,11 @@ def _spin_columns(graph: SpinGraph) -> Columns:
 
 def _output_columns(graph: SpinGraph) -> Columns:
     columns = {name: getattr(graph, f"output_{name}") for name in ("spin", "carrier", "scale", "offset")}
-    return {**columns, "class": np.array(graph.classes, object)} if graph.classes else columns
+    return (
+        {**columns, "class": np.array(graph.classes, object)}
+        if len(graph.classes) == len(graph.output_spin)
+        else columns
+    )
 
 
 def _chunks(columns: Sequence[np.ndarray]) -> Iterator[list[list[object]]]:
@@ -106,7 +151,8 @@ def _graphml(graph: SpinGraph, spins: Columns) -> Iterator[str]:
     yield '<?xml version="1.0" encoding="UTF-8"?>\n<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n'
     for name in data:
         yield f'<key id="{name}" for="node" attr.name="{name}" attr.type="{_GRAPHML_TYPES.get(name, "double")}"/>\n'
-    yield '<key id="J" for="edge" attr.name="coupling" attr.type="double"/>\n<graph edgedefault="directed">\n'
+    yield '<key id="J" for="edge" attr.name="coupling" attr.type="double"/>\n'
+    yield f'<graph edgedefault="{"undirected" if graph.reciprocal else "directed"}">\n'
     for chunk in _chunks([spins["spin"], *data.values()]):
         for spin, *values in zip(*chunk, strict=True):
             known = ((name, value) for name, value in zip(data, values, strict=True) if value is not None)
@@ -122,9 +168,11 @@ def _graphml(graph: SpinGraph, spins: Columns) -> Iterator[str]:
 def _write_all(folder: PathLike, names: Sequence[str], files: Sequence[Iterable[str]]) -> list[Path]:
     """Replace no file until all are written, so that a folder never mixes two graphs."""
     paths = [Path(folder) / name for name in names]
-    with ExitStack() as stack:
-        scratches = [stack.enter_context(atomic_path(path)) for path in paths]
-        for scratch, lines in zip(scratches, files, strict=True):
-            with scratch.open("w", encoding="utf-8", errors="replace", newline="") as file:
+    with together():
+        for path, lines in zip(paths, files, strict=True):
+            with (
+                atomic_path(path) as scratch,
+                scratch.open("w", encoding="utf-8", errors="replace", newline="") as file,
+            ):
                 file.writelines(lines)
     return paths

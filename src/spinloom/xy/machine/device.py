@@ -95,9 +95,17 @@ class Device:
     @property
     def lag(self) -> float:
         """The turn -atan α that the blueshift gives every condensate, less what one-way delays undo."""
-        pump = self.hardware.pump or NEUTRAL_PUMP
-        undone = 0.0 if self.graph.reciprocal else math.atan(ALPHA_PER_PUMP * (pump - NEUTRAL_PUMP))
-        return undone - math.atan(ALPHA_PER_PUMP * (pump * self.pump_factor - NEUTRAL_PUMP))
+        return pump_lag(self.hardware, self.pump_factor, self.graph.reciprocal)
+
+
+def pump_lag(hardware: Hardware, pump_factor: float, reciprocal: bool) -> float:
+    """The turn of a condensate, in rad, that gets `pump_factor` times the `hardware`'s pump.
+
+    Delays undo that of the pump as it was set, unless the couplings are `reciprocal`.
+    """
+    pump = hardware.pump or NEUTRAL_PUMP
+    undone = 0.0 if reciprocal else math.atan(ALPHA_PER_PUMP * (pump - NEUTRAL_PUMP))
+    return undone - math.atan(ALPHA_PER_PUMP * (pump * pump_factor - NEUTRAL_PUMP))
 
 
 def rounded(values: np.ndarray, step: np.ndarray | float) -> np.ndarray:

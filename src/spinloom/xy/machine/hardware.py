@@ -173,6 +173,11 @@ class Hardware:
         distortion = self.coupling_steps or self.reference_bits or self.back_coupling or self.pump
         return not (noise or distortion or self.min_margin)
 
+    def without_flaws(self) -> "Hardware":
+        """This machine at the same rate, without noise and without the flaws that differ from device to device."""
+        flaws = ("phase_noise", "drive_noise", "coupling_disorder", "detuning_spread", "pump_error")
+        return replace(self, coupling_rate=self.rate, **dict[str, Any].fromkeys(flaws, 0.0))
+
     def __str__(self) -> str:
         settings = ", ".join(
             f"{key} {value:g}" if isinstance(value, float) else f"{key} {value}".removesuffix(" True")
