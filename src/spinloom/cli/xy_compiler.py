@@ -9,7 +9,7 @@ import typer
 
 from spinloom import InputError
 from spinloom.cli.common import Backend, Json, Seed, finish, progress_bars
-from spinloom.cli.xy_dynamics import Dynamics, Plot, Settings, run_dynamics
+from spinloom.cli.xy_dynamics import Dynamics, Plot, Settings, plot_phases, run_dynamics
 from spinloom.cli.xy_options import (
     DATA_FILE,
     MACHINES,
@@ -93,7 +93,7 @@ def run(
     A row that leaves the range where the graph holds is written as NaN and listed, and the status is 3.
     """
     from spinloom import xy
-    from spinloom.core.files import check_outputs
+    from spinloom.core.files import check_outputs, together
     from spinloom.core.tables import check_array_path
     from spinloom.xy.data.labels import write_labels
     from spinloom.xy.data.samples import read_samples, write_outputs
@@ -114,11 +114,14 @@ def run(
         if dynamics:
             evolution, fields = run_dynamics(spins, rows, dynamics, settings or (), plot, hardware, seed, progress)
         result = evolution.run if evolution else xy.run(spins, rows, hardware=hardware, seed=seed, progress=progress)
-    write_outputs(out, result.outputs, result.classes, given.ids)
-    if phases:
-        xy.write_phases(phases, spins, rows)
-    if labels:
-        write_labels(labels, result.labels, result.classes, given.ids)
+    with together():
+        write_outputs(out, result.outputs, result.classes, given.ids)
+        if phases:
+            xy.write_phases(phases, spins, rows)
+        if labels:
+            write_labels(labels, result.labels, result.classes, given.ids)
+        if plot and evolution:
+            plot_phases(evolution, plot)
     fields = {**(result.accuracy.fields() if result.accuracy else {}), **fields}
     fields |= {"device": result.device and result.device.fields(), "start_disagreement": result.start_disagreement}
     fields |= {"rows": len(rows), "outputs": len(spins.output_spin), "out_of_range": result.out_of_range, "out": out}
@@ -177,7 +180,7 @@ def tolerance(
 ) -> None:
     """Sweep phase noise (rad), coupling bits or static disorder, and plot agreement and accuracy with error bars."""
     from spinloom import xy
-    from spinloom.core.files import check_outputs
+    from spinloom.core.files import check_outputs, together
     from spinloom.plots.style import save_figure
     from spinloom.plots.xy_accuracy import tolerance_figure
 
@@ -199,7 +202,8 @@ def tolerance(
             seed=seed,
             progress=progress,
         )
-    result.save(numbers)
-    save_figure(tolerance_figure(result.dataset), picture)
+    with together():
+        result.save(numbers)
+        save_figure(tolerance_figure(result.dataset), picture)
     fields = {str(name): variable.values for name, variable in result.dataset.variables.items()}
     finish(f"{result}\n{wrote(numbers, picture)}", {**fields, "out": out}, as_json, result.doubts)

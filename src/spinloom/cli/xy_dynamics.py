@@ -41,7 +41,7 @@ def run_dynamics(
     seed: int,
     progress: Progress,
 ) -> tuple["Evolution", dict[str, Any]]:
-    """Integrate, plot if asked, and return the result with its fields for `--json`."""
+    """Check the `plot`'s name, integrate, and return the result with its fields for `--json`."""
     from spinloom.xy.dynamics.evolving import evolve
     from spinloom.xy.dynamics.oscillators import oscillator
 
@@ -49,18 +49,23 @@ def run_dynamics(
     duration, exposure = values.pop("duration", None), values.pop("exposure", None)
     model = oscillator(dynamics, **values)
     if plot:
-        from spinloom.plots.dynamics import phases_against_time
-        from spinloom.plots.style import check_figure_path, save_figure
+        from spinloom.plots.style import check_figure_path
 
         check_figure_path(plot)
     result = evolve(
         graph, samples, model, hardware=hardware, duration=duration, exposure=exposure, seed=seed, progress=progress
     )
-    if plot:
-        save_figure(phases_against_time(result.trace), plot)
     names = ("settling_time", "unlocked_spins", "unlocked_rows", "max_error", "agreement")
     fields = {"dynamics": model.name, "rate": result.model.rate, "rms_error": result.accuracy.rms_error}
     return result, fields | {name: getattr(result, name) for name in names}
+
+
+def plot_phases(evolution: "Evolution", path: Path) -> None:
+    """Save the first row's phases against time."""
+    from spinloom.plots.dynamics import phases_against_time
+    from spinloom.plots.style import save_figure
+
+    save_figure(phases_against_time(evolution.trace), path)
 
 
 def parse_settings(settings: Sequence[str]) -> dict[str, float]:

@@ -46,7 +46,7 @@ def draw_spins(graph: SpinGraph) -> Figure:
             _spin(axes, place, _span(list(references)), "reference")
             axes.text(place.real + 1.2 * _RADIUS, place.imag, _angle(phase), color=_GREEN, size=6.5, va="center")
     roles = _roles(graph)
-    for spin in np.delete(np.arange(graph.n_spins), graph.reference_spin):
+    for spin in np.delete(np.arange(graph.n_spins), graph.reference_spin).tolist():
         _spin(axes, rows.place(spin), str(spin), roles[spin])
     for spin, name in _names(graph).items():
         place = rows.place(spin) + (1.7j if roles[spin] == "input" else -2.1) * _RADIUS
@@ -77,7 +77,7 @@ def draw_sites(graph: SpinGraph) -> Figure:
     roles, names = _roles(graph), _names(graph)
     faces = [_FACES[role] for role in roles[placed]]
     axes.scatter(*points[placed].T, (48 * pitch) ** 2, faces, edgecolors=_BLUE, linewidths=1.5 * pitch, zorder=3)
-    for spin in placed if side <= _MOST_NUMBERED else ():
+    for spin in placed.tolist() if side <= _MOST_NUMBERED else ():
         label = f"{spin}\n{names[spin]}" if spin in names else str(spin)
         axes.text(*points[spin], label, size=13 * pitch, ha="center", va="center", linespacing=1)
     key = [

@@ -175,8 +175,8 @@ class Hardware:
 
     def without_flaws(self) -> "Hardware":
         """This machine at the same rate, without noise and without the flaws that differ from device to device."""
-        flaws = ("phase_noise", "drive_noise", "coupling_disorder", "detuning_spread", "pump_error")
-        return replace(self, coupling_rate=self.rate, **dict[str, Any].fromkeys(flaws, 0.0))
+        quiet = replace(self, phase_noise=0, drive_noise=0, coupling_rate=self.rate)
+        return replace(quiet, coupling_disorder=0, detuning_spread=0, pump_error=0)
 
     def __str__(self) -> str:
         settings = ", ".join(
