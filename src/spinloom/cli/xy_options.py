@@ -9,7 +9,10 @@ if TYPE_CHECKING:
     from spinloom.xy import Hardware, SpinGraph
 
 DATA_FILE = "in .npy, .npz, .csv or .tsv. The first axis counts samples."
-MACHINES = "a TOML file, or one of ideal, precise, noisy, polariton and lasers"
+MACHINES = (
+    "a TOML file, or one of ideal, precise, noisy, polariton, lasers, reciprocal, polariton-reciprocal, "
+    "lasers-reciprocal and cmos"
+)
 
 Graph = Annotated[Path, typer.Argument(metavar="GRAPH.npz", help="A spin graph.")]
 Model = Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="A neural network.")]

@@ -18,6 +18,7 @@ from spinloom.xy.machine.hardware import Hardware
 from spinloom.xy.machine.realise import fit_to_hardware
 from spinloom.xy.machine.running import Run, run
 from spinloom.xy.machine.simulation import simulate, spin_states
+from spinloom.xy.training.trainer import Trained, train
 
 __all__ = [
     "Check",
@@ -34,6 +35,7 @@ __all__ = [
     "Schedule",
     "SpinGraph",
     "Tolerance",
+    "Trained",
     "check",
     "compile",
     "decode",
@@ -48,5 +50,6 @@ __all__ = [
     "simulate",
     "spin_states",
     "tolerance",
+    "train",
     "write_phases",
 ]

@@ -1,0 +1,149 @@
+"""A user's rows and their right answers: which column is the target, and whether it holds classes or values."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spinloom.core.cells import LABEL_NAMES, parse_numbers
+from spinloom.core.columns import Table
+from spinloom.core.errors import InputError, choose
+from spinloom.core.files import split_array_name
+from spinloom.core.tables import read_table
+from spinloom.xy.data.samples import Given, Samples, flat_samples, read_samples
+from spinloom.xy.task import Task, TaskKind
+
+FEWEST_ROWS = 10
+MOST_GUESSED_CLASSES = 30  # Whole numbers are classes if they take no more values than this, ...
+ROWS_FOR_A_CLASS = 5  # and each comes so often, on average.
+MOST_CLASSES = 1000
+_MISSING = frozenset({"", "nan", "NaN", "NA", "N/A", "#N/A", "<NA>", "?"})
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows with their right answers.
+
+    Attributes:
+        rows: Shaped (samples, features).
+        answers: The number of each row's class, or its values shaped (samples, outputs).
+        task: One label among its classes, which are sorted; or regression.
+        input_shape: Of one sample.
+        feature_names: If there is a header.
+        passed_over: The headings of the columns of ids and text, which are not features.
+    """
+
+    rows: np.ndarray
+    answers: np.ndarray
+    task: Task
+    input_shape: tuple[int, ...]
+    feature_names: tuple[str, ...]
+    passed_over: tuple[str, ...]
+
+
+def read_examples(data: Samples, target: Any, task: str | None) -> Examples:
+    """Read what `train` is given. Its docstring has the meaning of `data`, `target` and `task`."""
+    table = _table(data)
+    columns = _target_columns(table, target) if table else None
+    passed_over: tuple[str, ...] = ()
+    if table and columns is not None:
+        features = table.features(without=columns)
+        if not features:
+            raise InputError(f"Expected columns of numbers beside the target in {table.source}; found none.")
+        names = tuple(table.names[column] for column in features if table.names)
+        given = Given(table.numbers(features), names if all(names) else (), f" in {table.source}")
+        passed_over = tuple(name for at, name in enumerate(table.names) if at not in {*features, *columns})
+    else:
+        given = read_samples(data)
+        table, columns = _separate_targets(target, len(given.array))
+    shape = given.array.shape[1:] or (1,)
+    rows = flat_samples(given, shape)
+    if len(rows) < FEWEST_ROWS:
+        raise InputError(f"Expected at least {FEWEST_ROWS} rows, to train and to check; got {len(rows)}.")
+    return Examples(rows, *_answers(table, columns, task), shape, given.names, passed_over)
+
+
+def _table(data: Any) -> Table | None:
+    if isinstance(data, str | os.PathLike):
+        return read_table(data)
+    return Table.of_frame(data) if hasattr(data, "iloc") and hasattr(data, "columns") else None
+
+
+def _target_columns(table: Table, target: Any) -> list[int] | None:
+    """The columns that `target` names, or None if it holds the answers or names their file."""
+    names = [target] if isinstance(target, str) else target
+    is_list = isinstance(names, list | tuple) and 0 < len(names) < len(table.cells)
+    if not is_list or not all(isinstance(name, str) for name in names):
+        return None
+    if len(names) == 1 and names[0] not in table.names and split_array_name(names[0])[0].is_file():
+        return None
+    if table.names:
+        return table.require(*names)
+    width = table.cells.shape[1] if table.cells.ndim == 2 else 0
+    numbers = [str(number) for number in range(-width, width)]
+    if not all(name in numbers for name in names):
+        raise InputError(
+            f"Expected the target to be a file, or the number of a column from 0 to {width - 1} since {table.source} "
+            f"has no header; got {', '.join(names)}."
+        )
+    return [int(name) % width for name in names]
+
+
+def _separate_targets(target: Any, count: int) -> tuple[Table, list[int]]:
+    if isinstance(target, list | tuple) and len(target) == 1:
+        (target,) = target
+    table = read_table(target, categories=True) if isinstance(target, str | os.PathLike) else _table(target)
+    if table is None:
+        values = np.asarray(target.detach() if hasattr(target, "detach") else target)
+        table = Table("the target", values if values.dtype.kind in "biuf" else values.astype(str).astype(object))
+    if table.cells.ndim == 0 or len(table.cells) != count:
+        raise InputError(f"Expected a target for each of {count:,} rows; {table.source} is shaped {table.cells.shape}.")
+    table = Table(table.source, table.cells.reshape(count, -1), table.names, table.lines)
+    label = table.index(*LABEL_NAMES)
+    return table, [label] if label is not None else table.features() or [table.cells.shape[1] - 1]
+
+
+def _answers(table: Table, columns: Sequence[int], task: str | None) -> tuple[np.ndarray, Task]:
+    told = task and choose("the task", task, ("classification", "regression"))
+    if told == "classification" and len(columns) > 1:
+        raise InputError(f"Expected one column of classes; got {len(columns)} columns.")
+    if told == "regression" or len(columns) > 1 or not (told or _holds_classes(table, columns[0])):
+        values = table.numbers(columns).astype(float)
+        if not np.ptp(values, axis=0).all():
+            raise InputError(f"Expected a target that varies; one in {table.source} is constant.")
+        return values, Task(TaskKind.REGRESSION)
+    classes, numbers = np.unique(_labels(table, columns[0]), return_inverse=True)
+    if not 2 <= len(classes) <= min(MOST_CLASSES, len(numbers) / 2):
+        raise InputError(
+            f"Expected from 2 to {MOST_CLASSES:,} classes, with several rows each; "
+            f"the target in {table.source} has {len(classes):,} in {len(numbers):,} rows."
+        )
+    return numbers, Task(TaskKind.ONE_LABEL, tuple(classes.tolist()))
+
+
+def _has_words(table: Table, column: int) -> bool:
+    """Classes such as `setosa`, or `3` beside `4+`. A rare word among numbers is rather a fault in the table."""
+    if table.cells.dtype != object:
+        return False
+    cells, counts = np.unique(table.cells[:, column].astype(str), return_counts=True)
+    is_word = np.isnan(parse_numbers(cells.astype(object)).astype(float))
+    return table.is_text(column) or (len(cells) <= MOST_GUESSED_CLASSES and counts[is_word].sum() >= ROWS_FOR_A_CLASS)
+
+
+def _holds_classes(table: Table, column: int) -> bool:
+    if _has_words(table, column):
+        return True
+    values = np.unique(table.numbers([column]).astype(float))
+    return not (values % 1).any() and len(values) <= min(MOST_GUESSED_CLASSES, len(table.cells) / ROWS_FOR_A_CLASS)
+
+
+def _labels(table: Table, column: int) -> np.ndarray:
+    if _has_words(table, column):
+        words = table.text(column)
+        for row in (row for row, word in enumerate(words) if word in _MISSING):
+            raise InputError(f"Expected a class in {table.place(row)}; found {words[row] or 'an empty cell'}.")
+        return np.array(words)
+    numbers = table.numbers([column])[:, 0].astype(float)
+    return numbers if (numbers % 1).any() else numbers.astype(int)

@@ -1,0 +1,272 @@
+"""Train a graph for a machine from a table, and judge it on rows that it has not seen, beside a digital network."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from spinloom.core.files import PathLike
+from spinloom.core.progress import Progress, silent
+from spinloom.core.summary import Summarised
+from spinloom.core.threads import serial_blas
+from spinloom.xy.data.accuracy import LEAST_YIELD, Accuracy, is_useless, output_ranges
+from spinloom.xy.data.listing import first_few
+from spinloom.xy.data.samples import Samples
+from spinloom.xy.data.tails import feature_extremes, ordinary_limits
+from spinloom.xy.graph import SpinGraph
+from spinloom.xy.machine.hardware import Hardware, HardwareLike
+from spinloom.xy.machine.realise import misfit
+from spinloom.xy.machine.verdict import (
+    intended,
+    judge,
+    on_devices,
+    start_disagreement,
+    start_doubts,
+    start_summary,
+)
+from spinloom.xy.task import Task
+from spinloom.xy.training.baseline import HIDDEN, Baseline
+from spinloom.xy.training.descent import BATCH
+from spinloom.xy.training.examples import Examples, read_examples
+from spinloom.xy.training.lessons import Jitter, Lesson, Units
+from spinloom.xy.training.pupil import Hardship
+from spinloom.xy.training.school import School
+
+HELD_OUT = 0.2  # Of the rows, ...
+MOST_HELD_OUT = 2000  # up to this many.
+WORTH_REFITTING = 0.05  # The least share of the rows for which it pays to train on.
+LARGEST_GAP = 0.1  # In accuracy or R², below the digital network, that is no doubt.
+CLASSIFIER_ROOM = 0.25  # Of a feature's range, on each side. A class holds further out than a value does.
+FOR_CLASSES = (
+    Hardship(0.05, Jitter(alone=0.02)),
+    Hardship(0.1, Jitter(alone=0.1, within=0.15)),
+    Hardship(0.1, Jitter(alone=0.2, within=0.4)),
+    Hardship(0.1, Jitter(alone=0.1, within=1.0)),
+)
+FOR_VALUES = (
+    Hardship(0.01, Jitter(), steadiness=0.35),
+    Hardship(0.04, Jitter(alone=0.1)),
+    Hardship(0.1, Jitter(alone=0.3)),
+    Hardship(0.2, Jitter(alone=0.6)),
+)
+
+
+@dataclass(frozen=True)
+class Score:
+    """The share of the right labels, or the lowest R² of any output, on the held-out rows.
+
+    Attributes:
+        mean: Over the devices.
+        error: Its standard error, from the choice of rows.
+        spread: The standard deviation among the devices.
+    """
+
+    mean: float
+    error: float
+    spread: float = 0.0
+
+    @classmethod
+    def of(cls, devices: np.ndarray, answers: np.ndarray, task: Task) -> "Score":
+        """Score the outputs of some `devices`, shaped (devices, samples, outputs), by the `answers` of a `task`."""
+        if task.classifies:
+            merit = (devices.argmax(axis=2) == answers).astype(float)
+            least_error = 1 / (len(answers) + 2)  # No miss yet is not certainty.
+        else:
+            shares = (devices - answers) ** 2 / np.maximum(answers.var(axis=0), 1e-300)
+            merit = 1 - shares[..., shares.mean(axis=(0, 1)).argmax()]
+            least_error = 0.0
+        error = max(float(merit.mean(axis=0).std()) / math.sqrt(len(answers)), least_error)
+        return cls(float(merit.mean()), error, float(merit.mean(axis=1).std(ddof=1)) if len(devices) > 1 else 0.0)
+
+
+@dataclass(frozen=True, repr=False)
+class Trained(Summarised):
+    """A graph, and how it did on its hardware on rows that had played no part in making it.
+
+    Attributes:
+        graph: If it was `refitted`, it has since learnt from those rows too.
+        score: Its accuracy, or its R².
+        baseline: The same for a digital network, trained on the same rows.
+        rms_error: Of a regressor's worst output, over its range.
+        devices: How closely the devices follow the graph on a flawless one, and their yield.
+        start_disagreement: The share of the rows in which two random starts rest apart, if they can.
+        rows: All that were given.
+        held_out: How many of them gave these figures.
+        refitted: Whether training then went on with all rows.
+        passed_over: The columns of ids and text.
+        doubts: Reasons not to trust the graph in full.
+    """
+
+    graph: SpinGraph
+    score: Score
+    baseline: Score
+    rms_error: float | None
+    devices: Accuracy
+    start_disagreement: float | None
+    rows: int
+    held_out: int
+    refitted: bool
+    passed_over: tuple[str, ...]
+    doubts: tuple[str, ...]
+
+    @property
+    def features(self) -> np.ndarray:
+        """The numbers of the features that the graph reads."""
+        return np.unique(self.graph.input_index)
+
+    def save(self, path: PathLike) -> None:
+        """Write the graph to the `.npz` file at `path`."""
+        self.graph.save(path)
+
+    def summary(self) -> dict[str, str]:
+        graph, task = self.graph, self.graph.task
+        name, form = ("Accuracy", ".1%") if task.classifies else ("R²", ".3f")
+        unused = np.delete(np.array(graph.feature_names or range(graph.n_features)), self.features)
+        rows = {
+            **graph.summary(),
+            "Task": f"one label among {first_few(np.array(task.classes))}" if task.classifies else str(task),
+            "Features": f"{len(self.features):,}" + (f"; left out: {first_few(unused)}" if len(unused) else ""),
+            **({"Ids and text, not read": ", ".join(self.passed_over)} if self.passed_over else {}),
+            "Rows held out": f"{self.held_out:,} of {self.rows:,}"
+            + ("; after these figures, training went on with all" if self.refitted else ""),
+            name: f"{self.score.mean:{form}} ± {self.score.error:{form}}",
+            "Digital baseline": f"{self.baseline.mean:{form}} ± {self.baseline.error:{form}}, with {HIDDEN} ReLUs",
+        }
+        if self.devices.devices > 1:
+            rows["Among devices"] = f"± {self.score.spread:{form}}"
+            rows["Yield"] = f"{self.devices.passing:.0%} of {self.devices.devices} devices"
+        return rows | start_summary(self.start_disagreement)
+
+
+def train(
+    data: Samples,
+    target: Any,
+    *,
+    hardware: HardwareLike = "ideal",
+    task: str | None = None,
+    refit: bool = True,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Trained:
+    """Train the best network of spins that fits a machine, through that machine's own equilibrium.
+
+    Args:
+        data: A data file, a data frame or an array, whose first axis counts the samples.
+        target: The name of the column to predict, or a list of names for several values. Or the right answers
+            themselves, as an array or a file, shaped (samples,) or (samples, outputs).
+        hardware: A preset, a TOML file or a `Hardware`. Its budgets set the size of the network.
+        task: classification or regression. By default text is classes, and so are up to 30 whole numbers.
+        refit: Whether to train on with all rows, once those held out have given their figures.
+        seed: For the rows held out, the training, and the devices that are judged.
+        progress: Told of the trials and of each round of training.
+
+    Returns:
+        The graph, with one output for each class in sorted order or for each value, and its figures.
+    """
+    machine, examples = Hardware.of(hardware), read_examples(data, target, task)
+    seen, held = _split(examples, np.random.default_rng(seed))
+    features = Units.of_features(examples.rows[seen])
+    outputs, lesson = _lesson(examples, features, seen)
+    hardships = FOR_CLASSES if lesson.are_classes else FOR_VALUES
+    rows, answers = examples.rows[held], examples.answers[held]
+    with serial_blas():
+        school = School(lesson[seen], machine, _steps(len(seen), lesson.are_classes), seed, progress)
+        pupil = school.graduate(hardships, _width(len(seen), rows.shape[1]))
+        digital = Baseline(school.lesson, pupil.hardship.jitter, seed).outputs(lesson.features[held])
+        graph = _finished(pupil.graph(features, outputs), examples)
+        devices = np.array(list(on_devices(graph, machine, rows, seed)))
+        score = Score.of(devices, answers, examples.task)
+        refitted = False
+        if refit and len(held) > WORTH_REFITTING * len(lesson):
+            school.revise(pupil, lesson)
+            revised = _finished(pupil.graph(features, outputs), examples)
+            revised_score = Score.of(np.array(list(on_devices(revised, machine, rows, seed))), answers, examples.task)
+            refitted = revised_score.mean >= score.mean - score.error and not misfit(revised, machine, examples.rows)
+            graph = revised if refitted else graph
+
+    some = examples.rows[np.append(held, seen)[:MOST_HELD_OUT]]
+    clean, beyond, _ = intended(graph, some, seed)
+    result = Trained(
+        graph=graph,
+        score=score,
+        baseline=Score.of((digital * outputs.spread + outputs.centre)[None], answers, examples.task),
+        rms_error=None if lesson.are_classes else _rms_error(devices, answers, examples),
+        devices=judge(graph, machine, some, clean, beyond, seed),
+        start_disagreement=start_disagreement(graph, machine, some, seed),
+        rows=len(lesson),
+        held_out=len(held),
+        refitted=refitted,
+        passed_over=examples.passed_over,
+        doubts=(),
+    )
+    return replace(result, doubts=(*_doubts(result, answers), *misfit(graph, machine, examples.rows)))
+
+
+def watched(graph: SpinGraph, rows: np.ndarray, room: float) -> SpinGraph:
+    """The `graph`, with limits on its inputs that pass rows like these flat `rows`, and `room` times their range."""
+    low, high = feature_extremes(rows)
+    least, most = ordinary_limits(rows[:20_000], graph.n_features)
+    is_bounded = (low < rows.min(axis=0)).any() or (high > rows.max(axis=0)).any()  # As pixels are.
+    low, high = low - room * (high - low), high + room * (high - low)
+    limits = np.array([low, high] if is_bounded else [np.minimum(low, least), np.maximum(high, most)])
+    phase = graph.encode(limits)
+    return replace(
+        graph, watch_spin=graph.input_spin, watch_phase=phase.mean(axis=0), watch_width=0.5001 * np.ptp(phase, axis=0)
+    )
+
+
+def _split(examples: Examples, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to train on and those to hold out, in random order. Each class gives its share to both."""
+    order = random.permutation(len(examples.rows))
+    if examples.task.classifies:
+        order = order[np.argsort(examples.answers[order], kind="stable")]
+    count = int(np.clip(HELD_OUT * len(order), 2, MOST_HELD_OUT))
+    held = ((np.arange(count) + 0.5) * len(order) / count).astype(int)
+    return random.permutation(np.delete(order, held)), random.permutation(order[held])
+
+
+def _lesson(examples: Examples, features: Units, seen: np.ndarray) -> tuple[Units, Lesson]:
+    standard, classes = features.standard(examples.rows), len(examples.task.classes)
+    if examples.task.classifies:
+        return Units.plain(classes), Lesson.of_classes(standard, examples.answers, classes)
+    outputs = Units.of_outputs(examples.answers[seen], examples.task)
+    return outputs, Lesson(standard, outputs.standard(examples.answers), are_classes=False)
+
+
+def _steps(rows: int, are_classes: bool) -> int:
+    """Many passes over a small table, and ten over a large one. Values need finer weights than classes."""
+    passes, most = (150, 6000) if are_classes else (400, 10_000)
+    return int(max(np.clip(passes * rows / BATCH, 1200, most), min(10 * rows / BATCH, 20_000)))
+
+
+def _width(rows: int, features: int) -> int:
+    """More hidden spins than this would have too few rows, or too few features, to learn from."""
+    return int(np.clip(rows // 16, 32, np.clip(8 * features, 128, 1024)))
+
+
+def _finished(graph: SpinGraph, examples: Examples) -> SpinGraph:
+    task = examples.task
+    graph = watched(graph, examples.rows, CLASSIFIER_ROOM if task.classifies else 0.0).with_task(task)
+    typical = intended(graph, examples.rows[:: math.ceil(len(examples.rows) / MOST_HELD_OUT)]).outputs
+    record = replace(graph.record, output_low=typical.min(axis=0), output_high=typical.max(axis=0))
+    return replace(graph, input_shape=examples.input_shape, feature_names=examples.feature_names, record=record)
+
+
+def _rms_error(devices: np.ndarray, answers: np.ndarray, examples: Examples) -> float:
+    errors = np.sqrt(np.mean((devices - answers) ** 2, axis=1)) / output_ranges(examples.answers, examples.task)
+    return float(errors.max(axis=1).mean())
+
+
+def _doubts(result: Trained, answers: np.ndarray) -> list[str]:
+    score, baseline, found = result.score.mean, result.baseline.mean, []
+    name, form = ("accuracy", ".1%") if result.graph.task.classifies else ("R²", ".2f")
+    if score < baseline - max(LARGEST_GAP, 2 * result.score.error):
+        found.append(f"On this hardware the {name} is {score:{form}}, where a digital network has {baseline:{form}}.")
+    if result.rms_error is None and score <= np.bincount(answers).max() / len(answers) + result.score.error:
+        found.append(f"The accuracy of {score:.1%} is no better than that of always giving the commonest class.")
+    if result.rms_error is not None and is_useless(result.rms_error, result.held_out):
+        found.append(f"The RMS error on the held-out rows is {result.rms_error:.2g} of the target's range.")
+    if result.devices.passing < LEAST_YIELD:
+        found += result.devices.failures("On this hardware", "the graph on a flawless device")
+    return found + start_doubts(result.start_disagreement)
