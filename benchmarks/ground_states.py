@@ -11,15 +11,13 @@ import numpy as np
 from harness import CORES, Row, agreement, ask, command, timed
 
 from spinloom import nqs
-from spinloom.core.estimates import estimate
-from spinloom.core.progress import silent
 from spinloom.core.threads import serial_blas
-from spinloom.nqs.montecarlo.energy import Terms
-from spinloom.nqs.montecarlo.equilibrium import equilibrate
-from spinloom.nqs.optimisation.ansatz import Ansatz
-from spinloom.nqs.optimisation.descent import Descent
-from spinloom.nqs.optimisation.race import by_energy, race
-from spinloom.nqs.optimisation.starts import Start, starts
+from spinloom.nqs.recipes.ansatz import Ansatz
+from spinloom.nqs.recipes.plain_rbm import PlainRBM
+from spinloom.nqs.sampling.energy import sample_energy
+from spinloom.nqs.sampling.equilibrium import equilibrate
+from spinloom.nqs.system.sectors import Sector
+from spinloom.nqs.training.race import by_energy, race
 
 SAMPLES = 1024
 FIELD = 0.9
@@ -132,9 +130,8 @@ def _trained_ring(length, symmetry="translation"):
 def _time_steps(hamiltonian, rbm):
     """The time of one step, and the mean energy of those taken."""
     ansatz = Ansatz.of(rbm, hamiltonian, 1, None, None, None)
-    start = Start.saved(rbm, hamiltonian, ansatz, None, np.random.default_rng(0))
     with serial_blas():
-        descent = Descent(Terms(hamiltonian), start, SAMPLES, (0, 0))
+        (descent,) = PlainRBM(hamiltonian, ansatz, SAMPLES, start=rbm).descents(Sector())
         for _ in range(20):  # The chains start at random, and order grows slowly on a long ring.
             descent.step()
         return timed(descent.step)[0], np.mean(descent.trace.energies[20:])
@@ -157,9 +154,7 @@ def _our_descent(hamiltonian, goal):
     ansatz, sector = Ansatz.suited_to(hamiltonian, 1, "none", None, None), _sector(hamiltonian)
 
     def begin():
-        found = starts(hamiltonian, ansatz, sector, np.random.default_rng(0))
-        terms = Terms(hamiltonian)
-        return [Descent(terms, start, None, (0, index)) for index, start in enumerate(found)]
+        return PlainRBM(hamiltonian, ansatz).descents(Sector(sector))
 
     with serial_blas():
         begin()[0].step()  # Loads the kernels.
@@ -167,9 +162,10 @@ def _our_descent(hamiltonian, goal):
         for steps in np.geomspace(40, 20_000, 40).astype(int):
             began = time.perf_counter()
             descents = descents or begin()
-            race(descents, steps, None, silent)
+            race(descents, steps)
             seconds += time.perf_counter() - began
-            energy = _judge(hamiltonian, by_energy(descents)[0].late_rbm(), goal)
+            leader = by_energy(descents)[0]
+            energy = _judge(hamiltonian, leader.plan.family.at(leader.mean_position()), goal)
             if energy <= goal or seconds > OUR_SECONDS:
                 break
     return seconds if energy <= goal else np.inf, energy
@@ -199,9 +195,10 @@ def _judge(hamiltonian, rbm, goal):
     if hamiltonian.sites <= 20:
         return nqs.exact(hamiltonian, rbm).rbm_energy
     with serial_blas():
-        sampler, chains = equilibrate(hamiltonian, rbm, 0)
-        for sweeps in (64, 512, 4096):
-            found = estimate(sampler.energies(chains, sweeps).real.T)
+        sampler = rbm.sampler(hamiltonian)
+        chains = equilibrate(sampler, 0)
+        for budget in (2**14, 2**17, 2**20):
+            found = sample_energy(sampler, chains, budget=budget)
             if abs(found.mean - goal) > 4 * found.error:
                 break
     return found.mean

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import scipy.sparse as sp
 
-from spinloom.nqs.rbm import RBM
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
 PAULI = {"x": [[0, 1], [1, 0]], "y": [[0, -1j], [1j, 0]], "z": [[1, 0], [0, -1]]}
 
@@ -24,12 +24,15 @@ def pauli(sites, axis, *where):
     return reduce(lambda left, right: sp.kron(left, right, "csr"), factors)
 
 
-def matrix(hamiltonian):
-    n = hamiltonian.sites
-    total = sum(hamiltonian.x[i] * pauli(n, "x", i) + hamiltonian.z[i] * pauli(n, "z", i) for i in range(n))
-    for bond, zz, exchange in zip(hamiltonian.bonds, hamiltonian.zz, hamiltonian.exchange, strict=True):
-        total = total + zz * pauli(n, "z", *bond) + exchange * (pauli(n, "x", *bond) + pauli(n, "y", *bond))
-    return total.real
+def matrix(operator, sites=None):
+    """Each term as a Kronecker product, read from its text."""
+    sites = sites or operator.sites
+    total = sp.csr_array((2**sites, 2**sites), dtype=complex)
+    for coefficient, *names in map(str.split, operator.lines()):
+        letters = {int(name[1:]): name[0].lower() for name in names}
+        factors = [sp.csr_array(PAULI[letters[site]] if site in letters else np.eye(2)) for site in range(sites)]
+        total = total + complex(coefficient) * reduce(lambda left, right: sp.kron(left, right, "csr"), factors)
+    return total if total.imag.count_nonzero() else total.real
 
 
 def ground_energy(hamiltonian):
@@ -41,12 +44,20 @@ def wave_function(rbm):
     psi = spins[:, rbm.sign_sites].prod(axis=1) * np.exp(spins @ rbm.a) * np.cosh(spins @ rbm.W + rbm.b).prod(axis=1)
     if rbm.magnetisation is not None:
         psi = psi * (spins.sum(axis=1) == rbm.magnetisation)
+    for where, value in rbm.parities:
+        psi = psi * (spins[:, where].prod(axis=1) == value)
     return psi / np.linalg.norm(psi)
 
 
 def energy(hamiltonian, rbm):
     psi = wave_function(rbm)
     return np.vdot(psi, matrix(hamiltonian) @ psi).real
+
+
+def state_energy(state):
+    """By a full sum over the public amplitudes."""
+    psi = state.amplitudes(configurations(state.hamiltonian.sites))
+    return np.vdot(psi, matrix(state.hamiltonian) @ psi).real / np.vdot(psi, psi).real
 
 
 def random_rbm(hamiltonian, *, translation=False, imaginary=False, biases=True, size=0.15, alpha=2, seed=0):

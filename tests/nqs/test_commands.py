@@ -12,8 +12,8 @@ DATA = Path(__file__).parents[1] / "data"
     "command",
     [
         "train --lattice chain:6 --out run.npz --checkpoint ./run.npz",
-        "train --lattice chain:6 --checkpoint state.nc",
-        "train --lattice chain:6 --start state.nc",
+        "train --lattice chain:6 --checkpoint state.nc --out state.nc",
+        "train --lattice chain:6 --start state.nc --out state.nc",
         "train --lattice chain:6 --start state.nc --out new.nc --checkpoint link.npz",
         "train --lattice edges.csv --out edges.csv",
         "train --lattice edges.csv --out new.nc --checkpoint edges.csv",

@@ -3,6 +3,7 @@ from itertools import combinations
 import numpy as np
 import pauli
 import pytest
+from models import GENERAL
 
 from spinloom import InputError, nqs
 from spinloom.core.threads import limit_threads
@@ -71,6 +72,28 @@ def test_known_ground_states(hamiltonian, energy, magnetisation):
     result = nqs.exact(hamiltonian)
     assert result.energy == pytest.approx(energy, rel=1e-10)
     assert result.magnetisation == magnetisation
+
+
+@pytest.mark.parametrize("name", GENERAL)
+def test_lanczos_on_any_hamiltonian(name):
+    assert nqs.exact(GENERAL[name]).energy == pytest.approx(dense_energy(GENERAL[name]), abs=1e-9)
+
+
+@pytest.mark.parametrize("momentum", range(8))
+def test_a_magnon_has_the_momentum_that_the_manual_states(momentum):
+    hamiltonian, sites = GENERAL["Dzyaloshinskii-Moriya along z"], np.arange(8)
+    magnon = np.zeros(256, complex)
+    magnon[2 ** (7 - sites)] = np.exp(2j * np.pi * momentum * sites / 8) / np.sqrt(8)
+    found = nqs.exact(hamiltonian, magnetisation=6, momentum=momentum)
+    assert found.energy == pytest.approx(np.vdot(magnon, pauli.matrix(hamiltonian) @ magnon).real)
+
+
+def test_a_fixed_sector_is_judged_against_its_own_lowest_level(cli):
+    model = "--model heisenberg --lattice chain:10 --longitudinal 2.2 --magnetisation -2"
+    assert cli(f"nqs exact {model} --json").json["energy"] == pytest.approx(-11.96883, abs=1e-5)
+    trained = cli(f"nqs train {model} --alpha 2 --steps 200 --samples 256 --json").json
+    assert trained["exact_energy"] == pytest.approx(-11.96883, abs=1e-5)
+    assert cli("nqs exact --state state.nc --json").json["fidelity"] > 0.99
 
 
 def test_bethe_ansatz_agrees_with_lanczos():

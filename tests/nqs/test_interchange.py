@@ -39,13 +39,18 @@ def test_netket_files_have_the_energy_that_netket_gives_them(name, hamiltonian, 
     expected = NETKET_ENERGIES[name]
     state = nqs.import_state(DATA / f"netket-{name}.mpack", hamiltonian)
     assert state.branches[0].name == reading
-    assert bool(state.doubts) == (name == "oblong")  # Those weights are random, and so confirm no group.
+    assert state.branches[0].converged == (name != "oblong")  # Those weights are random, and so confirm no group.
     assert nqs.exact(hamiltonian, state.rbm).rbm_energy == pytest.approx(expected, abs=1e-8)
     assert state.energy.mean == pytest.approx(expected, abs=5 * state.energy.error + 1e-5)
 
 
+def test_weights_for_the_other_sign_of_j_are_flagged_with_that_cause():
+    state = nqs.import_state(DATA / "netket-space.mpack", nqs.tfi("triangular:3x3", 5, coupling=-1), group="space")
+    assert "--coupling -J" in state.doubts[0]
+
+
 def test_an_unusual_group_is_flagged_until_it_is_given(cli):
-    command = "nqs import --lattice chain:6 --field 1.5", DATA / "netket-by-two.mpack"
+    command = "nqs import --lattice chain:6 --field 1.5 --out state.nc", DATA / "netket-by-two.mpack"
     run = cli(*command)
     assert run.status == 3
     assert "may be misread" in run.err

@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 
 from spinloom import InputError, nqs
-from spinloom.nqs.optimisation.ansatz import Ansatz
-from spinloom.nqs.optimisation.starts import starts
+from spinloom.nqs.recipes.ansatz import Ansatz
+from spinloom.nqs.recipes.starts import starts
 from spinloom.nqs.system import signs
+from spinloom.nqs.system.sectors import Sector
 
 
 @pytest.mark.parametrize(
@@ -63,7 +64,7 @@ def test_edge_lists_as_people_save_them(text, tmp_path):
     (tmp_path / "edges.csv").write_text(text, encoding="utf-8", newline="")
     hamiltonian = nqs.heisenberg(str(tmp_path / "edges.csv"))
     assert hamiltonian.bonds.tolist() == [[0, 1], [0, 2], [1, 2]]
-    assert hamiltonian.zz.tolist() == [1, -2, 0.5]
+    assert hamiltonian.terms_of("ZZ")[1].tolist() == [1, -2, 0.5]
 
 
 @pytest.mark.parametrize(
@@ -115,14 +116,14 @@ def test_sign_rotation_cures_a_disguised_model(seed):
         x=[(i, -gauge[i] * rng.random()) for i in range(seed)],
     )
     ansatz = Ansatz.suited_to(hamiltonian, 1, None, None, None)
-    rotation = starts(hamiltonian, ansatz, None, rng)[0].coordinates.origin.sign(dense.configurations(6))
+    rotation = starts(hamiltonian, ansatz, Sector(), rng)[0].family.origin.sign(dense.configurations(6))
     assert not ansatz.is_complex
     assert (dense.matrix(hamiltonian).toarray() * np.outer(rotation, rotation)).max() <= 0
 
 
 def test_planar_angles_find_the_order_of_the_triangular_lattice():
     hamiltonian = nqs.heisenberg("triangular:6x6")
-    angles = signs.planar_angles(hamiltonian.bond_matrix(hamiltonian.exchange), np.random.default_rng(0))
+    angles = signs.planar_angles(hamiltonian.couplings("X"), np.random.default_rng(0))
     assert np.allclose(np.cos(np.diff(angles[hamiltonian.bonds])), -0.5, atol=1e-4)
 
 

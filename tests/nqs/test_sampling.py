@@ -7,14 +7,16 @@ import scipy.stats
 
 from spinloom import nqs
 from spinloom.core.estimates import estimate
-from spinloom.nqs.montecarlo import kernels
-from spinloom.nqs.montecarlo.couplings import Couplings, Field
-from spinloom.nqs.montecarlo.energy import Terms
-from spinloom.nqs.montecarlo.moves import Moves, RingFlips, flips
-from spinloom.nqs.montecarlo.ring import RingSampler
-from spinloom.nqs.montecarlo.sampling import Sampler, current_spins, random_spins, start_chains
-from spinloom.nqs.optimisation.coordinates import FourierCoordinates
-from spinloom.nqs.rbm import RBM
+from spinloom.nqs.system.connections import single_flips
+from spinloom.nqs.wavefunctions import chains as streams
+from spinloom.nqs.wavefunctions.chains import start_chains
+from spinloom.nqs.wavefunctions.rbm import kernels
+from spinloom.nqs.wavefunctions.rbm.couplings import Couplings, Field
+from spinloom.nqs.wavefunctions.rbm.families import FourierFamily
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
+from spinloom.nqs.wavefunctions.rbm.moves import Moves, RingFlips
+from spinloom.nqs.wavefunctions.rbm.ring import RingSampler
+from spinloom.nqs.wavefunctions.rbm.sampler import RBMSampler
 
 MODELS = [
     nqs.tfi("chain:6", 0.8),
@@ -26,10 +28,17 @@ MODELS = [
 ]
 
 
+def random_spins(rbm, count, rng):
+    return rbm.sector.random_spins(count, rbm.sites, rng)
+
+
+def one_block(spins):
+    return start_chains(spins, np.random.SeedSequence(0), np.inf)[0]
+
+
 def draw(hamiltonian, rbm, spins, sweeps, measure):
     """Measurements shaped (chains, sweeps)."""
-    chains = start_chains(rbm, spins, np.random.SeedSequence(1))
-    return np.hstack(Sampler(Terms(hamiltonian), rbm).collect(chains, sweeps, measure)).T
+    return np.array([measure(each) for each in RBMSampler(hamiltonian, rbm).walk(one_block(spins), sweeps)]).T
 
 
 def test_fast_tanh_is_as_good_as_single_precision_allows():
@@ -61,7 +70,7 @@ def test_fft_couplings_match_the_matrix(shape):
 def test_local_energy_matches_the_dense_matrix(hamiltonian, imaginary, size):
     rbm = dense.random_rbm(hamiltonian, imaginary=imaginary, size=size, translation=hamiltonian.lattice.periodic)
     psi = dense.wave_function(rbm)
-    sampler = Sampler(Terms(hamiltonian), rbm)
+    sampler = RBMSampler(hamiltonian, rbm)
     local = sampler.local_energy(sampler.couplings.evaluate(Field(dense.configurations(rbm.visible)[psi != 0])))
     expected = (dense.matrix(hamiltonian) @ psi)[psi != 0]
     assert np.linalg.norm(local * psi[psi != 0] - expected) < (1e-5 if size < 0.5 else 1e-4) * np.linalg.norm(expected)
@@ -86,7 +95,7 @@ def test_series_on_the_ring_matches_the_direct_product(alpha, tolerance):
     couplings = Couplings(RBM.of(filters, np.array(0.1), rng.normal(0, 0.1, alpha), translation=True))
     samples = couplings.evaluate(Field(random_spins(couplings.rbm, 20, rng)))
     series = RingFlips.if_cheaper(couplings, tolerance).ratios(samples)
-    assert np.allclose(series, Moves(couplings, flips(601)).ratios(samples), rtol=tolerance + 1e-5, atol=0)
+    assert np.allclose(series, Moves(couplings, single_flips(601)).ratios(samples), rtol=tolerance + 1e-5, atol=0)
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
@@ -98,16 +107,16 @@ def test_one_chain_with_zero_weights_changes_parity(dtype):
 
 def test_huge_weights_do_not_overflow():
     rbm, up = RBM.of(np.full((1, 8), 200.0), translation=True), np.ones((1, 8))
-    sampler = Sampler(Terms(nqs.tfi("chain:8")), rbm)
+    sampler = RBMSampler(nqs.tfi("chain:8"), rbm)
     assert rbm.log_amplitude(up) == pytest.approx(8 * 1600)
     assert sampler.local_energy(sampler.couplings.evaluate(Field(up))) == pytest.approx(-8)
     assert (draw(nqs.tfi("chain:8"), rbm, up, 5, sampler.local_energy) == -8).all()
 
 
 def test_random_bits_are_those_of_numpys_sfc64():
-    generators = [np.random.SFC64(seed) for seed in range(kernels.GENERATORS)]
+    generators = [np.random.SFC64(seed) for seed in range(streams.GENERATORS)]
     state = np.column_stack([generator.state["state"]["state"] for generator in generators]).copy()
-    halves = [kernels.fill_random(state, kernels.random_space(count)) for count in (5, 2000)]
+    halves = [streams.fill_random(state, streams.random_space(count)) for count in (5, 2000)]
     bits = np.concatenate(halves).view(np.uint64).reshape(-1, len(generators))
     assert np.array_equal(bits.T, [generator.random_raw(len(bits)) for generator in generators])
 
@@ -124,20 +133,20 @@ def test_fused_ring_measures_what_the_plain_sampler_does(length, for_gradient, t
     rbm = replace(rbm, sign_sites=np.full(length, length % 2 == 1))
     hamiltonian = nqs.tfi(f"chain:{length}", 0.7, coupling=1.3)
     second = [(i, (i + 2) % length, 0.4) for i in range(length) if length > 2]
-    terms = Terms(1e30 * (hamiltonian + nqs.Hamiltonian.from_terms(hamiltonian.lattice, zz=second)))
-    (block,) = start_chains(rbm, random_spins(rbm, 21, np.random.default_rng(0)), np.random.SeedSequence(0), whole=True)
-    energies, rows = RingSampler(terms, rbm, for_gradient=for_gradient).walk(block, 3)
-    plain = Sampler(terms, rbm)
-    samples = plain.couplings.evaluate(block.spins)
+    hamiltonian = 1e30 * (hamiltonian + nqs.Hamiltonian.from_terms(hamiltonian.lattice, zz=second) + 0.5)
+    block = one_block(random_spins(rbm, 21, np.random.default_rng(0)))
+    energies, _, [(rows,)] = RingSampler(hamiltonian, rbm, for_gradient=for_gradient).draw(block, 3)
+    plain = RBMSampler(hamiltonian, rbm)
+    samples = plain.couplings.evaluate(Field(block.spins))
     assert np.allclose(energies[-1], plain.local_energy(samples), rtol=0, atol=length * 1e30 * tolerance)
     if for_gradient:
-        assert np.allclose(block.last.tanh.values, samples.tanh.values, atol=2e-6)
-        assert np.allclose(rows[-21:], FourierCoordinates(rbm, False, True).rows(samples)[0], rtol=1e-5, atol=2e-5)
+        assert np.allclose(block.kept, samples.tanh.values, atol=2e-6)
+        assert np.allclose(rows[-21:], FourierFamily(rbm, False, True).rows(samples)[0], rtol=1e-5, atol=2e-5)
 
 
 def test_fused_ring_follows_the_squared_amplitude():
     rbm = even_filter(6)
-    chains = start_chains(rbm, random_spins(rbm, 40_000, np.random.default_rng(0)), np.random.SeedSequence(0))
-    RingSampler(Terms(nqs.tfi("chain:6")), rbm).energies(chains, 60)
-    counts = np.bincount(dense.index_of(current_spins(chains)), minlength=64)
+    block = one_block(random_spins(rbm, 40_000, np.random.default_rng(0)))
+    spins, _ = RingSampler(nqs.tfi("chain:6"), rbm).sample(block, 60)
+    counts = np.bincount(dense.index_of(spins), minlength=64)
     assert scipy.stats.chisquare(counts, counts.sum() * dense.wave_function(rbm) ** 2).pvalue > 1e-3

@@ -1,25 +1,27 @@
 import tracemalloc
-from functools import partial
 
 import dense
 import numpy as np
 import pytest
-import scipy.stats
+from models import GENERAL
 
 from spinloom import InputError, nqs
 from spinloom.core.threads import limit_threads
-from spinloom.nqs.montecarlo.couplings import Couplings, Field
-from spinloom.nqs.montecarlo.energy import Terms
-from spinloom.nqs.optimisation import race, sr, starts
-from spinloom.nqs.optimisation.cells import CellCoordinates, cell_translations
-from spinloom.nqs.optimisation.denoising import denoised
-from spinloom.nqs.optimisation.descent import Descent
-from spinloom.nqs.optimisation.starts import Start
+from spinloom.nqs.recipes.ansatz import Ansatz
+from spinloom.nqs.recipes.denoising import denoised
+from spinloom.nqs.recipes.plain_rbm import PlainRBM
+from spinloom.nqs.recipes.starts import Start
+from spinloom.nqs.training import solver
+from spinloom.nqs.training.stopping import Plateau, Status
+
+
+def descent_from(hamiltonian, start, samples):
+    return PlainRBM(hamiltonian, Ansatz.suited_to(hamiltonian, 1, None, None, None), samples).descent(start, 0)
 
 
 def assert_honest(state, within):
     """The energy is that of the saved weights, and they are `within` a relative distance of the ground state."""
-    summed, exact = dense.energy(state.hamiltonian, state.rbm), dense.ground_energy(state.hamiltonian)
+    summed, exact = dense.state_energy(state), dense.ground_energy(state.hamiltonian)
     assert state.energy.mean == pytest.approx(summed, abs=5 * state.energy.error + 2e-6 * abs(exact))
     assert summed - exact <= within * abs(exact)
 
@@ -35,16 +37,7 @@ def test_defaults_reach_the_optimum_of_the_ring(field, optimum, tail):
 
 
 STAR = nqs.Lattice.from_edges([(0, leaf) for leaf in range(1, 6)])
-DIMERS = nqs.Lattice.from_edges(
-    [
-        (0, 1),
-        (2, 3),
-        (
-            4,
-            5,
-        ),
-    ]
-)
+DIMERS = nqs.Lattice.from_edges([(0, 1), (2, 3), (4, 5)])
 
 
 @pytest.mark.parametrize(
@@ -90,12 +83,25 @@ def test_random_hamiltonians_get_the_energy_of_their_weights(seed):
     assert_honest(nqs.train(hamiltonian, alpha=3, steps=240, samples=512), 2e-2)
 
 
-def test_error_bars_cover_the_full_sum_as_often_as_they_should():
-    hamiltonian = nqs.tfi("chain:12", 1.3)
-    states = [nqs.train(hamiltonian, steps=60, samples=256, seed=seed) for seed in range(20)]
-    scores = np.array([(s.energy.mean - dense.energy(hamiltonian, s.rbm)) / s.energy.error for s in states])
-    assert 1e-3 < scipy.stats.chi2.cdf(scores @ scores, 20) < 1 - 1e-3
-    assert abs(scores.mean()) < 3.5 / np.sqrt(20)
+@pytest.mark.parametrize("name", GENERAL)
+def test_a_plain_rbm_trains_on_any_hamiltonian(name):
+    assert_honest(nqs.train(GENERAL[name], alpha=2, steps=120, samples=256), 5e-2)
+
+
+@pytest.mark.parametrize("lattice", ["chain:4", "square:3x3", "chain:24"])
+def test_a_weak_field_still_gets_its_second_order_energy(lattice):
+    hamiltonian = nqs.tfi(lattice, 0.05)
+    classical = -len(hamiltonian.lattice.edges)
+    energy = nqs.train(hamiltonian, steps=200, samples=512).energy
+    exact = nqs.exact(hamiltonian).energy
+    assert exact - 4 * energy.error < energy.mean < exact + 0.03 * (classical - exact)
+    assert energy.variance > 0
+
+
+def test_training_stops_at_once_at_zero_variance():
+    state = nqs.train(nqs.tfi("chain:8", 0, coupling=-1, longitudinal=1.9))
+    assert state.energy.mean == pytest.approx(-8, abs=1e-3)
+    assert state.steps <= 320
 
 
 @pytest.mark.parametrize("hamiltonian", [nqs.tfi("chain:128", 1.5), nqs.j1j2("chain:8", 0.5)], ids=repr)
@@ -115,45 +121,20 @@ def test_a_resumed_run_is_the_run_itself(hamiltonian, tmp_path):
     resumed = nqs.train(hamiltonian, steps=50, checkpoint=tmp_path / "run.npz")
     assert np.array_equal(resumed.rbm.weights, straight.rbm.weights)
     assert resumed.energy == straight.energy
+    with pytest.raises(InputError, match="at least the 50 steps"):
+        nqs.train(hamiltonian, steps=30, checkpoint=tmp_path / "run.npz")
     with pytest.raises(InputError, match="not a checkpoint of this"):
         nqs.train(hamiltonian, steps=50, seed=1, checkpoint=tmp_path / "run.npz")
 
 
-@pytest.mark.parametrize(
-    ("lattice", "groups"), [("chain:6", 2), ("square:4x6", 4), ("triangular:3x3", 4), ("chain:7", 0)]
-)
-def test_cells_repeat_their_weights_and_have_the_right_derivatives(lattice, groups):
-    hamiltonian, rng = nqs.heisenberg(lattice), np.random.default_rng(0)
-    sites, found = hamiltonian.sites, cell_translations(hamiltonian.lattice)
-    assert len(found) == groups
-    for translations in found:
-        cell = CellCoordinates(nqs.RBM.of(rng.normal(0, 0.1, (sites, 2 * sites, 2)) @ [1, 1j]), translations)
-        spins, move = rng.choice([-1.0, 1.0], (5, sites)), 1e-6 * rng.normal(size=(cell.size, 2)) @ [1, 1j]
-        before, after = cell.origin.log_amplitude(spins), cell.rbm(move).log_amplitude(spins)
-        assert np.allclose(
-            cell.rbm(1e5 * move).log_amplitude(spins[0, translations]), cell.rbm(1e5 * move).log_amplitude(spins[0])
-        )
-        (rows,) = cell.rows(Couplings(cell.origin).evaluate(Field(spins)))
-        assert np.allclose(rows @ move, after - before, rtol=1e-3, atol=1e-10)
-
-
-def test_a_free_rbm_takes_over_from_the_best_cell_and_resumes_exactly(monkeypatch, tmp_path):
-    monkeypatch.setattr(starts, "_FEWEST_SITES_FOR_CELLS", 8)
-    train = partial(nqs.train, nqs.j1j2("square:2x4", 0.8), samples=128)
-    straight = train(steps=480)
-    freed = next(branch for branch in straight.branches if branch.name.endswith("freed"))
-    assert freed.history[:5].mean() == pytest.approx(straight.energy.mean, rel=2e-2)
-    assert_honest(straight, 2e-2)
-    for steps in (100, 400, 480):
-        resumed = train(steps=steps, checkpoint=tmp_path / "run.npz")
-    assert [branch.energy for branch in resumed.branches] == [branch.energy for branch in straight.branches]
-
-
 def test_a_winner_that_was_given_up_runs_to_its_end(monkeypatch):
-    verdict = race.verdict
-    monkeypatch.setattr(
-        race, "verdict", lambda one, all_, *rest: "beaten" if len(all_) > 1 else verdict(one, all_, *rest)
-    )
+    verdict, judged = Plateau.verdict, []
+
+    def beats_the_first_two(rule, descent, *others):
+        judged.append(descent)
+        return Status.BEATEN if len(judged) <= 2 else verdict(rule, descent, *others)
+
+    monkeypatch.setattr(Plateau, "verdict", beats_the_first_two)
     state = nqs.train(nqs.tfi("chain:8", 1.5))
     assert state.converged
     assert_honest(state, 1e-4)
@@ -171,7 +152,7 @@ def test_training_goes_on_from_a_saved_state_and_can_widen_it():
 @pytest.mark.parametrize("translation", [True, False])
 def test_zero_weights_and_few_samples_give_a_finite_step(translation):
     rbm = nqs.RBM.of(np.zeros((2, 8) if translation else (8, 16)), translation=translation)
-    descent = Descent(Terms(nqs.tfi("chain:8")), Start.of("zero", rbm, biases=True), 4, (0, 0))
+    descent = descent_from(nqs.tfi("chain:8"), Start.of("zero", rbm, biases=True), 4)
     for _ in range(5):
         descent.step()
     assert np.isfinite(descent.position).all()
@@ -180,15 +161,17 @@ def test_zero_weights_and_few_samples_give_a_finite_step(translation):
 
 def test_a_failed_solve_keeps_the_last_good_weights(monkeypatch):
     rbm = dense.random_rbm(nqs.tfi("chain:6"))
-    descent = Descent(Terms(nqs.tfi("chain:6")), Start.of("random", rbm, biases=True), 64, (0, 0))
-    monkeypatch.setattr(sr, "natural_gradient", lambda jacobian, *_: np.full(jacobian.parameters, np.nan, "float32"))
+    descent = descent_from(nqs.tfi("chain:6"), Start.of("random", rbm, biases=True), 64)
+    monkeypatch.setattr(
+        solver, "natural_gradient", lambda jacobian, *_: np.full(jacobian.parameters, np.nan, "float32")
+    )
     descent.step()
-    assert np.array_equal(descent.rbm.weights, rbm.weights)
+    assert np.array_equal(descent.wave_function.weights, rbm.weights)
 
 
 def test_memory_does_not_grow_as_samples_times_sites_squared():
     rbm = nqs.RBM.of(0.5 * np.eye(1, 256), translation=True)
-    descent = Descent(Terms(nqs.tfi("chain:256")), Start.of("peak", rbm, biases=False, even=True), 100_000, (0, 0))
+    descent = descent_from(nqs.tfi("chain:256"), Start.of("peak", rbm, biases=False, even=True), 100_000)
     tracemalloc.start()
     descent.step()
     peak = tracemalloc.get_traced_memory()[1]
@@ -231,7 +214,6 @@ def test_real_weights_under_a_sign_problem_are_never_silent(cli):
         ("--magnetisation 0", "conserves"),
         ("--model heisenberg --magnetisation 1", "steps of 2"),
         ("--lattice square:200x200", "hidden units"),
-        ("--backend gpu", "no GPU"),
         ("--out .", "folder"),
         ("--start missing.nc", "found nothing"),
     ],

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from spinloom.cli import nqs_options as options
-from spinloom.cli.common import Backend, Json, Seed, finish, progress_bars
+from spinloom.cli.common import Json, Seed, finish, progress_bars
+from spinloom.cli.nqs_models import ModelName, Open, takes_parameters
 from spinloom.cli.nqs_options import FigureFile, Out, StateFile
 
 app = typer.Typer()
@@ -16,7 +17,13 @@ Values = Annotated[str | None, typer.Option(metavar="VALUES", help="As for nqs t
 
 
 @app.command()
-def weights(state: StateFile, out: Out = None, figure: FigureFile = None, as_json: Json = False) -> None:
+def weights(
+    state: StateFile,
+    out: Out = None,
+    figure: FigureFile = None,
+    unsmoothed: Annotated[bool, typer.Option("--unsmoothed", help="Show a ring's filter as training left it.")] = False,
+    as_json: Json = False,
+) -> None:
     """Show the weights against distance, W(d), and their long-range tail.
 
     Example: spinloom nqs weights state.nc --figure weights.png
@@ -26,7 +33,7 @@ def weights(state: StateFile, out: Out = None, figure: FigureFile = None, as_jso
 
     check_outputs(out, figure, inputs=[state])
     saved = nqs.State.load(state)
-    result = nqs.weights(saved)
+    result = nqs.weights(saved, unsmoothed=unsmoothed)
     if out:
         result.save(out)
     options.draw(result, figure)
@@ -36,7 +43,7 @@ def weights(state: StateFile, out: Out = None, figure: FigureFile = None, as_jso
         "sites": result.sites,
         **{name: result.dataset[name].values for name in ("distance", "profile", "profile_error")},
     }
-    finish(result, fields, as_json)
+    finish(options.naming_the_rung(result, saved), fields, as_json, saved.rbm_doubts)
 
 
 @app.command()
@@ -50,7 +57,6 @@ def thermal(
     method: Annotated[str, typer.Option(help="auto, gibbs, cluster, tempering, metropolis or exact.")] = "auto",
     precision: Precision = 0.01,
     sweeps: Annotated[int | None, typer.Option(help="Run each chain this long instead.")] = None,
-    backend: Backend = "cpu",
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -71,20 +77,17 @@ def thermal(
         result.save(out)
     options.draw(result, figure)
     fields = {str(name): variable.values for name, variable in result.dataset.variables.items()}
-    finish(result, fields, as_json, result.doubts)
+    finish(options.naming_the_rung(result, saved), fields, as_json, [*saved.rbm_doubts, *result.doubts])
 
 
 @app.command()
+@takes_parameters(str, metavar="VALUES")
 def scan(
     lattice: Annotated[str, typer.Option(help="Such as chain:32,64 or square:4x4,6x6, or an edge list.")],
     out: Annotated[Path, typer.Option(help="The folder for scan.nc and the states.")],
-    model: options.Model = "tfi",
-    open_boundaries: options.Open = False,
-    field: Values = None,
-    longitudinal: Values = None,
-    coupling: Values = None,
-    delta: Values = None,
-    j2: Values = None,
+    parameters: dict[str, str],
+    model: ModelName = None,
+    open_boundaries: Open = False,
     alpha: Values = None,
     symmetry: options.Symmetry = None,
     complex_weights: options.Complex = None,
@@ -97,7 +100,6 @@ def scan(
     refine: Annotated[bool, typer.Option(help="Narrow the critical field of the largest lattice by bisection.")] = True,
     scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address.  [default: local cores]")] = None,
     figure: FigureFile = None,
-    backend: Backend = "cpu",
     seed: Values = None,
     as_json: Json = False,
 ) -> None:
@@ -112,12 +114,17 @@ def scan(
     from spinloom.core.files import check_outputs
 
     check_outputs(out / "scan.nc", figure, inputs=[lattice.strip()])
-    numeric = {"field": field, "longitudinal": longitudinal, "coupling": coupling, "delta": delta, "j2": j2}
-    numeric |= {"alpha": alpha, "magnetisation": magnetisation, "steps": steps, "samples": samples, "seed": seed}
+    numeric = parameters | {
+        "alpha": alpha,
+        "magnetisation": magnetisation,
+        "steps": steps,
+        "samples": samples,
+        "seed": seed,
+    }
     given: dict[str, Any] = {name: values for name, values in numeric.items() if values is not None}
     with progress_bars() as progress:
         result = nqs.scan(
-            model,
+            model or "tfi",
             lattice,
             out=out,
             periodic=not open_boundaries,

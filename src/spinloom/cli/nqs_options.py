@@ -1,5 +1,6 @@
 """What the `nqs` commands share: their options, their figures and the JSON of a state."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,15 +11,15 @@ from spinloom.core.errors import InputError
 if TYPE_CHECKING:
     from spinloom.nqs import State
 
-Model = Annotated[str, typer.Option(help="tfi, heisenberg, xxz or j1j2.")]
-LatticeName = Annotated[str, typer.Option("--lattice", help="chain:L, square:AxB, triangular:AxB or an edge list.")]
-Open = Annotated[bool, typer.Option("--open", help="Open boundaries instead of periodic ones.")]
-Field = Annotated[float | None, typer.Option(help="Γ in -Γ Σx.  [default: 1 for tfi, else 0]")]
-Longitudinal = Annotated[float | None, typer.Option(help="h in -h Σz.  [default: 0]")]
-Coupling = Annotated[float | None, typer.Option(help="J: -J Σzz for tfi, +J Σσ·σ for the others.  [default: 1]")]
-Delta = Annotated[float | None, typer.Option(help="Δ of xxz.  [default: 1]")]
-J2 = Annotated[float | None, typer.Option("--j2", help="The second-neighbour coupling of j1j2.  [default: 0.5]")]
+DEFAULT_STATE = "state.nc"
 
+Magnetisation = Annotated[int | None, typer.Option(help="Fix Σz.  [default: that of the ground state]")]
+Momentum = Annotated[
+    str | None,
+    typer.Option(
+        metavar="K[,K]", help="Fix the momentum, in units of 2π over each length.  [default: the ground state's]"
+    ),
+]
 Symmetry = Annotated[str | None, typer.Option(help="translation or none.  [default: translation where it is safe]")]
 Complex = Annotated[
     bool | None, typer.Option("--complex/--real", help="Weights.  [default: complex for a sign problem]")
@@ -41,9 +42,41 @@ def _checked_figure(path: Path | None) -> Path | None:
 
 
 StateFile = Annotated[Path, typer.Argument(metavar="STATE", help="A state file from nqs train or nqs import.")]
-StateOut = Annotated[Path, typer.Option(help="The state file to write.")]
+StateOut = Annotated[
+    Path | None, typer.Option(help="The state file to write.  [default: state.nc, or a free name like it]")
+]
 Out = Annotated[Path | None, typer.Option(callback=_checked_netcdf, help="Write all values to this netCDF file.")]
 FigureFile = Annotated[Path | None, typer.Option(callback=_checked_figure, help="Draw the result in this image file.")]
+
+
+def parse_momentum(text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(part) for part in text.strip("() ").split(",")]
+    except ValueError as error:
+        raise InputError(f"Expected a whole number for each axis of the momentum, as in 3,0; got {text!r}.") from error
+
+
+def check_state_output(out: Path | None, *others: Path | None, inputs: Iterable[Any]) -> None:
+    """Before the work, refuse outputs that could not be written or would destroy something."""
+    from spinloom.core.files import check_kind, check_outputs, free_name
+    from spinloom.nqs.state_files import KIND
+
+    check_outputs(out or free_name(DEFAULT_STATE), *others, inputs=inputs)
+    check_kind(out, KIND)
+
+
+def save_state(state: "State", out: Path | None) -> Path:
+    """Write the state, and return where."""
+    from spinloom.core.files import destination
+
+    with destination(out, DEFAULT_STATE) as path:
+        state.save(path)
+    return path
+
+
+def naming_the_rung(result: object, state: "State") -> str:
+    """The text of a result that read the plain RBM, and which says so if the state has better rungs."""
+    return f"{result}\n\nThis is the plain RBM, rung 1 of {len(state.rungs)}." if state.higher_rungs else str(result)
 
 
 def draw(result: object, path: Path | None) -> None:
@@ -59,6 +92,7 @@ def energy_fields(state: "State") -> dict[str, Any]:
     return {
         "energy": state.energy.mean,
         "energy_error": state.energy.error,
+        "energy_bias": state.energy_bias,
         "variance": state.energy.variance,
         "exact_energy": state.exact_energy,
     }

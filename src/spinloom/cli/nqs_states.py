@@ -7,23 +7,21 @@ import typer
 
 from spinloom.cli import nqs_options as options
 from spinloom.cli.common import Json, Seed, finish, progress_bars
+from spinloom.cli.nqs_models import ModelOptions, takes_model
 from spinloom.cli.nqs_options import FigureFile, Out, StateFile
-from spinloom.core.errors import InputError
 
 app = typer.Typer()
 
 
 @app.command()
+@takes_model
 def exact(
-    lattice: Annotated[str | None, typer.Option(help="As for nqs train.  [default: the model of --state]")] = None,
-    model: Annotated[str | None, typer.Option(help="tfi, heisenberg, xxz or j1j2.  [default: tfi]")] = None,
-    open_boundaries: options.Open = False,
-    field: options.Field = None,
-    longitudinal: options.Longitudinal = None,
-    coupling: options.Coupling = None,
-    delta: options.Delta = None,
-    j2: options.J2 = None,
-    state: Annotated[Path | None, typer.Option(help="Also give this state's overlap with the ground state.")] = None,
+    model: ModelOptions,
+    magnetisation: options.Magnetisation = None,
+    momentum: options.Momentum = None,
+    state: Annotated[
+        Path | None, typer.Option(help="Also give this state's overlap. Alone, it names the model.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Find the exact ground-state energy, by free fermions, the Bethe ansatz or Lanczos.
@@ -32,17 +30,17 @@ def exact(
     """
     from spinloom import nqs
 
-    parameters = {"field": field, "longitudinal": longitudinal, "coupling": coupling, "delta": delta, "j2": j2}
     saved = None if state is None else nqs.State.load(state)
-    if lattice is not None:
-        hamiltonian = nqs.model(model or "tfi", lattice, periodic=not open_boundaries, **parameters)
-    elif saved is None or model or open_boundaries or any(value is not None for value in parameters.values()):
-        raise InputError("Expected a model with its --lattice, or a --state alone; got no --lattice.")
-    else:
-        hamiltonian = saved.hamiltonian
+    hamiltonian = saved.hamiltonian if saved and model.is_empty else model.build()
     with progress_bars() as progress:
-        result = nqs.exact(hamiltonian, saved, progress=progress)
-    names = ("energy", "method", "magnetisation", "overlap", "fidelity", "rbm_energy")
+        result = nqs.exact(
+            hamiltonian,
+            saved,
+            magnetisation=magnetisation,
+            momentum=options.parse_momentum(momentum),
+            progress=progress,
+        )
+    names = ("energy", "method", "magnetisation", "momentum", "overlap", "fidelity", "rbm_energy")
     finish(result, {name: getattr(result, name) for name in names}, as_json)
 
 
@@ -123,21 +121,15 @@ def export(
     saved = nqs.State.load(state)
     holds = nqs.export(saved, out)
     fields = {"out": out, "holds": holds, "visible": saved.rbm.visible, "hidden": saved.rbm.hidden}
-    finish(f"Wrote {holds} to {out}", fields, as_json)
+    finish(options.naming_the_rung(f"Wrote {holds} to {out}", saved), fields, as_json, saved.rbm_doubts)
 
 
 @app.command("import")
+@takes_model
 def import_state(
     weights: Annotated[Path, typer.Argument(help="NetKet's RBM or RBMSymm (.mpack), or arrays a, b and W (.npz).")],
-    lattice: options.LatticeName,
-    out: options.StateOut = Path("state.nc"),
-    model: options.Model = "tfi",
-    open_boundaries: options.Open = False,
-    field: options.Field = None,
-    longitudinal: options.Longitudinal = None,
-    coupling: options.Coupling = None,
-    delta: options.Delta = None,
-    j2: options.J2 = None,
+    model: ModelOptions,
+    out: options.StateOut = None,
     marshall: Annotated[
         bool | None, typer.Option(help="Whether NetKet's operator had sign_rule on.  [default: detected]")
     ] = None,
@@ -156,11 +148,9 @@ def import_state(
     Example: spinloom nqs import log.mpack --model heisenberg --lattice chain:20 --out state.nc
     """
     from spinloom import nqs
-    from spinloom.core.files import check_outputs
 
-    check_outputs(out, inputs=[weights, lattice.strip(), group])
-    parameters = {"field": field, "longitudinal": longitudinal, "coupling": coupling, "delta": delta, "j2": j2}
-    hamiltonian = nqs.model(model, lattice, periodic=not open_boundaries, **parameters)
+    options.check_state_output(out, inputs=[weights, *model.inputs, group])
+    hamiltonian = model.build()
     with progress_bars() as progress:
         state = nqs.import_state(
             weights,
@@ -171,6 +161,6 @@ def import_state(
             seed=seed,
             progress=progress,
         )
-    state.save(out)
+    out = options.save_state(state, out)
     fields = {**options.energy_fields(state), "read_as": state.branches[0].name, "out": out}
-    finish(state, fields, as_json, state.doubts)
+    finish(f"{state}\n\nWrote {out}", fields, as_json, state.doubts)

@@ -6,32 +6,27 @@ from typing import Annotated
 import typer
 
 from spinloom.cli import nqs_options as options
-from spinloom.cli.common import Backend, Json, Seed, finish, progress_bars
+from spinloom.cli.common import Json, Seed, finish, progress_bars
+from spinloom.cli.nqs_models import ModelOptions, takes_model
 
 app = typer.Typer()
 
 
 @app.command()
+@takes_model
 def train(
-    lattice: options.LatticeName,
-    out: options.StateOut = Path("state.nc"),
-    model: options.Model = "tfi",
-    open_boundaries: options.Open = False,
-    field: options.Field = None,
-    longitudinal: options.Longitudinal = None,
-    coupling: options.Coupling = None,
-    delta: options.Delta = None,
-    j2: options.J2 = None,
-    alpha: Annotated[int, typer.Option(help="Hidden units for each site.")] = 1,
+    model: ModelOptions,
+    out: options.StateOut = None,
+    ansatz: Annotated[str | None, typer.Option(help="rbm for the plain RBM alone.")] = None,
+    alpha: Annotated[int | None, typer.Option(help="The RBM's hidden units for each site.  [default: 1]")] = None,
     symmetry: options.Symmetry = None,
     complex_weights: options.Complex = None,
     biases: options.Biases = None,
-    magnetisation: Annotated[int | None, typer.Option(help="Fix Σz.  [default: that of the ground state]")] = None,
+    magnetisation: options.Magnetisation = None,
     steps: Annotated[int | None, typer.Option(help="Take this many steps.  [default: until converged]")] = None,
     samples: Annotated[int | None, typer.Option(help="Samples for each step.  [default: suits the RBM]")] = None,
     start: Annotated[Path | None, typer.Option(help="Start from the weights in this state file.")] = None,
     checkpoint: Annotated[Path | None, typer.Option(help="Save the run here as it goes, and resume from it.")] = None,
-    backend: Backend = "cpu",
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -40,14 +35,13 @@ def train(
     Example: spinloom nqs train --model tfi --lattice chain:256 --field 0.9 --out state.nc
     """
     from spinloom import nqs
-    from spinloom.core.files import check_outputs
 
-    check_outputs(out, checkpoint, inputs=[lattice.strip(), start])
-    parameters = {"field": field, "longitudinal": longitudinal, "coupling": coupling, "delta": delta, "j2": j2}
-    hamiltonian = nqs.model(model, lattice, periodic=not open_boundaries, **parameters)
+    options.check_state_output(out, checkpoint, inputs=[*model.inputs, start])
+    hamiltonian = model.build()
     with progress_bars() as progress:
         state = nqs.train(
             hamiltonian,
+            ansatz=ansatz,
             alpha=alpha,
             symmetry=symmetry,
             complex_weights=complex_weights,
@@ -60,7 +54,7 @@ def train(
             checkpoint=checkpoint,
             progress=progress,
         )
-    state.save(out)
+    out = options.save_state(state, out)
     fields = {
         **options.energy_fields(state),
         "relative_error": state.relative_error,
@@ -72,6 +66,15 @@ def train(
             {"start": branch.name, "energy": branch.energy.mean, "energy_error": branch.energy.error}
             for branch in state.branches
         ],
+        "rungs": [
+            {
+                "name": rung.name,
+                "energy": rung.energy.mean,
+                "energy_error": rung.energy.error,
+                "variance": rung.energy.variance,
+            }
+            for rung in state.rungs
+        ],
         "out": out,
     }
-    finish(state, fields, as_json, state.doubts)
+    finish(f"{state}\n\nWrote {out}", fields, as_json, state.doubts)

@@ -8,3 +8,8 @@ Progress = Callable[[str, int, int | None], None]
 
 def silent(task: str, done: int, total: int | None) -> None:
     """Ignore progress."""
+
+
+def renamed(progress: Progress, task: str) -> Progress:
+    """Report all tasks under one name."""
+    return lambda _, done, total: progress(task, done, total)

@@ -1,19 +1,21 @@
-"""Ground states of quantum spin models as restricted Boltzmann machines, and the physics in their weights."""
+"""Ground states of quantum spin models as neural and pair-product wave functions, and the physics in them."""
 
+from spinloom.nqs.analysis.configurations import sample
 from spinloom.nqs.analysis.observables import Measurement, measure
 from spinloom.nqs.analysis.scan_result import Scan
 from spinloom.nqs.analysis.scanning import scan
 from spinloom.nqs.analysis.weight_profile import Weights, weights
 from spinloom.nqs.classical.thermodynamics import Thermodynamics, thermal
 from spinloom.nqs.formats.interchange import export, import_state
-from spinloom.nqs.montecarlo.equilibrium import sample
-from spinloom.nqs.optimisation.training import train
-from spinloom.nqs.rbm import RBM
+from spinloom.nqs.recipes.train import train
 from spinloom.nqs.reference.exact_states import ExactResult, exact, exact_energy
-from spinloom.nqs.state import Branch, State
+from spinloom.nqs.state import Branch, Rung, State
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.lattice import Lattice
-from spinloom.nqs.system.models import heisenberg, j1j2, model, tfi, xxz
+from spinloom.nqs.system.models import heisenberg, j1j2, kitaev, model, rydberg, tfi, xxz, xyz
+from spinloom.nqs.system.operators import Operator
+from spinloom.nqs.system.symmetry import Symmetry
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
 __all__ = [
     "RBM",
@@ -22,8 +24,11 @@ __all__ = [
     "Hamiltonian",
     "Lattice",
     "Measurement",
+    "Operator",
+    "Rung",
     "Scan",
     "State",
+    "Symmetry",
     "Thermodynamics",
     "Weights",
     "exact",
@@ -32,8 +37,10 @@ __all__ = [
     "heisenberg",
     "import_state",
     "j1j2",
+    "kitaev",
     "measure",
     "model",
+    "rydberg",
     "sample",
     "scan",
     "tfi",
@@ -41,4 +48,5 @@ __all__ = [
     "train",
     "weights",
     "xxz",
+    "xyz",
 ]

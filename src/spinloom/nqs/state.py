@@ -1,86 +1,149 @@
-"""A trained state and its file."""
+"""A trained state: a ladder of wave functions for one Hamiltonian."""
 
-import json
-from dataclasses import astuple, dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from spinloom.core.errors import InputError
 from spinloom.core.estimates import LARGEST_R_HAT, Estimate
-from spinloom.core.files import PathLike, load_dataset, save_dataset
+from spinloom.core.files import PathLike
 from spinloom.core.summary import Summarised
-from spinloom.nqs.rbm import RBM
+from spinloom.core.threads import serial_blas
+from spinloom.nqs.bias import energy_bias
+from spinloom.nqs.sampling.full_sums import amplitudes
 from spinloom.nqs.system.hamiltonian import Hamiltonian
-from spinloom.nqs.system.lattice import Lattice
 from spinloom.nqs.system.signs import has_sign_problem
+from spinloom.nqs.wavefunctions.protocol import WaveFunction
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
-if TYPE_CHECKING:
-    import xarray as xr
+LARGEST_TRUSTED_ERROR = 5e-3  # Relative. Beyond it, a state is often in the wrong phase.
 
-KIND, VERSION = "spinloom state", 1
+
+def _empty() -> np.ndarray:
+    return np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
 class Branch:
-    """Where training ended from one start.
+    """Where the training of a plain RBM ended from one start.
 
-    `energy` comes from fresh samples of `rbm`. `history` holds the sampled energy of each step. For a
-    translation-invariant RBM, `late_weights` holds the mean filters of each of the equal, consecutive stretches of
-    late steps that were averaged into `rbm`; it is empty otherwise. An imported RBM has no history; its `name` tells
-    how the file was read, and it is `converged` unless that reading is in doubt.
+    `energy` comes from fresh samples of `rbm`, or from a full sum. `history` holds the sampled energy of each step.
+    For a translation-invariant RBM, `late_weights` holds the mean filters of each of the equal, consecutive stretches
+    of late steps that were averaged into `rbm`; it is empty otherwise. Where those were smoothed, `unsmoothed_weights`
+    holds them as training left them. An imported RBM has no history; its `name` tells how the file was read, and it is
+    `converged` unless that reading is in doubt.
     """
 
     name: str
     rbm: RBM
     energy: Estimate
     converged: bool
-    history: np.ndarray = field(default_factory=lambda: np.empty(0))
-    late_weights: np.ndarray = field(default_factory=lambda: np.empty(0))
+    history: np.ndarray = field(default_factory=_empty)
+    late_weights: np.ndarray = field(default_factory=_empty)
+    unsmoothed_weights: np.ndarray = field(default_factory=_empty)
+
+
+@dataclass(frozen=True, eq=False)
+class Rung:
+    """One `wave_function` of the ladder, its `name`, its `energy`, and the `history` of its steps' energies."""
+
+    name: str
+    wave_function: WaveFunction
+    energy: Estimate
+    history: np.ndarray = field(default_factory=_empty)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class State(Summarised):
-    """An RBM for the ground state of a Hamiltonian. The first of its `branches` is the lowest, and is the result."""
+    """A variational ground state.
+
+    Attributes:
+        hamiltonian: The model.
+        branches: The plain RBM from each start, lowest first. There are none if the ladder began without it.
+        exact_energy: The true energy, where it is cheap to find. With a fixed sector, it is that sector's.
+        seed: Of the training.
+        higher_rungs: The wave functions beyond the plain RBM, each better than the last.
+        magnetisation: Σz, if it was fixed and not searched for.
+        momentum: Likewise, in units of 2π over the length of each axis.
+        accuracy: The relative error that was asked for, if any.
+        warnings: What training found to be wrong with the result, as sentences.
+    """
 
     hamiltonian: Hamiltonian
     branches: tuple[Branch, ...]
     exact_energy: float | None
     seed: int
+    higher_rungs: tuple[Rung, ...] = ()
+    magnetisation: int | None = None
+    momentum: tuple[int, ...] | None = None
+    accuracy: float | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def rungs(self) -> tuple[Rung, ...]:
+        """From the cheapest wave function to the best."""
+        plain = (Rung("plain RBM", each.rbm, each.energy, each.history) for each in self.branches[:1])
+        return (*plain, *self.higher_rungs)
+
+    @property
+    def wave_function(self) -> WaveFunction:
+        """That of the best rung."""
+        return self.rungs[-1].wave_function
 
     @property
     def rbm(self) -> RBM:
+        """The plain RBM of the first rung."""
+        if not self.branches:
+            raise InputError(
+                f"This needs a plain RBM, and the state has only a {self.wave_function}. Train with --ansatz rbm."
+            )
         return self.branches[0].rbm
 
     @property
     def energy(self) -> Estimate:
-        return self.branches[0].energy
+        """That of the best rung, with its sampling error."""
+        return self.rungs[-1].energy
+
+    @property
+    def energy_bias(self) -> float:
+        """An estimate of how far `energy` lies above the true one. It owes nothing to `exact_energy`."""
+        return energy_bias(self.hamiltonian, [rung.energy for rung in self.rungs])
 
     @property
     def steps(self) -> int:
-        return len(self.branches[0].history)
+        """Of all the rungs."""
+        return sum(len(rung.history) for rung in self.rungs)
 
     @property
     def relative_error(self) -> float | None:
-        """(E - E_exact)/|E_exact|, where the exact energy is known."""
-        return (self.energy.mean - self.exact_energy) / abs(self.exact_energy) if self.exact_energy else None
+        """(E - E_exact)/|E_exact| where the exact energy is known, with both counted from the mean of all levels."""
+        return self._relative_error(self.energy)
+
+    def amplitudes(self, spins: ArrayLike) -> np.ndarray:
+        """Ψ of the best rung, with its signs and 0 outside its sector, up to one factor for all the rows of a call.
+
+        Args:
+            spins: Rows of z = ±1, shaped (configurations, sites).
+        """
+        rows, sites = np.asarray(spins), self.hamiltonian.sites
+        if rows.ndim == 0 or rows.shape[-1] != sites or not np.isin(rows, (-1, 1)).all():
+            raise InputError(f"Expected rows of {sites} spins, each 1 or -1; got an array shaped {rows.shape}.")
+        with serial_blas():
+            return amplitudes(self.wave_function, rows.reshape(-1, sites).astype(float)).reshape(rows.shape[:-1])
 
     @property
     def doubts(self) -> list[str]:
         """The reasons not to trust this state in full, as sentences."""
-        doubts = []
-        if not self.branches[0].converged and not self.steps:
-            doubts.append(
-                "The imported RBMSymm may be misread: its file does not name its group, and under none of the usual "
-                "ones are these weights a trained state of this model. Check the model, and give the --group."
-            )
-        elif not self.branches[0].converged:
-            doubts.append(f"Training had not converged after {self.steps} steps. Give it more steps or more samples.")
-        if not self.energy.mixed:
-            doubts.append(f"The chains disagree (R-hat {self.energy.r_hat:.2f} > {LARGEST_R_HAT}): trust no error bar.")
-        if not self.rbm.is_complex and has_sign_problem(self.hamiltonian):
-            doubts.append("The model has a sign problem, so real weights may miss its ground state. Use complex ones.")
-        return doubts
+        doubts = [] if self.higher_rungs else self._doubts_about_training()
+        return [*doubts, *self.warnings, *self._doubts_about(self.energy, self.energy_bias, self.accuracy)]
+
+    @property
+    def rbm_doubts(self) -> list[str]:
+        """The reasons not to trust its plain RBM."""
+        energy = self.branches[0].energy
+        above_best = energy.mean - self.energy.mean if self.higher_rungs else 0
+        return self._doubts_about_training() + self._doubts_about(energy, above_best + self.energy_bias, None)
 
     @property
     def converged(self) -> bool:
@@ -88,111 +151,91 @@ class State(Summarised):
 
     def summary(self) -> dict[str, str]:
         energy = self.energy
-        rows = {"Model": repr(self.hamiltonian), "RBM": repr(self.rbm), "Energy": str(energy)}
+        rows = {
+            "Model": repr(self.hamiltonian),
+            "Wave function" if self.higher_rungs else "RBM": repr(self.wave_function),
+        }
+        rows["Energy"] = f"{energy.mean:.10g}, by a full sum" if _is_summed(energy) else str(energy)
+        rows["Estimated bias"] = f"{self.energy_bias:.1e} ({self.energy_bias / self._scale:.1e} of the energy)"
         if self.exact_energy is not None:
             rows["Exact energy"] = f"{self.exact_energy:.10g}"
-        if self.relative_error is not None:
             rows["Relative error"] = f"{self.relative_error:.2e}"
         rows["Variance"] = f"{energy.variance:.3g}"
-        rows["Sampling"] = f"R-hat {energy.r_hat:.3f}, autocorrelation time {energy.autocorrelation_time:.1f}"
+        if not _is_summed(energy):
+            rows["Sampling"] = f"R-hat {energy.r_hat:.3f}, autocorrelation time {energy.autocorrelation_time:.1f}"
+        if self.higher_rungs:
+            return rows | {
+                f"Rung {number}": f"{_brief(rung.energy)}, {rung.name}" for number, rung in enumerate(self.rungs, 1)
+            }
+        first, *others = self.branches
         if self.steps:
-            verdict = "converged" if self.converged else "NOT converged"
-            rows["Training"] = f"{verdict} after {self.steps} steps from the {self.branches[0].name} start"
+            verdict = "converged" if first.converged else "NOT converged"
+            rows["Training"] = f"{verdict} after {self.steps} steps from the {first.name} start"
         else:
-            rows["Read as"] = self.branches[0].name + ("" if self.branches[0].converged else " (NOT confirmed)")
-        if self.branches[1:]:
-            rows["Other starts"] = "; ".join(f"{branch.name} {branch.energy}" for branch in self.branches[1:])
+            rows["Read as"] = first.name + ("" if first.converged else " (NOT confirmed)")
+        if others:
+            rows["Other starts"] = "; ".join(f"{branch.name} {_brief(branch.energy)}" for branch in others)
         return rows
 
     def save(self, path: PathLike) -> None:
-        """Write the state as netCDF."""
-        save_dataset(path, KIND, VERSION, self.to_dataset())
+        """Write the state to `path` as netCDF."""
+        from spinloom.nqs.state_files import save_state
+
+        save_state(self, path)
 
     @classmethod
     def load(cls, path: PathLike) -> "State":
-        """Read a state that `save` or `spinloom nqs train` wrote."""
-        dataset = load_dataset(path, KIND, VERSION)
-        try:
-            return cls.from_dataset(dataset)
-        except (KeyError, ValueError, TypeError) as error:
-            raise InputError(f"Expected a whole state in {path}; a part is missing or damaged ({error}).") from error
+        """Read a state that `save` or `spinloom nqs train` wrote to `path`."""
+        from spinloom.nqs.state_files import load_state
 
-    def to_dataset(self) -> "xr.Dataset":
-        """The content of the file. Each branch's variables start with `branchK_`."""
-        import xarray as xr
+        return load_state(path)
 
-        hamiltonian, lattice = self.hamiltonian, self.hamiltonian.lattice
-        variables: dict[str, Any] = {
-            "edges": (("edge", "end"), lattice.edges),
-            "edge_weights": ("edge", lattice.weights),
-            "bonds": (("bond", "end"), hamiltonian.bonds),
-            "zz": ("bond", hamiltonian.zz),
-            "exchange": ("bond", hamiltonian.exchange),
-            "x": ("site", hamiltonian.x),
-            "z": ("site", hamiltonian.z),
-        }
-        for index, branch in enumerate(self.branches):
-            variables |= _branch_variables(f"branch{index}_", branch)
-        description = {
-            "model": hamiltonian.name,
-            "parameters": json.dumps(dict(hamiltonian.parameters)),
-            "lattice": lattice.kind,
-            "shape": np.array(lattice.shape),
-            "periodic": int(lattice.periodic),
-            "branches": len(self.branches),
-            "exact_energy": np.nan if self.exact_energy is None else self.exact_energy,
-            "seed": str(self.seed),
-        }
-        return xr.Dataset(variables, attrs=description)
+    @property
+    def _scale(self) -> float:
+        return self.hamiltonian.error_scale(self.energy.mean if self.exact_energy is None else self.exact_energy)
 
-    @classmethod
-    def from_dataset(cls, data: "xr.Dataset") -> "State":
-        """Undo `to_dataset`."""
-        about = data.attrs
-        shape = tuple(np.atleast_1d(about["shape"]).tolist())
-        lattice = Lattice(
-            about["lattice"], shape, bool(about["periodic"]), data["edges"].data, data["edge_weights"].data
-        )
-        bonds, zz, exchange, x, z = (data[name].data for name in ("bonds", "zz", "exchange", "x", "z"))
-        hamiltonian = Hamiltonian(lattice, bonds, zz, exchange, x, z, about["model"], json.loads(about["parameters"]))
-        branches = tuple(_read_branch(f"branch{index}_", data) for index in range(about["branches"]))
-        for rbm in (branch.rbm for branch in branches):
-            if not (rbm.visible == hamiltonian.sites and np.isfinite(rbm.weights.sum() + rbm.a.sum() + rbm.b.sum())):
-                raise ValueError("the weights are not finite, or do not fit the lattice")
-        exact = None if np.isnan(about["exact_energy"]) else float(about["exact_energy"])
-        return cls(hamiltonian, branches, exact, int(about["seed"]))
+    def _relative_error(self, energy: Estimate) -> float | None:
+        return None if self.exact_energy is None else (energy.mean - self.exact_energy) / self._scale
+
+    def _doubts_about_training(self) -> list[str]:
+        first, doubts = self.branches[0], []
+        if not first.converged and not len(first.history):
+            doubts.append(
+                "The imported RBMSymm may be misread: its file does not name its group, and under none of the usual "
+                "ones are these weights a trained state of this model. Check the model, and give the --group."
+            )
+        elif not first.converged:
+            doubts.append(
+                f"Training had not converged after {len(first.history)} steps. Give it more steps or more samples."
+            )
+        if not first.rbm.is_complex and has_sign_problem(self.hamiltonian):
+            doubts.append("The model has a sign problem, so real weights may miss its ground state. Use complex ones.")
+        return doubts
+
+    def _doubts_about(self, energy: Estimate, bias: float, accuracy: float | None) -> list[str]:
+        doubts = []
+        if not energy.mixed:
+            doubts.append(f"The chains disagree (R-hat {energy.r_hat:.2f} > {LARGEST_R_HAT}): trust no error bar.")
+        known = self._relative_error(energy)
+        error = bias / self._scale if known is None else known
+        bound = min(LARGEST_TRUSTED_ERROR, accuracy or 1)
+        if error - (0 if known is None else 2 * energy.error / self._scale) > bound:
+            whose = "The energy" if energy is self.energy else "The energy of the plain RBM"
+            size = f"{error:.1e} above the exact one" if known is not None else f"too high by an estimated {error:.1e}"
+            doubts.append(f"{whose} is {size}, which is more than {bound:.0e}. {self._remedy(energy)}".strip())
+        return doubts
+
+    def _remedy(self, energy: Estimate) -> str:
+        if energy is not self.energy:
+            return ""
+        if not self.steps:
+            return "Check the model and its signs: NetKet's Ising(h, J) is --field h --coupling -J."
+        return "Climb on with --start and --time." if self.higher_rungs else "Climb on with --start and --accuracy."
 
 
-def _branch_variables(prefix: str, branch: Branch) -> dict[str, Any]:
-    """netCDF has no complex numbers, so imaginary parts are variables of their own."""
-    rbm = branch.rbm
-    arrays = {"a": rbm.a, "b": rbm.b, "weights": rbm.weights, "late_weights": branch.late_weights}
-    if rbm.is_complex:
-        arrays |= {f"{name}_imag": array.imag for name, array in arrays.items()}
-    arrays |= {"sign_sites": rbm.sign_sites.astype(np.int8), "history": branch.history}
-    variables: dict[str, Any] = {
-        prefix + name: ([f"{prefix}{name.removesuffix('_imag')}_{axis}" for axis in range(array.ndim)], array.real)
-        for name, array in arrays.items()
-    }
-    about = {"start": branch.name, "converged": int(branch.converged), "translation": int(rbm.translation)}
-    if rbm.magnetisation is not None:
-        about["magnetisation"] = rbm.magnetisation
-    return variables | {prefix + "energy": ("statistic", np.array(astuple(branch.energy)), about)}
+def _is_summed(energy: Estimate) -> bool:
+    return energy.r_hat == 1 and energy.error < 1e-9 * abs(energy.mean)
 
 
-def _read_branch(prefix: str, data: "xr.Dataset") -> Branch:
-    def read(name: str) -> np.ndarray:
-        real: np.ndarray = data[prefix + name].data
-        return real + 1j * data[f"{prefix}{name}_imag"].data if f"{prefix}{name}_imag" in data else real
-
-    about = data[prefix + "energy"].attrs
-    rbm = RBM.of(
-        read("weights"),
-        read("a"),
-        read("b"),
-        translation=bool(about["translation"]),
-        sign_sites=read("sign_sites"),
-        magnetisation=int(about["magnetisation"]) if "magnetisation" in about else None,
-    )
-    energy = Estimate(*read("energy").tolist())
-    return Branch(about["start"], rbm, energy, bool(about["converged"]), read("history"), read("late_weights"))
+def _brief(energy: Estimate) -> str:
+    return f"{energy.mean:.8g}" if _is_summed(energy) else str(energy)

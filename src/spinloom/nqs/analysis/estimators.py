@@ -6,22 +6,23 @@ All of them put the RBM's sign and sector back into Ψ, so they describe the sta
 import numpy as np
 import scipy.fft
 
-from spinloom.nqs.montecarlo.couplings import Field, Samples
-from spinloom.nqs.montecarlo.energy import FINE_TOLERANCE
-from spinloom.nqs.montecarlo.moves import Moves, RingFlips, flips
-from spinloom.nqs.montecarlo.sampling import Sampler
-from spinloom.nqs.rbm import log_2cosh
+from spinloom.nqs.system.connections import single_flips
 from spinloom.nqs.system.lattice import Lattice
+from spinloom.nqs.wavefunctions.rbm.couplings import Field, Samples
+from spinloom.nqs.wavefunctions.rbm.local_energy import FINE_TOLERANCE
+from spinloom.nqs.wavefunctions.rbm.machine import log_2cosh
+from spinloom.nqs.wavefunctions.rbm.moves import Moves, RingFlips
+from spinloom.nqs.wavefunctions.rbm.sampler import RBMSampler
 
 
 class Estimators:
     """Correlations run from the site `origin`. With None, they are averaged over all translations instead."""
 
-    def __init__(self, sampler: Sampler, lattice: Lattice, origin: int | None, region: np.ndarray) -> None:
+    def __init__(self, sampler: RBMSampler, lattice: Lattice, origin: int | None, region: np.ndarray) -> None:
         self._sampler, self._lattice, self._origin = sampler, lattice, origin
-        self._couplings, self._rbm = sampler.couplings, sampler.rbm
+        self._couplings, self._rbm = sampler.couplings, sampler.wave_function
         ring = RingFlips.if_cheaper(self._couplings, FINE_TOLERANCE)
-        self._flips = ring or Moves(self._couplings, flips(lattice.sites))
+        self._flips = ring or Moves(self._couplings, single_flips(lattice.sites))
         self._signs = np.where(self._rbm.sign_sites, np.float32(-1), np.float32(1))
         self._in_region = np.isin(np.arange(lattice.sites), region)
 

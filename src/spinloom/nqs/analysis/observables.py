@@ -15,11 +15,12 @@ from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import parallel_map, pieces, serial_blas
 from spinloom.nqs.analysis.estimators import Estimators
-from spinloom.nqs.montecarlo.equilibrium import chain_count, equilibrate
-from spinloom.nqs.montecarlo.evaluation import ROUNDING
-from spinloom.nqs.montecarlo.sampling import Block, Sampler
+from spinloom.nqs.sampling.energy import ROUNDING
+from spinloom.nqs.sampling.equilibrium import chain_count, equilibrate
 from spinloom.nqs.state import State
 from spinloom.nqs.system.lattice import Lattice
+from spinloom.nqs.wavefunctions.chains import Block
+from spinloom.nqs.wavefunctions.rbm.sampler import RBMSampler
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -124,7 +125,8 @@ def measure(
         origin = whole_number("the origin", origin or 0, 0, sites - 1)
     chosen = _checked_region(range(sites // 2) if region is None else region, sites)
     with serial_blas():
-        sampler, chains = equilibrate(hamiltonian, state.rbm, seed, progress)
+        sampler = RBMSampler(hamiltonian, state.rbm)
+        chains = equilibrate(sampler, seed, progress)
         draw = partial(
             _chain_means, sampler, chains, Estimators(sampler, hamiltonian.lattice, origin, chosen), progress
         )
@@ -153,7 +155,7 @@ def _checked_region(region: Iterable[float], sites: int) -> np.ndarray:
 
 
 def _chain_means(
-    sampler: Sampler, chains: list[Block], estimators: Estimators, progress: Progress, draws: int
+    sampler: RBMSampler, chains: list[Block], estimators: Estimators, progress: Progress, draws: int
 ) -> Means:
     """Each chain's means over its next `draws`. Only sums are kept, so memory does not grow with the samples."""
 

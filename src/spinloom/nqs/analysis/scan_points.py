@@ -13,8 +13,8 @@ from spinloom.core.files import PathLike
 from spinloom.core.ranges import Values, parse_values
 from spinloom.nqs.analysis.weight_profile import weights
 from spinloom.nqs.classical.thermodynamics import thermal
-from spinloom.nqs.optimisation.ansatz import Ansatz
-from spinloom.nqs.optimisation.training import train
+from spinloom.nqs.recipes.ansatz import Ansatz
+from spinloom.nqs.recipes.train import train
 from spinloom.nqs.state import State
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.lattice import Lattice
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 Lattices = Lattice | PathLike | Sequence[Lattice | PathLike]
 
-MODEL_OPTIONS = ("field", "longitudinal", "coupling", "delta", "j2")
 _LEAST = {"alpha": 1, "steps": 1, "samples": 2, "magnetisation": -(2**31), "seed": 0}  # The options of training.
 _MOST_LATTICES = 1_000
 
@@ -107,7 +106,9 @@ class Recipe:
         return state, results
 
     def _hamiltonian(self, point: Mapping[str, Any]) -> Hamiltonian:
-        parameters = {name: value for name, value in {**self.fixed, **point}.items() if name in MODEL_OPTIONS}
+        parameters = {
+            name: value for name, value in {**self.fixed, **point}.items() if name not in (*_LEAST, self.size_axis)
+        }
         return model(self.model, self.lattices[point[self.size_axis]], **parameters)
 
 

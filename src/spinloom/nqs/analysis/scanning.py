@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _NARROW_ENOUGH = 0.013  # Of the critical field.
 _MOST_BISECTIONS = 6
+_FIRST_AXES = ("field", "longitudinal", "coupling", "delta", "j2")
 
 
 def scan(
@@ -34,11 +35,6 @@ def scan(
     *,
     out: PathLike,
     periodic: bool = True,
-    field: Values | None = None,
-    longitudinal: Values | None = None,
-    coupling: Values | None = None,
-    delta: Values | None = None,
-    j2: Values | None = None,
     alpha: Values = 1,
     symmetry: str | None = None,
     complex_weights: bool | None = None,
@@ -52,17 +48,20 @@ def scan(
     refine: bool = True,
     scheduler: Any = None,
     progress: Progress = silent,
+    **parameters: Values | None,
 ) -> Scan:
     """Run `train`, `weights` and, given `temperatures`, `thermal` at each point of a grid, into the folder `out`.
 
-    The lattice's size and a given `field` are always dimensions; any other option becomes one when it has several
-    values. Each point is saved as it ends, and the same call later does only what is missing. Where the tail collapses
+    `parameters` are those of the `model`. The lattice's size and a given `field` are always dimensions; any other
+    option becomes one when it has several values.
+
+    Each point is saved as it ends, and the same call later does only what is missing. Where the tail collapses
     between two fields, `refine` narrows that gap on the largest lattice by bisection. `scheduler` is the address of a
     Dask scheduler, a cluster or a client; the numbers do not depend on it.
     """
     size_axis, lattices = parse_lattices(lattice, periodic)
     values = parse_options(
-        {"field": field, "longitudinal": longitudinal, "coupling": coupling, "delta": delta, "j2": j2}
+        {name: parameters[name] for name in sorted(parameters, key=_axis_order)}
         | {"alpha": alpha, "magnetisation": magnetisation, "steps": steps, "samples": samples, "seed": seed}
     )
     axes = {size_axis: list(lattices)} | {name: each for name, each in values.items() if each[1:] or name == "field"}
@@ -90,6 +89,11 @@ def scan(
     about = {"model": recipe.model, "settings": json.dumps(recipe.settings), "failures": json.dumps(failures)}
     save_dataset(file, *FORMAT, _with_critical_field(dataset).assign_attrs(about))
     return Scan.load(file)
+
+
+def _axis_order(name: str) -> tuple[int, str]:
+    """Saved points are named by their axes in this order, however the call lists them."""
+    return (_FIRST_AXES.index(name) if name in _FIRST_AXES else len(_FIRST_AXES)), name
 
 
 def _run(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.sparse import csgraph
 
 from spinloom import __version__
@@ -68,17 +69,27 @@ class Weights(Summarised):
         return cls(load_dataset(path, *_FORMAT))
 
 
-def weights(state: State, branch: Branch | None = None) -> Weights:
+def weights(state: State, branch: Branch | None = None, *, unsmoothed: bool = False) -> Weights:
     """Align the weights of the lowest branch, or of another of the state's, and measure their tail.
 
     Each filter, or each hidden unit of a dense RBM, is centred on its largest weight W₀. They combine as
     Σ W₀ W(d) / √(Σ W₀²), which leaves one filter as it is and gives idle ones no say. Of complex weights the real
     part counts. Where the couplings favour an antiferromagnetic pattern, that pattern is divided out.
+
+    Args:
+        state: Its plain RBM is read.
+        branch: One of `state.branches`, if not the lowest.
+        unsmoothed: Read the ring's filter as training left it, before its far weights were smoothed.
     """
     import xarray as xr
 
-    hamiltonian, branch = state.hamiltonian, branch or state.branches[0]
-    rbm, lattice = branch.rbm, hamiltonian.lattice
+    hamiltonian, lattice = state.hamiltonian, state.hamiltonian.lattice
+    rbm = branch.rbm if branch else state.rbm
+    branch = branch or state.branches[0]
+    late_weights = branch.late_weights
+    if unsmoothed and len(branch.unsmoothed_weights):
+        late_weights = branch.unsmoothed_weights
+        rbm = rbm.with_weights(late_weights.mean(axis=0))
     pattern = _ising_pattern(hamiltonian)
     units = rbm.weights.real.reshape(-1, rbm.visible) if rbm.translation else rbm.weights.real.T
     origins = abs(units).argmax(axis=1)
@@ -97,8 +108,8 @@ def weights(state: State, branch: Branch | None = None) -> Weights:
         return np.append(profile, weighted.mean(axis=1, where=far[chosen]).sum())
 
     values = measure(units)
-    if len(branch.late_weights) >= 8:
-        source, errors = "late training steps", _error_of_mean(np.array([measure(w) for w in branch.late_weights]))
+    if len(late_weights) >= 8:
+        source, errors = "late training steps", _error_of_mean(np.array([measure(w) for w in late_weights]))
     elif not rbm.translation:
         parts = np.array([measure(units, slice(unit, unit + 1)) for unit in range(len(units))])
         typical = np.outer(shares**2 / (shares @ shares or 1), values)
@@ -124,8 +135,8 @@ def weights(state: State, branch: Branch | None = None) -> Weights:
             "spinloom_version": __version__,
         },
     )
-    if lattice.periodic:
-        axes = ("dx", "dy")[: len(lattice.shape)]
+    if lattice.periodic and lattice.sites_per_cell == 1:
+        axes = ("dx", "dy", "dz")[: len(lattice.shape)]
         moved = [
             np.roll(unit.reshape(lattice.shape), -cell, range(len(axes)))
             for unit, cell in zip(units * pattern, lattice.cells[origins], strict=True)
@@ -139,16 +150,16 @@ def weights(state: State, branch: Branch | None = None) -> Weights:
 
 def _ising_pattern(hamiltonian: Hamiltonian) -> np.ndarray:
     """The ±1 that satisfy every zz coupling, or all +1 if none do."""
-    couplings = signs.with_fields(hamiltonian.bond_matrix(hamiltonian.zz), np.zeros(hamiltonian.sites))
+    couplings = signs.with_fields(hamiltonian.couplings("Z"), np.zeros(hamiltonian.sites))
     return np.ones(hamiltonian.sites) if signs.is_frustrated(couplings) else signs.tree_signs(couplings)[:-1]
 
 
 def _distances(hamiltonian: Hamiltonian, origins: np.ndarray) -> np.ndarray:
     """From each origin to every site: to its nearest image on a lattice, and in hops on an edge list."""
     lattice = hamiltonian.lattice
-    if lattice.kind == "graph":
-        links = hamiltonian.bond_matrix(np.ones(len(hamiltonian.bonds)))
-        hops: np.ndarray = csgraph.shortest_path(links, unweighted=True, indices=origins)
+    if not lattice.has_geometry:
+        links = sp.csr_array((np.ones(len(hamiltonian.bonds)), tuple(hamiltonian.bonds.T)), (lattice.sites,) * 2)
+        hops: np.ndarray = csgraph.shortest_path(links, directed=False, unweighted=True, indices=origins)
         return np.where(np.isinf(hops), hops.max(where=np.isfinite(hops), initial=0) + 1, hops)
     return lattice.distances(origins)
 

@@ -10,8 +10,8 @@ from spinloom.core.threads import Item, Result, parallel_map, pieces
 from spinloom.nqs.classical import kernels
 from spinloom.nqs.classical.clusters import ClusterMove, energy
 from spinloom.nqs.classical.moments import MOMENTS, moments
-from spinloom.nqs.montecarlo.couplings import Couplings, Field
-from spinloom.nqs.rbm import RBM
+from spinloom.nqs.wavefunctions.rbm.couplings import Couplings, Field
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
 # The rows that follow the moments. The overlap q with the ordered pattern shows slow modes that the energy hides.
 # The controls are a sweep's surprise times q, q³, q⁵ and q⁷: their means are 0, and they follow the slow noise in q.

@@ -7,8 +7,8 @@ noise in a trained tail would glue all domains together; they and the biases ent
 import numpy as np
 
 from spinloom.core.threads import kernel
-from spinloom.nqs.montecarlo.couplings import Couplings, Field
-from spinloom.nqs.rbm import RBM
+from spinloom.nqs.wavefunctions.rbm.couplings import Couplings, Field
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
 _STRONG = 0.002  # Of the largest weight.
 _MOST_BONDS_PER_SPIN = 8

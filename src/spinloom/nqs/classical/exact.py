@@ -5,7 +5,7 @@ import scipy.special
 
 from spinloom.core.threads import pieces
 from spinloom.nqs.classical.moments import ThermalPoint, moments, quantities
-from spinloom.nqs.rbm import RBM
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
 _BLOCK = 2**16  # Fields held at once.
 

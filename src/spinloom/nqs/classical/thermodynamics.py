@@ -19,8 +19,8 @@ from spinloom.nqs.classical.exact import sum_exactly
 from spinloom.nqs.classical.moments import ThermalPoint
 from spinloom.nqs.classical.peak import locate_peak
 from spinloom.nqs.classical.sampling import FEWEST_BLOCKS, Effort, sample_alone, sample_tempered
-from spinloom.nqs.rbm import RBM
 from spinloom.nqs.state import State
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
 if TYPE_CHECKING:
     import xarray as xr

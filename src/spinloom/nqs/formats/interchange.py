@@ -13,19 +13,20 @@ from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import serial_blas
 from spinloom.nqs.formats import netket_files
 from spinloom.nqs.formats.netket_readings import Reading, trained_reading
-from spinloom.nqs.montecarlo.energy import Terms
-from spinloom.nqs.montecarlo.equilibrium import chain_count, equilibrate
-from spinloom.nqs.montecarlo.evaluation import sample_energy
-from spinloom.nqs.montecarlo.sampling import Sampler, random_spins, start_chains
-from spinloom.nqs.optimisation.sectors import checked_sector
-from spinloom.nqs.rbm import RBM
 from spinloom.nqs.reference.exact_states import exact_energy
+from spinloom.nqs.sampling.energy import measure_energy
+from spinloom.nqs.sampling.equilibrium import chain_count, equilibrate
 from spinloom.nqs.state import Branch, State
 from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.system.sectors import checked_sector, parity_sectors
 from spinloom.nqs.system.signs import classical_order
+from spinloom.nqs.wavefunctions.chains import start_chains
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
+from spinloom.nqs.wavefunctions.storage import read_sector, sector_arrays
 
-KIND, VERSION = "spinloom RBM", 1
+KIND, VERSION = "spinloom RBM", 2
 MOST_EXPORTED_WEIGHTS = 2**28
+_ROUGH_SAMPLES = 2**15
 
 
 def export(state: State, path: PathLike) -> str:
@@ -40,7 +41,7 @@ def export(state: State, path: PathLike) -> str:
         )
     if suffix == ".npz":
         arrays = {"a": rbm.a, "b": rbm.b, "W": rbm.W, "sign_sites": rbm.sign_sites.astype(int)}
-        sector = {} if rbm.magnetisation is None else {"magnetisation": rbm.magnetisation}
+        sector = sector_arrays(rbm.sector, rbm.sites)
         save_arrays(path, KIND, VERSION, arrays | sector)
         return f"the arrays {', '.join([*arrays, *sector])}"
     if suffix == ".onnx":
@@ -50,6 +51,8 @@ def export(state: State, path: PathLike) -> str:
     else:
         content, model = netket_files.pack(rbm, state.hamiltonian)
         sector_name = "" if rbm.magnetisation is None else f" for total_sz={rbm.magnetisation / 2:g}"
+        if rbm.parities:
+            sector_name = f" for the configurations of {rbm.sector} alone"
         holds = f"the variables of {model}{sector_name}"
     with atomic_path(path) as scratch:
         scratch.write_bytes(content)
@@ -73,15 +76,18 @@ def import_state(
     Left at None, both are detected. The name of the state's branch tells the reading, and the state has a doubt if
     the weights do not confirm the group. Where Σz is conserved, `magnetisation` defaults to the least possible.
     """
+    hamiltonian = Hamiltonian.of(hamiltonian)
     source, seed = check_readable(path), whole_number("the seed", seed, 0)
 
     def rough_energy(rbm: RBM) -> Estimate:
         """Chains start in the classical order, and are not waited for: those of a misread state may never mix."""
         rbm, order = _in_sector(rbm, hamiltonian, magnetisation), classical_order(hamiltonian)
-        spins = random_spins(rbm, chain_count(rbm.visible), np.random.default_rng(seed))
-        spins[:] = order if rbm.magnetisation in (None, order.sum()) else spins
-        chains = start_chains(rbm, spins, np.random.SeedSequence(seed))
-        return sample_energy(Sampler(Terms(hamiltonian), rbm), chains, seed=seed, rough=True, progress=progress)
+        spins = rbm.sector.random_spins(chain_count(rbm.sites), rbm.sites, np.random.default_rng(seed))
+        if rbm.sector.contains(order[None])[0]:
+            spins[:] = order
+        sampler = rbm.sampler(hamiltonian)
+        chains = start_chains(spins, np.random.SeedSequence(seed), sampler.chains_per_block)
+        return measure_energy(sampler, chains, seed=seed, budget=_ROUGH_SAMPLES, rough=True, progress=progress)
 
     with serial_blas():
         if source.suffix.lower() != ".npz":
@@ -91,8 +97,11 @@ def import_state(
         else:
             raise InputError(f"The Marshall sign and the group apply to NetKet's files; {source} is an .npz file.")
         rbm = _in_sector(reading.rbm, hamiltonian, magnetisation)
-        energy = sample_energy(*equilibrate(hamiltonian, rbm, seed, progress), seed=seed, progress=progress)
-    return State(hamiltonian, (Branch(reading.name, rbm, energy, reading.certain),), exact_energy(hamiltonian), seed)
+        sampler = rbm.sampler(hamiltonian)
+        energy = measure_energy(sampler, equilibrate(sampler, seed, progress), seed=seed, progress=progress)
+    branch = Branch(reading.name, rbm, energy, reading.certain)
+    exact = exact_energy(hamiltonian, rbm.magnetisation)
+    return State(hamiltonian, (branch,), exact, seed, magnetisation=rbm.magnetisation)
 
 
 def _from_arrays(source: Path, hamiltonian: Hamiltonian) -> RBM:
@@ -101,13 +110,15 @@ def _from_arrays(source: Path, hamiltonian: Hamiltonian) -> RBM:
         raise InputError(f"Expected an array W in {source}; found {', '.join(arrays) or 'none'}.")
     hidden = max(1, arrays["W"].size // sites)
     shapes = {"W": (sites, hidden), "a": (sites,), "b": (hidden,), "sign_sites": (sites,), "magnetisation": ()}
+    shapes["parities"] = (np.size(arrays.get("parities", ())) // sites, sites)
     _check_arrays(source, arrays, shapes, hamiltonian)
     if not np.isin(arrays.get("sign_sites", 0), (0, 1)).all():
         raise InputError(f"Expected 0 or 1 in sign_sites of {source}; found {np.unique(arrays['sign_sites'])[:5]}.")
-    sector = arrays["magnetisation"].item() if "magnetisation" in arrays else None
-    return RBM.of(
-        arrays["W"], arrays.get("a"), arrays.get("b"), sign_sites=arrays.get("sign_sites"), magnetisation=sector
-    )
+    sector = read_sector(arrays)
+    if sector.parities and sector not in parity_sectors(hamiltonian):
+        raise InputError(f"Expected parities in {source} that {hamiltonian} conserves.")
+    rbm = RBM.of(arrays["W"], arrays.get("a"), arrays.get("b"), sign_sites=arrays.get("sign_sites"))
+    return replace(rbm, magnetisation=sector.magnetisation, parities=sector.parities)
 
 
 def _netket_arrays(source: Path, hamiltonian: Hamiltonian) -> dict[str, np.ndarray]:
@@ -135,4 +146,5 @@ def _in_sector(rbm: RBM, hamiltonian: Hamiltonian, magnetisation: int | None) ->
     sector = rbm.magnetisation if magnetisation is None else magnetisation
     if sector is None and not hamiltonian.conserves_magnetisation:
         return rbm
-    return replace(rbm, magnetisation=checked_sector(hamiltonian, hamiltonian.sites % 2 if sector is None else sector))
+    checked = checked_sector(hamiltonian, hamiltonian.sites % 2 if sector is None else sector)
+    return replace(rbm, magnetisation=checked.magnetisation)

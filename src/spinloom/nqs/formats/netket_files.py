@@ -12,10 +12,10 @@ import msgpack
 import numpy as np
 
 from spinloom.core.errors import InputError
-from spinloom.nqs.rbm import RBM
 from spinloom.nqs.system import signs
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.lattice import Lattice
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
 _ARRAY = 1
 
@@ -63,13 +63,13 @@ def pack(rbm: RBM, hamiltonian: Hamiltonian) -> tuple[bytes, str]:
 def marshall_sites(lattice: Lattice) -> np.ndarray:
     """One sublattice, or no site if the lattice has no two sublattices."""
     plain = Hamiltonian.from_terms(lattice, zz=np.column_stack([lattice.edges, np.ones(len(lattice.edges))]))
-    couplings = signs.with_fields(plain.bond_matrix(plain.zz), plain.z)
+    couplings = signs.with_fields(plain.couplings("Z"), np.zeros(lattice.sites))
     return np.zeros(lattice.sites, bool) if signs.is_frustrated(couplings) else signs.tree_signs(couplings)[:-1] < 0
 
 
 def default_sign_sites(hamiltonian: Hamiltonian) -> np.ndarray:
     """The sign that NetKet hides in its operator unless told otherwise: Marshall's, for the plain Heisenberg model."""
-    is_plain = hamiltonian.name == "heisenberg" and not hamiltonian.x.any()
+    is_plain = hamiltonian.name == "heisenberg" and not hamiltonian.fields("X").any()
     return marshall_sites(hamiltonian.lattice) if is_plain else np.zeros(hamiltonian.sites, bool)
 
 

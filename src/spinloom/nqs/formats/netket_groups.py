@@ -10,8 +10,8 @@ from scipy.sparse import csgraph
 from spinloom.core.errors import InputError, choose
 from spinloom.core.files import PathLike, split_array_name
 from spinloom.core.tables import read_array
-from spinloom.nqs.rbm import RBM
 from spinloom.nqs.system.lattice import Lattice
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
 NAMES = ("translation", "space", "automorphism", "point")
 MOST_ENTRIES = 2**22  # In the permutations of a group that is found by search.

@@ -15,9 +15,9 @@ from spinloom.core.errors import InputError
 from spinloom.core.estimates import Estimate
 from spinloom.core.files import PathLike
 from spinloom.nqs.formats import netket_files, netket_groups
-from spinloom.nqs.rbm import RBM
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.lattice import Lattice
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
 _CLEARLY_LOWER_VARIANCE = 3  # Times lower. A trained state that is misread has many times its own variance.
 _MOST_WEIGHTS_TRIED = 2**20
@@ -75,7 +75,7 @@ def _sign_rules(hamiltonian: Hamiltonian, marshall: bool | None) -> dict[str, np
     sublattice, usual = netket_files.marshall_sites(lattice), bool(netket_files.default_sign_sites(hamiltonian).any())
     if marshall and not sublattice.any():
         raise InputError(f"The Marshall sign needs two sublattices, which {lattice} does not have.")
-    may_differ = sublattice.any() and hamiltonian.exchange.any()
+    may_differ = sublattice.any() and (hamiltonian.connections.lengths > 1).any()
     rules = [marshall] if marshall is not None else [usual, not usual] if may_differ else [False]
     return {", Marshall sign" * rule: sublattice & rule for rule in rules}
 

@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 
 from spinloom import __version__
 from spinloom.core.errors import InputError
-from spinloom.nqs.rbm import RBM
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
 _OPSET, _IR_VERSION = 13, 7  # Old enough for any runtime.
 

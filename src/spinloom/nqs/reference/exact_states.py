@@ -8,17 +8,22 @@ import numpy as np
 from spinloom.core.errors import InputError
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
-from spinloom.core.threads import parallel_map, serial_blas
-from spinloom.nqs.rbm import RBM
+from spinloom.core.threads import serial_blas
 from spinloom.nqs.reference import integrable
-from spinloom.nqs.reference.lanczos import Basis, basis_size, diagonal, energy_scale, lanczos
+from spinloom.nqs.reference.lanczos import lanczos
+from spinloom.nqs.sampling.full_sums import vector
 from spinloom.nqs.state import State
 from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.system.matrices import Basis, Matrix, Orbits, basis_size
+from spinloom.nqs.system.sectors import checked_sector, magnetisations
+from spinloom.nqs.system.signs import sign_rotation
+from spinloom.nqs.system.symmetry import Character, Momentum
+from spinloom.nqs.wavefunctions.protocol import WaveFunction
 
 MOST_SITES = 25
 MOST_SITES_IN_SECTORS = 28
 MOST_BETHE_SITES = 4096
-DEGENERATE = 1e-8  # Levels closer than this fraction of `energy_scale` count as one.
+DEGENERATE = 1e-8  # Levels closer than this fraction of the sum of all coefficients count as one.
 
 # What `exact_energy` takes on: about a second of one core, or a few for a model of up to 20 sites.
 _CHEAP_CHAIN = 2048
@@ -28,9 +33,11 @@ _CHEAP_MATRIX_ELEMENTS_UP_TO_20_SITES = 80e6
 
 @dataclass(frozen=True, repr=False)
 class ExactResult(Summarised):
-    """A ground-state energy. `magnetisation` is Σz of a ground state, the smallest of equals, where H conserves it.
+    """The lowest energy of a `hamiltonian`, or of one sector of it, and the `method` that found it.
 
-    For an RBM, `fidelity` is its weight in the space of all ground states, and `rbm_energy` its energy by a full sum.
+    `magnetisation` is Σz of such a state, the smallest of equals, where H conserves it. `momentum` is the one that was
+    asked for. For a trained state, `fidelity` is its weight in the space of all the lowest states, and `rbm_energy`
+    its energy by a full sum.
     """
 
     hamiltonian: Hamiltonian
@@ -39,6 +46,7 @@ class ExactResult(Summarised):
     magnetisation: int | None = None
     fidelity: float | None = None
     rbm_energy: float | None = None
+    momentum: tuple[int, ...] | None = None
 
     @property
     def overlap(self) -> float | None:
@@ -54,82 +62,133 @@ class ExactResult(Summarised):
         }
         if self.magnetisation is not None:
             rows["Σz"] = str(self.magnetisation)
+        if self.momentum is not None:
+            rows["Momentum"] = ", ".join(map(str, self.momentum))
         if self.fidelity is not None:
-            rows["Energy of the RBM"] = f"{self.rbm_energy:.12g}"
-            rows["Overlap with the RBM"] = f"{self.overlap:.8f} (fidelity {self.fidelity:.8f})"
+            rows["Energy of the state"] = f"{self.rbm_energy:.12g}"
+            rows["Overlap with the state"] = f"{self.overlap:.8f} (fidelity {self.fidelity:.8f})"
         return rows
 
 
-def exact(hamiltonian: Hamiltonian, state: State | RBM | None = None, *, progress: Progress = silent) -> ExactResult:
-    """Find the ground-state energy by free fermions, the Bethe ansatz or Lanczos, and compare `state` with it."""
-    rbm = state.rbm if isinstance(state, State) else state
+def exact(
+    hamiltonian: Hamiltonian,
+    state: State | WaveFunction | None = None,
+    *,
+    magnetisation: int | None = None,
+    momentum: Momentum | None = None,
+    progress: Progress = silent,
+) -> ExactResult:
+    """Find the ground-state energy by free fermions, the Bethe ansatz or Lanczos.
+
+    Args:
+        hamiltonian: Or any operator that `Hamiltonian.of` takes.
+        state: A trained state or a wave function to compare with it. A sector that was fixed for the state counts as
+            given here.
+        magnetisation: Look only among the states of this Σz.
+        momentum: Look only among those of this momentum, in units of 2π over the length of each axis.
+        progress: Is told how the work goes.
+
+    >>> from spinloom import nqs
+    >>> round(exact(nqs.heisenberg("chain:4"), magnetisation=2, momentum=2).energy, 9)
+    -4.0
+    """
+    hamiltonian = Hamiltonian.of(hamiltonian)
+    wave_function = state.wave_function if isinstance(state, State) else state
+    if wave_function is not None and wave_function.sites != hamiltonian.sites:
+        raise InputError(
+            f"Expected a state with the {hamiltonian.sites} sites of {hamiltonian}; got {wave_function.sites}."
+        )
+    if isinstance(state, State):
+        if magnetisation is None and hamiltonian.conserves_magnetisation:
+            magnetisation = state.magnetisation
+        if (
+            momentum is None
+            and hamiltonian.translation_invariant
+            and hamiltonian.lattice.shape == state.hamiltonian.lattice.shape
+        ):
+            momentum = state.momentum
     with serial_blas():
-        if rbm is None:
-            return _ground_level(hamiltonian, progress)
-        if rbm.visible != hamiltonian.sites:
-            raise InputError(f"Expected an RBM with the {hamiltonian.sites} sites of {hamiltonian}; got {rbm.visible}.")
-        sector = rbm.magnetisation if hamiltonian.conserves_magnetisation else None
-        _check_size(hamiltonian, in_sectors=sector is not None)
-        result, basis = _ground_level(hamiltonian, progress), Basis.of(hamiltonian.sites, sector)
-        # Lanczos from Ψ gives its weight on each level, however degenerate. H is real, so Re Ψ and Im Ψ do not mix.
-        spectra = [lanczos(hamiltonian, basis, part, progress=progress) for part in _real_parts(rbm, basis)]
-    energies = np.concatenate([spectrum.energies for spectrum in spectra])
-    weights = np.concatenate([spectrum.weights for spectrum in spectra])
-    fidelity = np.average(_is_ground_level(hamiltonian, energies - result.energy), weights=weights)
-    return replace(result, fidelity=float(fidelity), rbm_energy=float(np.average(energies, weights=weights)))
+        if wave_function is None:
+            return _lowest_level(hamiltonian, magnetisation, momentum, progress)
+        own = wave_function.sector.magnetisation if hamiltonian.conserves_magnetisation else None
+        _check_size(hamiltonian, in_sectors=own is not None)
+        result = _lowest_level(hamiltonian, magnetisation, momentum, progress)
+        # Lanczos from Ψ gives its weight on each level, however degenerate.
+        matrix = Matrix(hamiltonian, Basis.of(hamiltonian.sites, own))
+        spectrum = lanczos(matrix, vector(wave_function, matrix.basis), progress=progress)
+    is_lowest = abs(spectrum.energies - result.energy) <= DEGENERATE * matrix.scale
+    fidelity = min(1.0, float(spectrum.weights @ is_lowest))
+    return replace(result, fidelity=fidelity, rbm_energy=float(spectrum.weights @ spectrum.energies))
 
 
-def exact_energy(hamiltonian: Hamiltonian) -> float | None:
-    """The ground-state energy where it costs a few seconds at most, and otherwise None."""
-    return exact(hamiltonian).energy if _is_cheap(hamiltonian) else None
+def exact_energy(
+    hamiltonian: Hamiltonian, magnetisation: int | None = None, momentum: Momentum | None = None
+) -> float | None:
+    """`exact` for a `hamiltonian`, `magnetisation` and `momentum` where that takes seconds at most, else None."""
+    hamiltonian = Hamiltonian.of(hamiltonian)
+    if not _is_cheap(hamiltonian, magnetisation, momentum):
+        return None
+    return exact(hamiltonian, magnetisation=magnetisation, momentum=momentum).energy
 
 
-def _is_cheap(hamiltonian: Hamiltonian) -> bool:
+def lowest_in_sector(
+    hamiltonian: Hamiltonian, magnetisation: int | None, character: Character | None, progress: Progress = silent
+) -> float:
+    """The lowest level of one Σz and one character, by Lanczos. It is infinite if there is no such state."""
+    basis = Basis.of(hamiltonian.sites, magnetisation)
+    matrix = Matrix(hamiltonian, basis, Orbits.of(basis, character) if character else None)
+    if not matrix.states.size:
+        return math.inf
+    if not len(hamiltonian.connections.moves):
+        return float(matrix.constant + matrix.scale * matrix.diagonal.min())
+    rotation = sign_rotation(hamiltonian)
+    if rotation is None or character:
+        start = np.random.default_rng(0).standard_normal(matrix.states.size)
+    else:  # The ground state has these signs, and such a start leaves out its odd twin, which may lie very close.
+        start = 1 - 2.0 * (np.bitwise_count(basis.states & np.uint32(rotation @ (1 << np.arange(basis.sites)))) % 2)
+    return float(lanczos(matrix, start, progress=progress).energies[0])
+
+
+def _closed_form(hamiltonian: Hamiltonian, magnetisation: int | None, momentum: Momentum | None) -> str | None:
+    if momentum is None and magnetisation is None and integrable.is_ising_chain(hamiltonian):
+        return "free fermions"
+    is_bethe = integrable.is_heisenberg_ring(hamiltonian) and hamiltonian.sites <= MOST_BETHE_SITES
+    return "Bethe ansatz" if is_bethe and momentum is None and not magnetisation else None
+
+
+def _is_cheap(hamiltonian: Hamiltonian, magnetisation: int | None, momentum: Momentum | None) -> bool:
     sites = hamiltonian.sites
-    if integrable.is_ising_chain(hamiltonian):
-        return sites <= _CHEAP_CHAIN or integrable.is_uniform_ring(hamiltonian)
-    if integrable.is_heisenberg_ring(hamiltonian):
-        return sites <= _CHEAP_CHAIN
+    if method := _closed_form(hamiltonian, magnetisation, momentum):
+        return sites <= _CHEAP_CHAIN or (method == "free fermions" and integrable.is_uniform_ring(hamiltonian))
     if sites > MOST_SITES:
         return False
-    states = sum(basis_size(sites, sector) for sector in _sectors(hamiltonian))
-    elements = states * (1 + np.count_nonzero(hamiltonian.exchange) + np.count_nonzero(hamiltonian.x))
+    states = sum(basis_size(sites, sector) for sector in _magnetisations(hamiltonian, magnetisation))
+    elements = states * (1 + len(hamiltonian.connections.moves))
     return bool(elements <= (_CHEAP_MATRIX_ELEMENTS_UP_TO_20_SITES if sites <= 20 else _CHEAP_MATRIX_ELEMENTS))
 
 
-def _ground_level(hamiltonian: Hamiltonian, progress: Progress) -> ExactResult:
-    if integrable.is_ising_chain(hamiltonian):
-        return ExactResult(hamiltonian, integrable.free_fermion_energy(hamiltonian), "free fermions")
-    if integrable.is_heisenberg_ring(hamiltonian) and hamiltonian.sites <= MOST_BETHE_SITES:
-        return ExactResult(hamiltonian, integrable.bethe_energy(hamiltonian), "Bethe ansatz", 0)
+def _lowest_level(
+    hamiltonian: Hamiltonian, magnetisation: int | None, momentum: Momentum | None, progress: Progress
+) -> ExactResult:
+    method = _closed_form(hamiltonian, magnetisation, momentum)
+    if method == "free fermions":
+        return ExactResult(hamiltonian, hamiltonian.constant + integrable.free_fermion_energy(hamiltonian), method)
+    if method:
+        return ExactResult(hamiltonian, hamiltonian.constant + integrable.bethe_energy(hamiltonian), method, 0)
     _check_size(hamiltonian, in_sectors=hamiltonian.conserves_magnetisation)
-    sectors = _sectors(hamiltonian)
-    energies = np.array([_lowest(hamiltonian, sector, progress) for sector in sectors])
-    first = int(_is_ground_level(hamiltonian, energies - energies.min()).argmax())
-    return ExactResult(hamiltonian, float(energies.min()), "Lanczos", sectors[first])
-
-
-def _is_ground_level(hamiltonian: Hamiltonian, gaps: np.ndarray) -> np.ndarray:
-    return gaps <= DEGENERATE * energy_scale(hamiltonian)
-
-
-def _real_parts(rbm: RBM, basis: Basis) -> list[np.ndarray]:
-    """Re Ψ and Im Ψ on the basis, up to one factor. A part that is zero is left out."""
-    parts = np.empty((1 + rbm.is_complex, basis.states.size))
-
-    def fill(piece: slice) -> float:
-        spins = basis.spins(piece)
-        allowed = rbm.magnetisation is None or spins.sum(axis=1) == rbm.magnetisation
-        logarithms = np.where(allowed, rbm.log_amplitude(spins), np.finfo(float).min)
-        largest = float(logarithms.real.max())
-        amplitudes = rbm.sign(spins) * np.exp(logarithms - largest)
-        parts[:, piece] = (amplitudes.real, amplitudes.imag)[: len(parts)]
-        return largest
-
-    scales = parallel_map(fill, basis.pieces)
-    for piece, factor in zip(basis.pieces, np.exp(np.array(scales) - max(scales)), strict=True):
-        parts[:, piece] *= factor
-    return [part for part in parts if part @ part]
+    sectors = _magnetisations(hamiltonian, magnetisation)
+    character = None if momentum is None else Character.of_momentum(hamiltonian, momentum)
+    energies = np.array([lowest_in_sector(hamiltonian, sector, character, progress) for sector in sectors])
+    if not np.isfinite(energies.min()):
+        raise InputError(f"No state of {hamiltonian} has Σz = {magnetisation} and the momentum {momentum}.")
+    first = int((energies - energies.min() <= DEGENERATE * abs(hamiltonian.coefficients).sum()).argmax())
+    return ExactResult(
+        hamiltonian,
+        float(energies.min()),
+        "Lanczos",
+        sectors[first],
+        momentum=character.momentum if character else None,
+    )
 
 
 def _check_size(hamiltonian: Hamiltonian, *, in_sectors: bool) -> None:
@@ -140,25 +199,12 @@ def _check_size(hamiltonian: Hamiltonian, *, in_sectors: bool) -> None:
         )
 
 
-def _sectors(hamiltonian: Hamiltonian) -> list[int | None]:
-    """The values of Σz to search for a ground state, smallest first."""
+def _magnetisations(hamiltonian: Hamiltonian, given: int | None) -> list[int | None]:
+    """The values of Σz to search, smallest first."""
+    if given is not None:
+        return [checked_sector(hamiltonian, given).magnetisation]
     if not hamiltonian.conserves_magnetisation:
         return [None]
-    sites = hamiltonian.sites
-    if hamiltonian.z.any():
-        return [*sorted(range(sites, -sites - 1, -2), key=abs)]
-    if np.array_equal(hamiltonian.zz, hamiltonian.exchange):
-        return [sites % 2]  # Every multiplet of total spin has a member there.
-    return [*range(sites % 2, sites + 1, 2)]
-
-
-def _lowest(hamiltonian: Hamiltonian, sector: int | None, progress: Progress) -> float:
-    basis = Basis.of(hamiltonian.sites, sector)
-    if hamiltonian.exchange.any():
-        start = np.random.default_rng(0).standard_normal(basis.states.size)
-    elif hamiltonian.x.any():
-        # With all fields along +x the ground state is positive, and a uniform start leaves out its odd twin.
-        hamiltonian, start = replace(hamiltonian, x=-abs(hamiltonian.x)), np.ones(basis.states.size)
-    else:
-        return float(diagonal(hamiltonian, basis).min())
-    return float(lanczos(hamiltonian, basis, start, progress=progress).energies[0])
+    if hamiltonian.is_isotropic and not hamiltonian.fields("Z").any():
+        return [hamiltonian.sites % 2]  # Every multiplet of total spin has a member there.
+    return [*sorted(magnetisations(hamiltonian), key=lambda value: (abs(value), -value))]

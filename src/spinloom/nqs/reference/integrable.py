@@ -8,20 +8,22 @@ from spinloom.nqs.system.hamiltonian import Hamiltonian
 
 def is_ising_chain(hamiltonian: Hamiltonian) -> bool:
     """Whether H is a transverse-field Ising chain or ring, with any couplings and fields but no longitudinal one."""
-    return _is_chain(hamiltonian) and not hamiltonian.exchange.any() and not hamiltonian.z.any()
+    return hamiltonian.is_ising and _is_chain(hamiltonian) and not hamiltonian.fields("Z").any()
 
 
 def is_uniform_ring(hamiltonian: Hamiltonian) -> bool:
     """Whether all sites lie on one ring, with zz couplings of one size and transverse fields of one size."""
     closed = _is_chain(hamiltonian) and len(hamiltonian.bonds) == hamiltonian.sites
-    return closed and not np.ptp(abs(hamiltonian.zz)) and not np.ptp(abs(hamiltonian.x))
+    return closed and not np.ptp(abs(hamiltonian.terms_of("ZZ")[1])) and not np.ptp(abs(hamiltonian.fields("X")))
 
 
 def is_heisenberg_ring(hamiltonian: Hamiltonian) -> bool:
     """Whether H is the uniform Heisenberg antiferromagnet on a ring of even length, with no field."""
-    isotropic = np.array_equal(hamiltonian.zz, hamiltonian.exchange) and bool((hamiltonian.zz > 0).all())
-    no_field = not hamiltonian.x.any() and not hamiltonian.z.any()
-    return isotropic and no_field and hamiltonian.sites % 2 == 0 and is_uniform_ring(hamiltonian)
+    couplings = hamiltonian.terms_of("ZZ")[1]
+    has_only_bonds = np.count_nonzero(hamiltonian.lengths) == 3 * len(couplings) == 3 * hamiltonian.sites
+    if not (has_only_bonds and hamiltonian.sites % 2 == 0 and (couplings > 0).all()):
+        return False
+    return is_uniform_ring(hamiltonian) and hamiltonian.is_isotropic
 
 
 def free_fermion_energy(hamiltonian: Hamiltonian) -> float:
@@ -31,11 +33,12 @@ def free_fermion_energy(hamiltonian: Hamiltonian) -> float:
     The ground state then has Πx = 1, which fixes the boundary condition of the fermions.
     """
     sites = hamiltonian.sites
-    first, second = hamiltonian.bonds.T
+    bonds, zz = hamiltonian.terms_of("ZZ")
+    first, second = bonds.T
     couplings = np.zeros(sites)
-    couplings[np.where(second - first == 1, first, second)] = -hamiltonian.zz
+    couplings[np.where(second - first == 1, first, second)] = -zz
     frustrated = bool(np.prod(np.sign(couplings)) < 0)
-    couplings, fields = abs(couplings), abs(hamiltonian.x)
+    couplings, fields = abs(couplings), abs(hamiltonian.fields("X"))
     if is_uniform_ring(hamiltonian):
         momenta = (2 * np.arange(sites) + (0 if frustrated else 1)) * np.pi / sites
         modes = abs(fields[0] - couplings[0] * np.exp(1j * momenta))
@@ -57,7 +60,7 @@ def bethe_energy(hamiltonian: Hamiltonian) -> float:
         slopes = 1 / (1 + gaps**2)
         mismatch = sites * np.arctan(2 * roots) - np.pi * numbers - np.arctan(gaps).sum(axis=1)
         roots -= np.linalg.solve(slopes + np.diag(2 * sites / (1 + 4 * roots**2) - slopes.sum(axis=1)), mismatch)
-    return float(hamiltonian.zz[0] * (sites - np.sum(2 / (roots**2 + 0.25))))
+    return float(hamiltonian.terms_of("ZZ")[1][0] * (sites - np.sum(2 / (roots**2 + 0.25))))
 
 
 def _is_chain(hamiltonian: Hamiltonian) -> bool:

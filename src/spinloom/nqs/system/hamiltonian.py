@@ -1,101 +1,164 @@
-"""Spin-1/2 Hamiltonians, in Pauli matrices."""
+"""A Hermitian operator on a lattice."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from spinloom.core.errors import InputError, finite_number
+from spinloom.core.errors import InputError
+from spinloom.core.files import PathLike
+from spinloom.nqs.system.connections import Connections
+from spinloom.nqs.system.foreign import declared_sites
 from spinloom.nqs.system.lattice import Lattice
+from spinloom.nqs.system.operators import Operator, X, total, unique_rows, widened
 
-Terms = Iterable[Iterable[float]]
+TermRows = Iterable[Iterable[float]]
+LARGEST_COEFFICIENT = 1e250  # Sums of terms, and energies, then stay finite.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Hamiltonian:
-    """H = Σ_b [zz[b] z_i z_j + exchange[b] (x_i x_j + y_i y_j)] + Σ_i (x[i] x_i + z[i] z_i).
+class Hamiltonian(Operator):
+    """A Hermitian `Operator` on a `lattice`, with the `name` and the `parameters` of its model.
 
-    `bonds` (B, 2) lists each coupled pair once, sorted, with i < j. `x` and `z` hold the coefficient of each site.
-    Hamiltonians on one lattice can be added, and multiplied by numbers.
+    Build one with a named model such as `tfi`, with `of`, or with `from_terms`. Arithmetic gives a Hamiltonian
+    wherever the result is Hermitian.
     """
 
     lattice: Lattice
-    bonds: np.ndarray
-    zz: np.ndarray
-    exchange: np.ndarray
-    x: np.ndarray
-    z: np.ndarray
     name: str = "custom"
     parameters: Mapping[str, float] = field(default_factory=dict)
 
-    @classmethod
+    @staticmethod
+    def of(operator: Operator | PathLike | Any, lattice: Lattice | PathLike | None = None) -> "Hamiltonian":
+        """Make a Hamiltonian of any operator, and refuse one that is not Hermitian.
+
+        Args:
+            operator: An `Operator`, the path of a file of terms, or an operator of NetKet, Qiskit or OpenFermion.
+            lattice: Where the sites lie, which gives them distances and momenta. By default it is the graph of the
+                two-site terms.
+
+        >>> Hamiltonian.of(Operator.parse("-1 Z0 Z1\\n0.5 X0 Y1"), "chain:4")
+        custom on chain:4
+        """
+        if isinstance(operator, Hamiltonian) and lattice is None:
+            return operator
+        terms = Operator.of(operator)
+        if not terms.is_hermitian:
+            worst = [abs(terms.coefficients.imag).argmax()]
+            raise InputError(
+                "Expected a Hermitian Hamiltonian, whose Pauli strings have real coefficients; got the term "
+                f"{Operator(terms.factors[worst], terms.coefficients[worst])}. Is its conjugate missing?"
+            )
+        if abs(terms.coefficients).max(initial=0) > LARGEST_COEFFICIENT:
+            raise InputError(f"Expected coefficients of at most {LARGEST_COEFFICIENT:g}. Choose another unit.")
+        sites = max(terms.sites, declared_sites(operator))
+        lattice = Lattice.graph(sites, _bonds(terms)) if lattice is None else Lattice.parse(lattice)
+        if sites > lattice.sites:
+            raise InputError(
+                f"Expected sites from 0 to {lattice.sites - 1} on {lattice}; the terms reach site {sites - 1}."
+            )
+        terms = Operator.from_factors(terms.factors, terms.coefficients.real)
+        name = Path(operator).name if isinstance(operator, str | Path) else "custom"
+        return Hamiltonian(terms.factors, terms.coefficients, lattice, name)
+
+    @staticmethod
     def from_terms(
-        cls, lattice: Lattice | str, *, zz: Terms = (), exchange: Terms = (), x: Terms = (), z: Terms = ()
+        lattice: Lattice | str, *, zz: TermRows = (), exchange: TermRows = (), x: TermRows = (), z: TermRows = ()
     ) -> "Hamiltonian":
-        """Sum terms given as (site, site, coefficient) for `zz` and `exchange`, and (site, coefficient) for fields."""
+        """Sum the commonest kinds of term.
+
+        Args:
+            lattice: A `Lattice`, or its name.
+            zz: Rows of (site, site, coefficient) for z z.
+            exchange: Rows of (site, site, coefficient) for x x + y y.
+            x: Rows of (site, coefficient).
+            z: Rows of (site, coefficient).
+        """
         lattice = Lattice.parse(lattice)
-        sites = lattice.sites
-        zz_sites, zz_values = _checked("zz", zz, 2, sites)
-        exchange_sites, exchange_values = _checked("exchange", exchange, 2, sites)
-        ends = np.sort(np.vstack([zz_sites, exchange_sites]), axis=1)
-        pairs, pair = np.unique(ends[:, 0] * sites + ends[:, 1], return_inverse=True)
-        zz_sums = _sums(pair[: len(zz_sites)], zz_values, len(pairs))
-        exchange_sums = _sums(pair[len(zz_sites) :], exchange_values, len(pairs))
-        coupled = (zz_sums != 0) | (exchange_sums != 0)
-        bonds = np.column_stack(np.divmod(pairs[coupled], sites))
-        x_sums, z_sums = _sums(*_checked("x", x, 1, sites), sites), _sums(*_checked("z", z, 1, sites), sites)
-        return cls(lattice, bonds, zz_sums[coupled], exchange_sums[coupled], x_sums, z_sums)
+        swaps = _checked("exchange", exchange, 2, lattice.sites)
+        terms = {
+            "ZZ": _checked("zz", zz, 2, lattice.sites),
+            "XX": swaps,
+            "YY": swaps,
+            "X": _checked("x", x, 1, lattice.sites),
+            "Z": _checked("z", z, 1, lattice.sites),
+        }
+        return Hamiltonian.of(total([Operator.pauli(letters, *rows) for letters, rows in terms.items()]), lattice)
 
     @property
     def sites(self) -> int:
         return self.lattice.sites
 
-    @property
+    @cached_property
+    def connections(self) -> Connections:
+        """Its matrix elements."""
+        return Connections.of(self, self.sites)
+
+    @cached_property
+    def bonds(self) -> np.ndarray:
+        """The pairs of sites that a two-site term joins, each once and sorted, shaped (bonds, 2)."""
+        return _bonds(self)
+
+    @cached_property
     def conserves_magnetisation(self) -> bool:
         """Whether Σz commutes with H. A classical model counts as not conserving: single flips explore it better."""
-        return bool(self.exchange.any() and not self.x.any())
+        return bool((self.letters & X).any()) and self.commutes_with_total("Z")
 
-    @property
+    @cached_property
+    def is_ising(self) -> bool:
+        """Whether it has only z z bonds, fields along x and z, and a constant."""
+        return sum(len(self.terms_of(letters)[1]) for letters in ("ZZ", "X", "Z")) == np.count_nonzero(self.lengths)
+
+    @cached_property
+    def is_isotropic(self) -> bool:
+        """Whether H conserves the total spin: it has no axis, or only that of a uniform field along z."""
+        field = Operator.pauli("Z", np.arange(self.sites), self.fields("Z").mean())
+        return self.conserves_magnetisation and total([self, -field]).commutes_with_total("X")
+
+    @cached_property
     def translation_invariant(self) -> bool:
         """Whether the lattice is periodic and a step along each of its axes leaves every term as it was."""
-        if not self.lattice.periodic or np.ptp(self.x) or np.ptp(self.z):
-            return False
-        numbers = np.arange(self.sites).reshape(self.lattice.shape)
-        steps = [np.roll(numbers, 1, axis).ravel() for axis in range(numbers.ndim)]
-        matrices = [self.bond_matrix(self.zz), self.bond_matrix(self.exchange)]
-        return all(abs(matrix[step][:, step] - matrix).max() < 1e-12 for matrix in matrices for step in steps)
+        return self.lattice.periodic and all(self.is_close(self.moved(step)) for step in self.lattice.unit_steps())
 
-    def bond_matrix(self, values: np.ndarray) -> sp.csr_array:
-        """The symmetric site-by-site matrix that holds one value for each bond."""
-        upper = sp.csr_array((values, tuple(self.bonds.T)), shape=(self.sites, self.sites))
-        return upper + upper.T
+    @cached_property
+    def excitation_energy(self) -> float:
+        """About the highest energy of a pair of elementary excitations: exactly 4(J + Γ) for the Ising chain."""
+        joint = (self.lengths > 1)[:, None] & (self.factors > 0)
+        sizes = np.broadcast_to(abs(self.coefficients)[:, None], joint.shape)
+        bonds = np.bincount(self.factors[joint] >> 2, sizes[joint], self.sites)
+        along = self.fields("Z")
+        if self.conserves_magnetisation and not np.ptp(along):
+            along = 0 * along  # It shifts a whole sector.
+        fields = np.hypot(np.hypot(self.fields("X"), self.fields("Y")), along)
+        return float((2 * bonds + 4 * fields).max()) or 1.0
 
-    def __add__(self, other: "Hamiltonian") -> "Hamiltonian":
-        if other.lattice.shape != self.lattice.shape:
+    def error_scale(self, energy: float) -> float:
+        """What errors of `energy` are relative to: its distance from the mean of all levels, or their spread."""
+        spread = float(np.hypot.reduce(abs(self.coefficients[self.lengths > 0]), initial=0))
+        return max(abs(energy - self.constant), spread) or 1.0
+
+    def _like(self, result: Operator, other: object) -> Operator:
+        if isinstance(other, Hamiltonian) and (other.lattice.shape, other.sites) != (self.lattice.shape, self.sites):
             raise InputError(f"Expected Hamiltonians on one lattice; got {self.lattice} and {other.lattice}.")
-        bonds, sites = np.vstack([self.bonds, other.bonds]), np.arange(self.sites)
-        return Hamiltonian.from_terms(
-            self.lattice,
-            zz=np.column_stack([bonds, np.append(self.zz, other.zz)]),
-            exchange=np.column_stack([bonds, np.append(self.exchange, other.exchange)]),
-            x=np.column_stack([sites, self.x + other.x]),
-            z=np.column_stack([sites, self.z + other.z]),
-        )
+        return Hamiltonian.of(result, self.lattice) if result.is_hermitian else result
 
-    def __mul__(self, factor: float) -> "Hamiltonian":
-        factor = finite_number("the factor", factor)
-        scaled = {name: factor * getattr(self, name) for name in ("zz", "exchange", "x", "z")}
-        return replace(self, name="custom", parameters={}, **scaled)
-
-    __rmul__ = __mul__
+    def __radd__(self, other: Operator | complex) -> Operator:
+        """Python prefers this to the `__add__` of a plain operator on the left, so the sum keeps its lattice."""
+        return self + other
 
     def __repr__(self) -> str:
         settings = "".join(f", {name} {value:g}" for name, value in self.parameters.items())
         return f"{self.name} on {self.lattice}{settings}"
 
 
-def _checked(name: str, terms: Terms, order: int, sites: int) -> tuple[np.ndarray, np.ndarray]:
+def _bonds(operator: Operator) -> np.ndarray:
+    return unique_rows(widened(operator.factors, 2)[operator.lengths == 2, -2:] >> 2)[0].astype(np.int64)
+
+
+def _checked(name: str, terms: TermRows, order: int, sites: int) -> tuple[np.ndarray, np.ndarray]:
     """Split terms into their sites (terms, order) and coefficients."""
     expected = f"Expected each {name} term to be {order} distinct site(s) from 0 to {sites - 1} and a real coefficient"
     try:
@@ -109,7 +172,3 @@ def _checked(name: str, terms: Terms, order: int, sites: int) -> tuple[np.ndarra
     if faulty.any():
         raise InputError(f"{expected}; got {tuple(table[faulty.argmax()].tolist())}.")
     return where.astype(np.int64), table[:, order]
-
-
-def _sums(index: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
-    return np.bincount(index.ravel(), values, size).astype(float)

@@ -3,7 +3,8 @@
 import math
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,35 +12,31 @@ from numpy.typing import ArrayLike
 
 from spinloom.core.errors import InputError, choose, whole_number
 from spinloom.core.files import PathLike
+from spinloom.nqs.system.unit_cells import UNIT_CELLS
 
 MOST_SITES = 65_536
-Steps = list[tuple[int, ...]]
-
-# The steps from a site to half of its nearest neighbours, and to half of its second neighbours.
-_STEPS: dict[str, tuple[Steps, Steps]] = {
-    "chain": ([(1,)], [(2,)]),
-    "square": ([(1, 0), (0, 1)], [(1, 1), (1, -1)]),
-    "triangular": ([(1, 0), (0, 1), (1, -1)], [(1, 1), (2, -1), (1, -2)]),
-}
-_BASIS = {"triangular": [[1, 0], [0.5, math.sqrt(3) / 2]]}
+Bond = tuple[int, int, tuple[int, ...], int]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Lattice:
-    """Sites numbered in C order over `shape`, joined by `edges` (E, 2) with `weights` (E).
+    """Cells numbered in C order over `shape`, whose sites are joined by `edges` (E, 2) with `weights` and `types` (E).
 
-    A pair may stand twice: a periodic direction of length 2 has a bond on each side.
+    The sites of one cell have consecutive numbers. A pair may stand twice: a periodic direction of length 2 has a bond
+    on each side. The `kind` "graph" has one site a cell, and `coordinates` only if they were given.
     """
 
-    kind: str  # chain, square, triangular or graph
+    kind: str
     shape: tuple[int, ...]
     periodic: bool
     edges: np.ndarray
     weights: np.ndarray
+    types: np.ndarray
+    coordinates: np.ndarray | None = None
 
     @classmethod
     def parse(cls, text: "Lattice | PathLike", *, periodic: bool = True) -> "Lattice":
-        """Read `chain:L`, `square:AxB`, `triangular:AxB` or the path of an edge list."""
+        """Read a `text` such as `chain:16`, `kagome:2x3` or the path of an edge list; open unless `periodic`."""
         if isinstance(text, Lattice):
             return text
         spelling = os.fspath(text).strip()
@@ -48,27 +45,47 @@ class Lattice:
             return cls.regular(regular[1], *map(int, re.findall(r"-?\d+", regular[2])), periodic=periodic)
         if Path(spelling).is_file():
             return cls.read(spelling)
-        raise InputError(
-            f"Expected the lattice chain:L, square:AxB, triangular:AxB or an existing edge list; got {spelling!r}."
-        )
+        names = ", ".join(f"{kind}:{'x'.join('ABC'[: len(cell.vectors)])}" for kind, cell in UNIT_CELLS.items())
+        raise InputError(f"Expected the lattice {names} or an existing edge list; got {spelling!r}.")
 
     @classmethod
     def regular(cls, kind: str, *lengths: int, periodic: bool = True) -> "Lattice":
-        """A chain of one length, or a square or triangular lattice of two (one length stands for both)."""
-        kind = choose("the lattice", kind, _STEPS)
-        nearest = _STEPS[kind][0]
-        dimensions = len(nearest[0])
+        """The lattice of that `kind`, with these `lengths` in cells (one stands for all); open unless `periodic`."""
+        kind = choose("the lattice", kind, UNIT_CELLS)
+        cell = UNIT_CELLS[kind]
+        dimensions = len(cell.vectors)
         if len(lengths) not in (1, dimensions):
             raise InputError(f"Expected {dimensions} length(s) for a {kind} lattice; got {len(lengths)}.")
-        shape = tuple(whole_number(f"each length of the {kind}", length, 2) for length in lengths)
+        shortest = 2 if len(cell.offsets) == 1 else 1
+        shape = tuple(whole_number(f"each length of the {kind}", length, shortest) for length in lengths)
         shape *= dimensions // len(shape)
-        whole_number("the number of sites", math.prod(shape), 2, MOST_SITES)
-        edges = _bonds(shape, periodic, nearest)
-        return cls(kind, shape, periodic, edges, np.ones(len(edges)))
+        whole_number("the number of sites", math.prod(shape) * len(cell.offsets), 2, MOST_SITES)
+        edges, types = _repeated(cell.bonds, shape, len(cell.offsets), periodic)
+        return cls(kind, shape, periodic, edges, np.ones(len(edges)), types)
 
     @classmethod
-    def from_edges(cls, rows: ArrayLike, *, source: str = "the edge list") -> "Lattice":
-        """Any graph, from rows of (site, site) or (site, site, weight). Sites count from 0, or from 1 if none is 0."""
+    def graph(cls, sites: int, edges: np.ndarray) -> "Lattice":
+        """This many `sites`, joined by `edges` (E, 2) that count from 0."""
+        sites = whole_number("the number of sites", sites, 1, MOST_SITES)
+        return cls("graph", (sites,), False, edges, np.ones(len(edges)), np.zeros(len(edges), int))
+
+    @classmethod
+    def from_edges(
+        cls,
+        rows: ArrayLike,
+        *,
+        types: ArrayLike = 0,
+        coordinates: ArrayLike | None = None,
+        source: str = "the edge list",
+    ) -> "Lattice":
+        """Any graph.
+
+        Args:
+            rows: Of (site, site) or (site, site, weight). Sites count from 0, or from 1 if none is 0.
+            types: The type of each edge, counted from 0, for models whose bonds differ.
+            coordinates: Where each site lies, shaped (sites, 1 to 3).
+            source: What errors call the rows.
+        """
         table = np.asarray(rows, dtype=float)
         if table.ndim != 2 or table.shape[1] not in (2, 3) or not len(table):
             raise InputError(
@@ -89,52 +106,109 @@ class Lattice:
         if unused.size:
             raise InputError(f"Expected sites numbered without gaps in {source}; site {unused[0]} has no edge.")
         weights = table[:, 2].copy() if table.shape[1] == 3 else np.ones(len(edges))
-        return cls("graph", (int(edges.max()) + 1,), False, edges, weights)
+        if np.shape(types) not in ((), (len(edges),)):
+            raise InputError(f"Expected a type for each of the {len(edges)} edges; got shape {np.shape(types)}.")
+        graph = cls.graph(int(edges.max()) + 1, edges)
+        graph = replace(graph, weights=weights, types=graph.types + np.asarray(types, int))
+        return graph if coordinates is None else graph.placed(coordinates)
 
     @classmethod
     def read(cls, path: PathLike) -> "Lattice":
-        """Read an edge list from a table with the columns site, site and, optionally, weight."""
-        from spinloom.nqs.system.edge_lists import read_edges  # The table reader is slow to import.
+        """Read an edge list from the table at `path`, with the columns site, site and, optionally, weight."""
+        from spinloom.core.edge_lists import read_edges  # The table reader is slow to import.
 
         return cls.from_edges(read_edges(path), source=os.fspath(path))
 
+    def placed(self, coordinates: ArrayLike | PathLike) -> "Lattice":
+        """A graph with its sites at `coordinates`: an array or a table, with a row of x, y and z for each site."""
+        if self.kind != "graph":
+            raise InputError(f"Coordinates are for an edge list or a file of terms; {self} has its own.")
+        if isinstance(coordinates, str | os.PathLike):
+            from spinloom.nqs.system.coordinate_files import read_coordinates
+
+            coordinates = read_coordinates(coordinates)
+        places = np.array(coordinates, float)
+        places = places[:, None] if places.ndim == 1 else places
+        if places.ndim != 2 or len(places) != self.sites or not 1 <= places.shape[1] <= 3:
+            raise InputError(f"Expected 1 to 3 coordinates for each of {self.sites} sites; got shape {places.shape}.")
+        if not np.isfinite(places).all() or len(np.unique(places, axis=0)) < len(places):
+            raise InputError("Expected finite coordinates, with no two sites in one place.")
+        return replace(self, coordinates=places)
+
     @property
     def sites(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(self.shape) * self.sites_per_cell
+
+    @property
+    def sites_per_cell(self) -> int:
+        return 1 if self.kind == "graph" else len(UNIT_CELLS[self.kind].offsets)
+
+    @property
+    def has_geometry(self) -> bool:
+        return self.kind != "graph" or self.coordinates is not None
 
     @property
     def cells(self) -> np.ndarray:
-        """The integer coordinates of each site, shaped (sites, dimensions)."""
-        return _cells(self.shape)
+        """The integer coordinates of each site's cell, shaped (sites, dimensions)."""
+        return _cells(self.shape).repeat(self.sites_per_cell, axis=0)
 
     @property
     def basis(self) -> np.ndarray:
-        """The primitive vectors as rows, so that the sites lie at `cells @ basis`."""
-        return np.array(_BASIS.get(self.kind, np.eye(len(self.shape))))
+        """The primitive vectors, as rows."""
+        return np.eye(1) if self.kind == "graph" else np.array(UNIT_CELLS[self.kind].vectors, float)
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Where each site lies, shaped (sites, dimensions)."""
+        if self.kind != "graph":
+            offsets = UNIT_CELLS[self.kind].offsets
+            return np.asarray(self.cells @ self.basis + np.tile(offsets, (math.prod(self.shape), 1)))
+        if self.coordinates is None:
+            raise InputError(f"This needs to know where the sites lie, and the {self} has no coordinates.")
+        return self.coordinates
+
+    def translated(self, steps: np.ndarray) -> np.ndarray:
+        """The site that each site goes to under each of the `steps` (…, dimensions), shaped (…, sites)."""
+        cells = np.moveaxis(self.cells + steps[..., None, :], -1, 0)
+        first_sites = self.sites_per_cell * np.ravel_multi_index(tuple(cells), self.shape, mode="wrap")
+        return np.asarray(first_sites + np.arange(self.sites) % self.sites_per_cell)
+
+    def unit_steps(self) -> np.ndarray:
+        """`translated` by one cell along each axis."""
+        return self.translated(np.eye(len(self.shape), dtype=int))
 
     def distances(self, origins: np.ndarray) -> np.ndarray:
-        """From each origin to the nearest image of every site of a regular lattice, shaped (origins, sites)."""
-        cells = self.cells
-        steps = cells - cells[origins, None]
+        """From each of the `origins` to the nearest image of every site, shaped (origins, sites)."""
+        positions = self.positions
         if not self.periodic:
-            direct: np.ndarray = np.linalg.norm(steps @ self.basis, axis=2)
-            return direct
-        # On a long, thin triangular torus the nearest image may lie many turns round the short way.
-        turns = [1 + (self.kind == "triangular") * (max(self.shape) // length) for length in self.shape]
-        images = (np.indices([2 * turn + 1 for turn in turns]).reshape(len(turns), -1).T - turns) * self.shape
-        nearest = np.min([np.linalg.norm((cells + image) @ self.basis, axis=1) for image in images], axis=0)
-        wrapped: np.ndarray = nearest[np.ravel_multi_index(tuple(np.moveaxis(steps, 2, 0)), self.shape, mode="wrap")]
-        return wrapped
+            return np.asarray(np.linalg.norm(positions - positions[origins, None], axis=2))
+        # On a long, thin, skew torus the nearest image may lie many turns round the short way.
+        is_skew = bool(np.triu(self.basis @ self.basis.T, 1).any())
+        turns = [1 + is_skew * (max(self.shape) // length) for length in self.shape]
+        images = (_cells(tuple(2 * turn + 1 for turn in turns)) - turns) * self.shape @ self.basis
+        from_first_cell = positions - positions[: self.sites_per_cell, None]
+        nearest = np.min([np.linalg.norm(from_first_cell + image, axis=2) for image in images], axis=0)
+        return np.asarray(nearest[origins[:, None] % self.sites_per_cell, self.translated(-self.cells[origins])])
 
     def second_neighbours(self) -> np.ndarray:
         """The bonds between second neighbours, shaped (E, 2)."""
-        if self.kind not in _STEPS:
+        if self.kind == "graph":
             raise InputError("An edge list has no second neighbours. List them with their weights, and use heisenberg.")
-        return _bonds(self.shape, self.periodic, _STEPS[self.kind][1])
+        offsets, within = np.array(UNIT_CELLS[self.kind].offsets), range(self.sites_per_cell)
+        lengths = {
+            (first, second, step, 0): round(
+                float(np.linalg.norm(step @ self.basis + offsets[second] - offsets[first])), 9
+            )
+            for first, second, step in product(within, within, product(range(-2, 3), repeat=len(self.shape)))
+            if (second, *step) > (first, *(0 for _ in step))  # Each bond from one of its ends only.
+        }
+        second_length = sorted(set(lengths.values()))[1]
+        bonds = tuple(bond for bond, length in lengths.items() if length == second_length)
+        return _repeated(bonds, self.shape, self.sites_per_cell, self.periodic)[0]
 
     def __repr__(self) -> str:
-        if self.kind not in _STEPS:
-            return f"graph of {self.sites} sites and {len(self.edges)} edge" + "s" * (len(self.edges) != 1)
+        if self.kind == "graph":
+            return f"graph of {self.sites} sites and {len(self.edges)} {'edge' if len(self.edges) == 1 else 'edges'}"
         return f"{self.kind}:{'x'.join(map(str, self.shape))}" + ("" if self.periodic else " (open)")
 
 
@@ -142,9 +216,13 @@ def _cells(shape: tuple[int, ...]) -> np.ndarray:
     return np.indices(shape).reshape(len(shape), -1).T
 
 
-def _bonds(shape: tuple[int, ...], periodic: bool, steps: Steps) -> np.ndarray:
-    ends = _cells(shape)[:, None] + np.array(steps)
-    inside = periodic | ((ends >= 0) & (ends < shape)).all(axis=2)
-    second = np.ravel_multi_index(tuple(np.moveaxis(ends, 2, 0)), shape, mode="wrap")
-    first = np.broadcast_to(np.arange(len(ends))[:, None], second.shape)
-    return np.asarray(np.stack([first, second], axis=2)[inside & (first != second)])
+def _repeated(
+    bonds: tuple[Bond, ...], shape: tuple[int, ...], sites_per_cell: int, periodic: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The edges and their types, when every cell has these bonds."""
+    starts, ends, steps, types = map(np.array, zip(*bonds, strict=True))
+    far_cells = _cells(shape)[:, None] + steps
+    first = sites_per_cell * np.arange(len(far_cells))[:, None] + starts
+    second = sites_per_cell * np.ravel_multi_index(tuple(np.moveaxis(far_cells, 2, 0)), shape, mode="wrap") + ends
+    kept = (periodic | ((far_cells >= 0) & (far_cells < shape)).all(axis=2)) & (first != second)
+    return np.stack([first, second], axis=2)[kept], np.broadcast_to(types, kept.shape)[kept]

@@ -1,15 +1,62 @@
-"""Classical orders of a coupling graph: the sign rotation that cures a Hamiltonian, or phases to start from.
+"""Signs: the rotation that makes a ground state positive, and classical orders to start from where there is none.
 
-Each function minimises Σ_(i<j) J_ij cos(φ_i - φ_j) for a symmetric sparse J. Fields couple to a last, phantom site.
+The orders minimise Σ_(i<j) J_ij cos(φ_i - φ_j) for a symmetric sparse J. Fields couple to a last, phantom site.
 """
+
+from functools import lru_cache
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse import csgraph
 
+from spinloom.nqs.system import binary
+from spinloom.nqs.system.connections import Connections
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 
 _RESTARTS = 12
+_MOST_SPINS_READ = 16  # By one move whose sign is checked on every configuration.
+
+
+@lru_cache(maxsize=4)
+def sign_rotation(hamiltonian: Hamiltonian) -> np.ndarray | None:
+    """The sites whose spins, multiplied into Ψ, leave no off-diagonal element positive. None if there are none."""
+    connections, sites = hamiltonian.connections, hamiltonian.sites
+    if not _keeps_signs(connections):
+        return None
+    positive = connections.mean_elements > 0
+    rotated = np.zeros(sites, bool)
+    if (connections.lengths == 1).all():
+        rotated[connections.moves[positive, 0]] = True
+        return rotated
+    # A move with positive elements must flip an odd number of those sites. Bit 0 stands for that demand.
+    moves = binary.as_bits(connections.moves, sites)
+    basis = binary.echelon(move << 1 | odd for move, odd in zip(moves, positive.tolist(), strict=True))
+    if 0 in basis:
+        return None
+    rotated[binary.members(binary.completed(basis, 1) >> 1)] = True
+    return rotated
+
+
+def has_sign_problem(hamiltonian: Hamiltonian) -> bool:
+    """Whether no sign rotation makes every off-diagonal element negative."""
+    return sign_rotation(hamiltonian) is None
+
+
+def _keeps_signs(connections: Connections) -> bool:
+    """Whether the elements of each move are real, and all of one sign."""
+    starts, readers, values = connections.off_diagonal
+    if np.iscomplexobj(values):
+        return False
+    for move in np.flatnonzero(connections.sizes > 2 * (1 + 1e-12) * abs(connections.mean_elements)):
+        terms = slice(starts[move], starts[move + 1])
+        read, places = np.unique(readers[terms], return_inverse=True)
+        if len(read) > _MOST_SPINS_READ:
+            return False
+        masks = np.where(readers[terms] < connections.sites, 1 << places, 0).sum(axis=1)
+        elements = (-1.0) ** np.bitwise_count(np.arange(1 << len(read))[:, None] & masks) @ values[terms]
+        if min(elements.max(), -elements.min()) > 1e-12 * connections.sizes[move]:
+            return False
+    return True
 
 
 def with_fields(bonds: sp.csr_array, fields: np.ndarray) -> sp.csr_array:
@@ -18,17 +65,13 @@ def with_fields(bonds: sp.csr_array, fields: np.ndarray) -> sp.csr_array:
 
 
 def off_diagonal(hamiltonian: Hamiltonian) -> sp.csr_array:
-    return with_fields(hamiltonian.bond_matrix(hamiltonian.exchange), hamiltonian.x)
-
-
-def has_sign_problem(hamiltonian: Hamiltonian) -> bool:
-    """Whether no sign rotation makes every off-diagonal element negative."""
-    return bool(hamiltonian.exchange.any()) and is_frustrated(off_diagonal(hamiltonian))
+    """The couplings that flip one or two spins."""
+    return with_fields((hamiltonian.couplings("X") + hamiltonian.couplings("Y")) / 2, hamiltonian.fields("X"))
 
 
 def classical_order(hamiltonian: Hamiltonian) -> np.ndarray:
-    """The spins that the diagonal terms prefer: their ground state, unless they are frustrated."""
-    return tree_signs(with_fields(hamiltonian.bond_matrix(hamiltonian.zz), hamiltonian.z))[:-1]
+    """The spins that the z z and z terms prefer: their ground state, unless they are frustrated."""
+    return tree_signs(with_fields(hamiltonian.couplings("Z"), hamiltonian.fields("Z")))[:-1]
 
 
 def tree_signs(couplings: sp.csr_array) -> np.ndarray:

@@ -1,1 +1,0 @@
-"""Samples of |Ψ|² and their local energies."""

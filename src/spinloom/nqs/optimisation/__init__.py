@@ -1,1 +1,0 @@
-"""From a Hamiltonian to trained weights, by stochastic reconfiguration."""

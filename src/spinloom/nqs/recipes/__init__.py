@@ -1,0 +1,1 @@
+"""Which wave functions to try, in which order, and from which starts."""

@@ -1,0 +1,1 @@
+"""Markov chains and full sums over any wave function."""

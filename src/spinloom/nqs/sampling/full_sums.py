@@ -1,0 +1,55 @@
+"""A wave function over all the configurations of a small system."""
+
+import numpy as np
+
+from spinloom.core.estimates import Estimate
+from spinloom.core.threads import parallel_map, pieces
+from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.system.matrices import Basis, Matrix
+from spinloom.nqs.wavefunctions.protocol import WaveFunction
+
+_ROUNDING = 1e-12
+_ROWS_AT_ONCE = 2048
+
+
+def amplitudes(wave_function: WaveFunction, spins: np.ndarray) -> np.ndarray:
+    """Ψ of each row of `spins`, 0 outside its sector, and scaled so that the largest has size 1."""
+    return _exponentials(_logarithms(wave_function, spins), wave_function.is_complex)
+
+
+def vector(wave_function: WaveFunction, basis: Basis) -> np.ndarray:
+    """The normalised Ψ on `basis`."""
+    parts = parallel_map(lambda piece: _logarithms(wave_function, basis.spins(piece)), basis.pieces)
+    values = _exponentials(np.concatenate(parts), wave_function.is_complex)
+    return np.asarray(values / np.linalg.norm(values))
+
+
+def summed_energy(hamiltonian: Hamiltonian, wave_function: WaveFunction) -> Estimate:
+    """The energy and its variance, with no error but rounding."""
+    basis = Basis.of(hamiltonian.sites, wave_function.sector.magnetisation)
+    matrix = Matrix(hamiltonian, basis)
+    psi = vector(wave_function, basis)
+    psi = psi.astype(np.result_type(psi, matrix.dtype))
+    product = np.zeros_like(psi)
+    matrix.multiply(psi, product)
+    mean = float(np.vdot(psi, product).real)
+    spread = matrix.scale * float(np.linalg.norm(product - mean * psi))
+    energy = matrix.constant + matrix.scale * mean
+    return Estimate(energy, _ROUNDING * max(abs(energy), matrix.scale), spread * spread, 1.0, 1.0)
+
+
+def _logarithms(wave_function: WaveFunction, spins: np.ndarray) -> np.ndarray:
+    inside = np.flatnonzero(wave_function.sector.contains(spins))
+    parts = [inside[part] for part in pieces(len(inside), _ROWS_AT_ONCE)]
+    logarithms = np.full(len(spins), -np.inf, complex)
+    for rows, values in zip(
+        parts, parallel_map(lambda rows: wave_function.log_values(spins[rows]), parts), strict=True
+    ):
+        logarithms[rows] = np.where(np.isnan(values), -np.inf, values)
+    return logarithms
+
+
+def _exponentials(logarithms: np.ndarray, is_complex: bool) -> np.ndarray:
+    largest = logarithms.real.max(initial=-np.inf)
+    values = np.exp(logarithms - (largest if np.isfinite(largest) else 0))
+    return np.asarray(values if is_complex else values.real)

@@ -1,0 +1,66 @@
+"""Operators as text: one term a line, or as OpenFermion prints them."""
+
+import os
+import re
+
+import numpy as np
+
+from spinloom.core.errors import InputError, whole_number
+from spinloom.core.files import PathLike
+from spinloom.nqs.system.lattice import MOST_SITES
+from spinloom.nqs.system.operators import LETTERS, MOST_FACTORS, Operator
+
+# A coefficient, then the matrices, which OpenFermion puts in brackets, and then its plus sign.
+_TERM = re.compile(r"(?P<coefficient>[^XYZ\[]*?)[\s*]*\[?(?P<string>(?:[\s*]*[XYZ]_?\d+)*)\s*\]?\s*\+?", re.IGNORECASE)
+_EXAMPLE = "a coefficient and then Pauli matrices, as in `-0.5 X0 Y3 Z4`"
+
+
+def read_terms(path: PathLike) -> Operator:
+    """Read a text file of terms."""
+    from spinloom.core.tables import read_text  # Slow to import.
+
+    return parse_terms(read_text(path), os.fspath(path))
+
+
+def parse_terms(text: str, source: str) -> Operator:
+    """Blank lines and comments after # are skipped. `source` names the text in errors."""
+    strings: list[list[int]] = []
+    coefficients = []
+    for number, line in enumerate(text.splitlines(), 1):
+        line = line.partition("#")[0].strip()
+        if line and (strings or line != "QubitOperator:"):  # OpenFermion's own files begin so.
+            string, coefficient = _term(line, f"line {number} of {source}")
+            strings.append(string)
+            coefficients.append(coefficient)
+    if not strings:
+        raise InputError(f"Expected lines with {_EXAMPLE} in {source}; found none.")
+    return from_strings(strings, coefficients)
+
+
+def from_strings(strings: list[list[int]], coefficients: list[complex]) -> Operator:
+    """The operator of strings of any lengths, each a list of 4 · site + letter."""
+    longest = max(map(len, strings), default=0)
+    whole_number("the number of terms, times the length of the longest,", len(strings) * longest, 0, MOST_FACTORS)
+    factors = np.zeros((len(strings), longest), int)
+    for row, string in zip(factors, strings, strict=True):
+        row[: len(string)] = string
+    return Operator.from_factors(factors, coefficients)
+
+
+def _term(line: str, where: str) -> tuple[list[int], complex]:
+    refusal = InputError(f"Expected {_EXAMPLE}, on {where}; got {line[:80]!r}.")
+    parts = _TERM.fullmatch(" ".join(line.replace("−", "-").split()))
+    if not parts:
+        raise refusal
+    number = re.sub(r"\s*([-+])\s*", r"\1", parts["coefficient"])
+    matrices = re.findall(r"([XYZ])_?(\d+)", parts["string"].upper())
+    try:
+        coefficient = complex(number + "1" if matrices and number in ("", "+", "-") else number)
+    except ValueError as error:
+        raise refusal from error
+    if not np.isfinite(coefficient):
+        raise InputError(f"Expected a finite coefficient on {where}; got {number}.")
+    sites = [whole_number(f"each site on {where}", int(site), 0, MOST_SITES - 1) for _, site in matrices]
+    if len(set(sites)) < len(sites):
+        raise InputError(f"Expected each site once in a term, on {where}; got {line[:80]!r}.")
+    return [4 * site + LETTERS[letter] for site, (letter, _) in zip(sites, matrices, strict=True)], coefficient

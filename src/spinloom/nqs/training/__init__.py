@@ -1,0 +1,1 @@
+"""A driver that moves any family of wave functions: a solver, a step controller and a stopping rule."""

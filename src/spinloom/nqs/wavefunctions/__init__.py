@@ -1,0 +1,1 @@
+"""Wave functions behind one protocol: the RBM, and projected sums of pair products and networks."""

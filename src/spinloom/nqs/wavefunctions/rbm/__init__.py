@@ -1,0 +1,1 @@
+"""The plain restricted Boltzmann machine: dense, tied by translations, and the fused kernel of the ring."""

@@ -1,0 +1,1 @@
+"""Sums of images of a wave function under a group, which project it onto one symmetry sector."""

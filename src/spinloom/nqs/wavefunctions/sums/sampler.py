@@ -1,0 +1,96 @@
+"""Samples of a projected sum, drawn from the mixture of its terms, p(s) = Σ_k |term_k(s)|².
+
+A chain walks under one term, which is as many times cheaper as there are terms, and draws a new term wherever it is
+measured. The weight |Ψ|²/p is at most the number of terms, and keeps the local energy finite at the nodes of Ψ.
+"""
+
+import numpy as np
+
+from spinloom.nqs.system.connections import Links
+from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.wavefunctions.blur import Blur
+from spinloom.nqs.wavefunctions.chains import Block
+from spinloom.nqs.wavefunctions.metropolis import PairTables, UnitTables, metropolis
+from spinloom.nqs.wavefunctions.protocol import Draws
+from spinloom.nqs.wavefunctions.sums.projected import Evaluation, Projected
+
+_CANCELLED = 1e-16  # A smaller weight is the rounding of a sum that vanishes.
+_OPERATIONS_PER_BLOCK = 4e8  # Some milliseconds.
+_TERMS_PER_SWEEP = 32  # Measuring so many costs several times as much as offering each spin one move.
+
+
+def proposals_per_site(terms: int) -> int:
+    """The dearer a measurement is, the longer it pays to walk before it."""
+    return min(8, max(3, terms // _TERMS_PER_SWEEP))
+
+
+class MixtureSampler:
+    """Each chain keeps the number of its term."""
+
+    def __init__(self, hamiltonian: Hamiltonian, projected: Projected, *, for_gradient: bool = False) -> None:
+        self.hamiltonian = hamiltonian
+        self.wave_function = projected
+        operations = sum(factor.operations(len(hamiltonian.connections.moves) / 2) for factor in projected.factors)
+        self.chains_per_block = min(256, max(16, _OPERATIONS_PER_BLOCK / (operations * projected.terms.count)))
+        self._for_gradient = for_gradient
+        self._blur = Blur.if_needed(hamiltonian)
+        self._moves = projected.sector.proposals(hamiltonian.connections)
+        tables = [evaluator.tables for evaluator in projected.evaluators]
+        self._units = next((each for each in tables if isinstance(each, UnitTables)), None)
+        self._pairs = next((each for each in tables if isinstance(each, PairTables)), None)
+
+    def sample(self, block: Block, sweeps: int) -> tuple[np.ndarray, np.ndarray]:
+        spins = self._walk(block, sweeps)
+        links = self.hamiltonian.connections.links(spins)[0] if self._blur else Links.none(spins)
+        return spins, self._measure(block, spins, links)[1]
+
+    def draw(self, block: Block, sweeps: int) -> Draws:
+        connections = self.hamiltonian.connections
+        energies, all_weights, rows = [], [], []
+        for _ in range(sweeps):
+            spins = self._walk(block, 1)
+            links, elements = connections.links(spins)
+            found, weights = self._measure(block, spins, links, self._for_gradient)
+            with np.errstate(all="ignore"):
+                local = connections.diagonal(spins) + links.sums(elements * found.moved) / found.values
+                derivatives = [each / found.values[:, None] for each in found.derivatives]
+            lost = (weights == 0) | ~np.isfinite(local)
+            for values in (weights, local, *derivatives):
+                values[lost] = 0
+            energies.append(local)
+            all_weights.append(weights)
+            rows.append(tuple(derivatives))
+        return Draws(np.array(energies), np.array(all_weights), rows)
+
+    def _walk(self, block: Block, sweeps: int) -> np.ndarray:
+        """Advance the chains under their terms, and return the configurations to measure."""
+        projected = self.wave_function
+        terms = projected.terms
+        if block.kept is None:
+            block.kept = self._chosen_terms(block, projected.evaluate(block.spins, Links.none(block.spins)))
+        images = terms.images(block.spins, block.kept)
+        shape = (len(images), proposals_per_site(terms.count) * projected.sites, 2)
+        only_swaps = projected.sector.magnetisation is not None
+        for _ in range(sweeps):
+            random = block.random(int(np.prod(shape))).reshape(shape)
+            metropolis(images, terms.copies[block.kept], self._moves, only_swaps, random, self._units, self._pairs)
+        block.spins = terms.originals(images, block.kept)
+        return self._blur.applied(block, block.spins) if self._blur else block.spins
+
+    def _measure(
+        self, block: Block, spins: np.ndarray, links: Links, for_gradient: bool = False
+    ) -> tuple[Evaluation, np.ndarray]:
+        """Evaluate all terms, and weigh the samples. Chains that are measured where they stand draw a new term."""
+        found = self.wave_function.evaluate(spins, links, for_gradient=for_gradient)
+        weights = abs(found.values) ** 2
+        weights[~(weights > _CANCELLED)] = 0
+        chosen = self._chosen_terms(block, found)
+        if self._blur:
+            weights *= np.nan_to_num(self._blur.weights(np.diff(links.starts), links.sums(found.moved_densities)))
+            chosen = np.where((spins == block.spins).all(axis=1), chosen, block.kept)  # type: ignore[arg-type]
+        block.kept = chosen
+        return found, weights
+
+    def _chosen_terms(self, block: Block, found: Evaluation) -> np.ndarray:
+        thresholds = block.uniform(len(found.shares))[:, None]
+        return np.asarray((found.shares.cumsum(axis=1) > thresholds).argmax(axis=1))
