@@ -33,7 +33,7 @@ class Ansatz:
         alpha = whole_number("alpha", alpha, 1, 1024)
         sign_problem = signs.has_sign_problem(hamiltonian)
         invariant = hamiltonian.translation_invariant and hamiltonian.lattice.sites_per_cell == 1
-        translation = invariant and not sign_problem
+        translation = invariant and not sign_problem and not _is_frustrated_and_classical(hamiltonian)
         if symmetry is not None:
             translation = choose("the symmetry", symmetry, ("translation", "none")) == "translation"
         if translation and not invariant:
@@ -77,3 +77,9 @@ class Ansatz:
         if (ansatz.translation and not fits) or (rbm.is_complex and not ansatz.is_complex):
             raise InputError(f"A start can gain freedom but not lose it, and this one has {rbm}.")
         return ansatz
+
+
+def _is_frustrated_and_classical(hamiltonian: Hamiltonian) -> bool:
+    """Its ground states are single configurations that break the translations, and nothing mixes them."""
+    couplings = signs.with_fields(hamiltonian.couplings("Z"), hamiltonian.fields("Z"))
+    return not len(hamiltonian.connections.moves) and signs.is_frustrated(couplings)

@@ -39,7 +39,7 @@ DENSE = Plateau(
     share=0.03, negligible=2e-6, fewest_steps=640, last_chance=320
 )  # By then its starts have met, or parted.
 # Without off-diagonal terms the weights only sharpen, and all that goes on is that frozen chains slowly thaw.
-CLASSICAL = Plateau(share=0.03, negligible=np.inf, fewest_steps=160)
+CLASSICAL = Plateau(share=0.03, negligible=np.inf, fewest_steps=320)
 
 _STEPS_IN_SECTOR_SEARCH = 160
 _HIDDEN_UNITS_IN_ALL_CHAINS = 2**17
