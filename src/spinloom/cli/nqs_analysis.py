@@ -34,9 +34,7 @@ def weights(
     check_outputs(out, figure, inputs=[state])
     saved = nqs.State.load(state)
     result = nqs.weights(saved, unsmoothed=unsmoothed)
-    if out:
-        result.save(out)
-    options.draw(result, figure)
+    options.save_and_draw(result, out, figure)
     fields = {
         "w_tail": result.tail.mean,
         "w_tail_error": result.tail.error,
@@ -73,9 +71,7 @@ def thermal(
         result = nqs.thermal(
             saved, temperatures, method=method, precision=precision, sweeps=sweeps, seed=seed, progress=progress
         )
-    if out:
-        result.save(out)
-    options.draw(result, figure)
+    options.save_and_draw(result, out, figure)
     fields = {str(name): variable.values for name, variable in result.dataset.variables.items()}
     finish(options.naming_the_rung(result, saved), fields, as_json, [*saved.rbm_doubts, *result.doubts])
 

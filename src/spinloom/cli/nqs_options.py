@@ -79,6 +79,16 @@ def naming_the_rung(result: object, state: "State") -> str:
     return f"{result}\n\nThis is the plain RBM, rung 1 of {len(state.rungs)}." if state.higher_rungs else str(result)
 
 
+def save_and_draw(result: Any, out: Path | None, figure: Path | None) -> None:
+    """Write whichever of the two files are wanted, together."""
+    from spinloom.core.files import together
+
+    with together():
+        if out:
+            result.save(out)
+        draw(result, figure)
+
+
 def draw(result: object, path: Path | None) -> None:
     """Write the result's figure if one is wanted. Only then is Matplotlib imported."""
     if path:

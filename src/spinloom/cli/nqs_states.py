@@ -11,6 +11,7 @@ from spinloom.cli.nqs_models import ModelOptions, takes_model
 from spinloom.cli.nqs_options import FigureFile, Out, StateFile
 
 app = typer.Typer()
+_DEFAULT_SPINS = "spins.npy"
 
 
 @app.command()
@@ -73,9 +74,7 @@ def measure(
     with progress_bars() as progress:
         result = nqs.measure(saved, samples=samples, origin=origin, region=sites, seed=seed, progress=progress)
     data = result.dataset
-    if out is not None:
-        result.save(out)
-    options.draw(result, figure)
+    options.save_and_draw(result, out, figure)
     fields = {str(name): values.data for name, values in data.variables.items()} | data.attrs | {"seed": seed}
     finish(result, fields, as_json, result.doubts)
 
@@ -83,7 +82,10 @@ def measure(
 @app.command()
 def sample(
     state: StateFile,
-    out: Annotated[Path, typer.Option(help="The file to write: .npy, .npz, .csv or .tsv.")] = Path("spins.npy"),
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The file: .npy, .npz, .csv or .tsv.  [default: spins.npy, or a free name like it]"),
+    ] = None,
     samples: Annotated[int, typer.Option(help="How many configurations.")] = 4096,
     seed: Seed = 0,
     as_json: Json = False,
@@ -93,14 +95,15 @@ def sample(
     Example: spinloom nqs sample state.nc --out spins.npy
     """
     from spinloom import nqs
-    from spinloom.core.files import check_outputs
+    from spinloom.core.files import check_outputs, destination, free_name
     from spinloom.core.tables import check_array_path, write_array
 
-    check_outputs(check_array_path(out), inputs=[state])
+    check_outputs(check_array_path(out or free_name(_DEFAULT_SPINS)), inputs=[state])
     saved = nqs.State.load(state)
     with progress_bars() as progress:
         spins = nqs.sample(saved, samples, seed=seed, progress=progress)
-    write_array(out, spins)
+    with destination(out, _DEFAULT_SPINS) as out:
+        write_array(out, spins)
     finish(f"Wrote {len(spins):,} configurations to {out}", {"samples": len(spins), "out": out}, as_json)
 
 
