@@ -37,6 +37,21 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "lattice", "norms"),
+    [("trials", "chain:4", [0.93512975, 1.17714594, 1.19418243]), ("cells", "square:2x17", [4.5416551])],
+)
+def test_a_frustrated_checkpoint_of_format_1_resumes_twice(tmp_path, name, lattice, norms):
+    """`norms` are those of the weights that version 0.1.0 gave after these five steps."""
+    checkpoint = shutil.copy(DATA / f"checkpoint-v1-{name}.npz", tmp_path)
+    options = {"ansatz": "rbm", "samples": 16, "checkpoint": checkpoint}
+    with pytest.raises(InputError, match="not a checkpoint of this"):
+        nqs.train(nqs.j1j2(lattice), steps=5, seed=1, **options)
+    opened = nqs.train(nqs.j1j2(lattice), steps=5, **options)
+    assert sorted(np.linalg.norm(branch.rbm.W) for branch in opened.branches) == pytest.approx(norms)
+    assert nqs.train(nqs.j1j2(lattice), steps=7, **options).steps == 7
+
+
+@pytest.mark.parametrize(
     "content", [b"", b"not netCDF", (DATA / "state-v1.nc").read_bytes()[:3000]], ids=["empty", "foreign", "cut"]
 )
 def test_empty_foreign_and_truncated_states_are_refused(content, tmp_path):

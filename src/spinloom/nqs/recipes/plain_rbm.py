@@ -8,7 +8,7 @@ from spinloom.core.errors import whole_number
 from spinloom.core.progress import Progress, renamed, silent
 from spinloom.nqs.recipes import paper
 from spinloom.nqs.recipes.ansatz import Ansatz
-from spinloom.nqs.recipes.old_checkpoints import migrate
+from spinloom.nqs.recipes.old_checkpoints import is_old, migrate
 from spinloom.nqs.recipes.sectors import candidate_sectors
 from spinloom.nqs.recipes.starts import Start, starts
 from spinloom.nqs.sampling.energy import measure_energy
@@ -79,7 +79,7 @@ class PlainRBM:
         sectors = [sector] if sector else candidate_sectors(self.hamiltonian, rough_energy)
         descents = [each for sector in sectors for each in self.descents(sector)]
         entry = entry_of(checkpoint, "plain RBM")
-        if entry and entry.checkpoint.unread is not None:
+        if entry and is_old(entry):
             descents = migrate(entry, self, sectors)
         race(descents, steps, entry, progress)
         winner, branches = self._ranked(descents, progress)

@@ -11,8 +11,7 @@ from typing import ParamSpec
 
 import numpy as np
 
-from spinloom.core.errors import InputError, choose, whole_number
-from spinloom.core.limits import bounded_number
+from spinloom.core.errors import InputError, choose, finite_number, whole_number
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.lattice import Lattice
 from spinloom.nqs.system.operators import Operator, total
@@ -56,7 +55,7 @@ def _named(build: Callable[Parameters, Hamiltonian]) -> Callable[Parameters, Ham
         for parameter in list(signature.parameters.values())[1:]:
             value = bound.arguments[parameter.name]
             if value is not None and (parameter.kind != parameter.KEYWORD_ONLY or value != parameter.default):
-                shown[parameter.name] = bounded_number(parameter.name, value)
+                shown[parameter.name] = finite_number(parameter.name, value)
         return replace(build(*arguments, **keywords), name=build.__name__, parameters=shown)
 
     MODELS[build.__name__] = named
