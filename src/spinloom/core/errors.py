@@ -12,6 +12,10 @@ class InputError(ValueError):
     """Something that the user gave cannot be used. The message says what was expected, what came, and where."""
 
 
+class DamagedFileError(InputError):
+    """A file that is empty or cannot be parsed, unlike one that is sound but of another kind or version."""
+
+
 def choose(what: str, name: str, choices: Collection[str]) -> str:
     """Return the choice that `name` spells, in any letter case, or refuse it and suggest the nearest."""
     by_spelling = {choice.lower(): choice for choice in choices}

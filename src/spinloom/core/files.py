@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from spinloom import __version__
-from spinloom.core.errors import InputError
+from spinloom.core.errors import DamagedFileError, InputError
 from spinloom.core.kinds import kind_of
 from spinloom.core.stopping import deferred_stop
 
@@ -114,7 +114,7 @@ def check_readable(path: PathLike) -> Path:
     if not source.is_file():
         raise InputError(f"Expected a file at {source}; found {'a folder' if source.is_dir() else 'nothing'}.")
     if source.stat().st_size == 0:
-        raise InputError(f"{source} is empty.")
+        raise DamagedFileError(f"{source} is empty.")
     return source
 
 
@@ -199,7 +199,9 @@ def load_arrays(path: PathLike, kind: str, version: int) -> dict[str, np.ndarray
         with source.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
             arrays = dict(file)
     except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"Expected a {kind} (.npz) at {source}; the file is damaged or of another kind.") from error
+        raise DamagedFileError(
+            f"Expected a {kind} (.npz) at {source}; the file is damaged or of another kind."
+        ) from error
     _check_stamp(source, {**_stamp(kind, version), **arrays}, kind, version)
     return arrays
 
@@ -221,7 +223,9 @@ def load_dataset(path: PathLike, kind: str, version: int) -> "xr.Dataset":
     try:
         dataset = xr.load_dataset(content, engine="h5netcdf")
     except (OSError, ValueError, KeyError, RuntimeError) as error:
-        raise InputError(f"Expected a {kind} (.nc) at {source}; the file is damaged or of another kind.") from error
+        raise DamagedFileError(
+            f"Expected a {kind} (.nc) at {source}; the file is damaged or of another kind."
+        ) from error
     _check_stamp(source, dataset.attrs, kind, version)
     return dataset
 

@@ -13,7 +13,7 @@ from typing import Any
 import xarray as xr
 
 from spinloom import __version__
-from spinloom.core.errors import InputError, whole_number
+from spinloom.core.errors import DamagedFileError, InputError, whole_number
 from spinloom.core.files import PathLike, atomic_path, check_writable, load_dataset, save_dataset
 from spinloom.core.progress import Progress, silent
 from spinloom.core.ranges import MOST_POINTS
@@ -68,7 +68,8 @@ def run_grid(
     """
     points = _points(axes)
     files = {} if folder is None else _claim(Path(folder), axes, settings or {}, points)
-    done = _finished({index: file for index, file in files.items() if is_whole(points[index])})
+    saved = {index: load_or_clear(file, *_POINT_FORMAT) for index, file in files.items()}
+    done = {index: dataset for index, dataset in saved.items() if is_whole(points[index]) and dataset is not None}
     jobs = {index: partial(function, **points[index]) for index in reversed(range(len(points))) if index not in done}
     failures = {}
     progress(task, len(done), len(points))
@@ -124,16 +125,15 @@ def _compare(record: Path, wanted: dict[str, Any]) -> None:
         )
 
 
-def _finished(files: Mapping[int, Path]) -> dict[int, xr.Dataset]:
-    """The points that need not run again. A damaged one is cleared away."""
-    done = {}
-    for index, file in files.items():
-        if file.exists():
-            try:
-                done[index] = load_dataset(file, *_POINT_FORMAT)
-            except InputError:
-                file.unlink()
-    return done
+def load_or_clear(file: Path, kind: str, version: int) -> xr.Dataset | None:
+    """A point's file, or None if it must be made again. A damaged one is cleared away; a sound one never is."""
+    if not file.exists():
+        return None
+    try:
+        return load_dataset(file, kind, version)
+    except DamagedFileError:
+        file.unlink()
+        return None
 
 
 def _gather(done: Mapping[int, xr.Dataset], axes: Mapping[str, Sequence[Any]]) -> xr.Dataset:

@@ -11,6 +11,7 @@ import numpy as np
 from spinloom.core.errors import InputError, whole_number
 from spinloom.core.estimates import LARGEST_R_HAT, Estimate, RunningMoments, with_error, with_errors
 from spinloom.core.files import PathLike, load_dataset, save_dataset
+from spinloom.core.limits import MOST_SAMPLES
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import parallel_map, pieces, serial_blas
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
 KIND, VERSION = "spinloom measurement", 1
-MOST_SAMPLES = 2**40
 _USUAL_SAMPLES = 2**16
 _FEWEST_USUAL_SAMPLES = 2**13
 _USUAL_SAMPLED_SPINS = 2**25

@@ -10,6 +10,7 @@ import numpy as np
 
 from spinloom.core.errors import InputError, whole_number
 from spinloom.core.files import PathLike
+from spinloom.core.limits import MOST_SAMPLES, MOST_STEPS
 from spinloom.core.ranges import Values, parse_values
 from spinloom.nqs.analysis.weight_profile import weights
 from spinloom.nqs.classical.thermodynamics import thermal
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 Lattices = Lattice | PathLike | Sequence[Lattice | PathLike]
 
 _LEAST = {"alpha": 1, "steps": 1, "samples": 2, "magnetisation": -(2**31), "seed": 0}  # The options of training.
+_MOST = {"steps": MOST_STEPS, "samples": MOST_SAMPLES}
 _MOST_LATTICES = 1_000
 
 
@@ -62,7 +64,8 @@ def parse_options(options: Mapping[str, Values | None]) -> dict[str, list[Any]]:
         if given is not None:
             values[name] = parse_values(name, given)
             if name in _LEAST:
-                values[name] = [whole_number(name, value, _LEAST[name], 2**53 - 1) for value in values[name]]
+                most = _MOST.get(name, 2**53 - 1)
+                values[name] = [whole_number(name, value, _LEAST[name], most) for value in values[name]]
     return values
 
 

@@ -12,6 +12,7 @@ from spinloom.core.errors import InputError, choose
 from spinloom.core.files import PathLike, check_writable, save_dataset
 from spinloom.core.progress import Progress, silent
 from spinloom.core.ranges import Values
+from spinloom.nqs import state_files
 from spinloom.nqs.analysis.scan_points import Lattices, Recipe, parse_lattices, parse_options
 from spinloom.nqs.analysis.scan_result import FORMAT, Scan, along_field, state_file
 from spinloom.nqs.analysis.transition import collapse_field, scaled_tails, steepest_fall
@@ -99,14 +100,17 @@ def _axis_order(name: str) -> tuple[int, str]:
 def _run(
     recipe: Recipe, scheduler: Any, progress: Progress, axes: Mapping[str, Any], folder: Path, task: str
 ) -> "Grid":
-    from spinloom.core.grid import point_name, run_grid
+    from spinloom.core.grid import load_or_clear, point_name, run_grid
 
     def keep(point: Mapping[str, Any], result: tuple[State, "xr.Dataset"]) -> "xr.Dataset":
         result[0].save(state_file(folder, point_name(point)))
         return result[1]
 
+    def has_state(point: Mapping[str, Any]) -> bool:
+        return load_or_clear(state_file(folder, point_name(point)), state_files.KIND, state_files.VERSION) is not None
+
     options: dict[str, Any] = {"scheduler": scheduler, "progress": progress, "task": task}
-    return run_grid(recipe, axes, folder=folder, settings=recipe.settings, keep=keep, **options)
+    return run_grid(recipe, axes, folder=folder, settings=recipe.settings, keep=keep, is_whole=has_state, **options)
 
 
 def _refine(

@@ -10,6 +10,7 @@ from spinloom import __version__
 from spinloom.core.errors import InputError, choose, whole_number
 from spinloom.core.estimates import Estimate, with_errors
 from spinloom.core.files import PathLike, load_dataset, save_dataset
+from spinloom.core.limits import MOST_SAMPLES
 from spinloom.core.progress import Progress, silent
 from spinloom.core.ranges import Values, parse_values
 from spinloom.core.summary import Summarised
@@ -104,7 +105,7 @@ def thermal(
     rbm = state.rbm if isinstance(state, State) else state
     grid = check_temperatures(temperatures)
     method = choose("the method", method, METHODS)
-    fixed = None if sweeps is None else whole_number("sweeps", sweeps, FEWEST_BLOCKS)
+    fixed = None if sweeps is None else whole_number("sweeps", sweeps, FEWEST_BLOCKS, MOST_SAMPLES)
     effort = Effort(check_precision(precision), fixed, whole_number("the seed", seed, 0))
     if rbm.is_complex:
         raise InputError("Expected an RBM with real weights; this one is complex, so it is no classical spin system.")

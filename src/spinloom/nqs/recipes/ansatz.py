@@ -31,6 +31,12 @@ class Ansatz:
         translations. With one it may have any momentum, so the default is dense and complex.
         """
         alpha = whole_number("alpha", alpha, 1, 1024)
+        hidden = alpha * hamiltonian.sites
+        swaps = int(np.count_nonzero(hamiltonian.connections.lengths > 1))
+        whole_number("the number of hidden units", hidden, 1, MOST_HIDDEN_UNITS)
+        entries = "(sites + exchange bonds) × hidden units", (hamiltonian.sites + swaps) * hidden
+        if hamiltonian.lattice.kind != "chain" or swaps:  # Before the signs, which take long for a huge model.
+            whole_number(*entries, 1, MOST_TABLE_ENTRIES)
         sign_problem = signs.has_sign_problem(hamiltonian)
         invariant = hamiltonian.translation_invariant and hamiltonian.lattice.sites_per_cell == 1
         translation = invariant and not sign_problem and not _is_frustrated_and_classical(hamiltonian)
@@ -45,14 +51,10 @@ class Ansatz:
             biases = not translation or not hamiltonian.is_close(
                 hamiltonian.moved(np.arange(hamiltonian.sites), flipped=True)
             )
-        hidden = alpha * hamiltonian.sites
-        swaps = int(np.count_nonzero(hamiltonian.connections.lengths > 1))
-        whole_number("the number of hidden units", hidden, 1, MOST_HIDDEN_UNITS)
         if not translation:
             whole_number("the number of weights in a dense RBM", hamiltonian.sites * hidden, 1, MOST_DENSE_WEIGHTS)
-        if not translation or hamiltonian.lattice.kind != "chain" or is_complex or swaps:  # A ring needs no tables.
-            entries = (hamiltonian.sites + swaps) * hidden
-            whole_number("(sites + exchange bonds) × hidden units", entries, 1, MOST_TABLE_ENTRIES)
+        if not translation or is_complex:  # A real ring needs no tables.
+            whole_number(*entries, 1, MOST_TABLE_ENTRIES)
         return cls(alpha, translation, is_complex, biases)
 
     @classmethod

@@ -3,7 +3,11 @@
 import numpy as np
 from scipy.linalg import eigvals_banded
 
+from spinloom.core.errors import whole_number
 from spinloom.nqs.system.hamiltonian import Hamiltonian
+
+MOST_SITES_IN_UNEVEN_RING = 8192  # LAPACK's time grows as the square, and Ctrl-C cannot stop it.
+_LOG_FREQUENCY_STEP = 0.25  # The trapezoid rule's error is exp(-π²/step).
 
 
 def is_ising_chain(hamiltonian: Hamiltonian) -> bool:
@@ -39,10 +43,13 @@ def free_fermion_energy(hamiltonian: Hamiltonian) -> float:
     couplings[np.where(second - first == 1, first, second)] = -zz
     frustrated = bool(np.prod(np.sign(couplings)) < 0)
     couplings, fields = abs(couplings), abs(hamiltonian.fields("X"))
+    if not couplings[-1]:
+        return -_sum_of_modes(np.column_stack([fields, couplings]).ravel()[:-1])
     if is_uniform_ring(hamiltonian):
         momenta = (2 * np.arange(sites) + (0 if frustrated else 1)) * np.pi / sites
         modes = abs(fields[0] - couplings[0] * np.exp(1j * momenta))
     else:
+        whole_number("the number of sites in a ring that is not uniform", sites, 2, MOST_SITES_IN_UNEVEN_RING)
         modes = _majorana_modes(fields, couplings, frustrated)
     # In the ordered phase of a frustrated ring the vacuum has the wrong parity, so one fermion stays: the domain wall.
     with np.errstate(divide="ignore"):
@@ -65,6 +72,21 @@ def bethe_energy(hamiltonian: Hamiltonian) -> float:
 
 def _is_chain(hamiltonian: Hamiltonian) -> bool:
     return bool(np.isin(np.diff(hamiltonian.bonds), (1, hamiltonian.sites - 1)).all())
+
+
+def _sum_of_modes(hops: np.ndarray) -> float:
+    """The sum of the positive eigenvalues ε of an open chain with these hops, in a time that is linear in its length.
+
+    Σ ε = (1/π) ∫ log Π(1 + ε²/ω²) dω over ω > 0, and that determinant is a continued fraction of positive terms.
+    """
+    scale = hops.max() or 1.0
+    frequencies = np.exp(np.arange(-42, 38, _LOG_FREQUENCY_STEP))
+    squares = frequencies**2
+    excess, log_determinant = np.zeros((2, len(frequencies)))
+    for hop in hops / scale:
+        excess = hop**2 / (squares * (1 + excess))
+        log_determinant += np.log1p(excess)
+    return float(scale * _LOG_FREQUENCY_STEP / np.pi * (log_determinant @ frequencies))
 
 
 def _majorana_modes(fields: np.ndarray, couplings: np.ndarray, frustrated: bool) -> np.ndarray:

@@ -19,6 +19,7 @@ from spinloom.nqs.system.operators import Operator, total
 Parameters = ParamSpec("Parameters")
 MODELS: dict[str, Callable[..., Hamiltonian]] = {}
 MOST_SITES_FOR_POWER_LAW = 2048
+MOST_SITES_FOR_EXCHANGE_LAW = 512
 
 
 def parameter_names(name: str) -> list[str]:
@@ -193,6 +194,8 @@ def _two_body(
     power: float | None,
 ) -> Hamiltonian:
     lattice = Lattice.parse(lattice)
+    if power is not None and any(couplings[:2]):
+        whole_number("the number of sites under a power law of exchange", lattice.sites, 2, MOST_SITES_FOR_EXCHANGE_LAW)
     pairs, strengths = _bonds(lattice, power)
     bonds = [Operator.pauli(2 * axis, pairs, j * strengths) for axis, j in zip("XYZ", couplings, strict=True) if j]
     return Hamiltonian.of(total([*bonds, _fields(lattice, field, longitudinal)]), lattice)

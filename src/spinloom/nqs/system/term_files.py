@@ -11,7 +11,9 @@ from spinloom.nqs.system.lattice import MOST_SITES
 from spinloom.nqs.system.operators import LETTERS, MOST_FACTORS, Operator
 
 # A coefficient, then the matrices, which OpenFermion puts in brackets, and then its plus sign.
-_TERM = re.compile(r"(?P<coefficient>[^XYZ\[]*?)[\s*]*\[?(?P<string>(?:[\s*]*[XYZ]_?\d+)*)\s*\]?\s*\+?", re.IGNORECASE)
+_TERM = re.compile(
+    r"(?P<coefficient>[^XYZ\[]*?)[\s*]*\[?(?P<string>(?:[\s*]*[XYZ]_?\d{1,99})*)\s*\]?\s*\+?", re.IGNORECASE
+)
 _EXAMPLE = "a coefficient and then Pauli matrices, as in `-0.5 X0 Y3 Z4`"
 
 
@@ -50,7 +52,7 @@ def from_strings(strings: list[list[int]], coefficients: list[complex]) -> Opera
 def _term(line: str, where: str) -> tuple[list[int], complex]:
     refusal = InputError(f"Expected {_EXAMPLE}, on {where}; got {line[:80]!r}.")
     parts = _TERM.fullmatch(" ".join(line.replace("−", "-").split()))
-    if not parts:
+    if not parts or re.search(r"(?<![\d.])[jJ]|_", parts["coefficient"]):  # Python would read J as i, and 1_2 as 12.
         raise refusal
     number = re.sub(r"\s*([-+])\s*", r"\1", parts["coefficient"])
     matrices = re.findall(r"([XYZ])_?(\d+)", parts["string"].upper())

@@ -1,0 +1,184 @@
+"""No command loses work to a full disk, a signal or a slip of the finger."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pauli
+import pytest
+from onnx_models import Chain, perceptron
+
+from spinloom import nqs, xy
+from spinloom.core import files, limits
+from spinloom.core.threads import limit_threads
+
+MODEL = perceptron([3, 4, 2])
+ROWS = np.random.default_rng(0).normal(size=(40, 3))
+
+
+@pytest.fixture(scope="module")
+def graph():
+    return xy.compile(MODEL, ROWS).graph
+
+
+@pytest.fixture
+def run(cli, graph):
+    """The command line, in a folder with an input of each kind."""
+    pauli.random_state(nqs.tfi("chain:6"), translation=True).save("state.nc")
+    graph.save("graph.npz")
+    onnx.save(MODEL, "net.onnx")
+    np.save("x.npy", ROWS)
+    Path("table.csv").write_text("a,b,label\n" + "".join(f"{a},{b},{int(a > 0)}\n" for a, b, _ in ROWS))
+    return cli
+
+
+def contents():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "nqs measure state.nc --samples 100 --out a.nc --figure b.png",
+        "nqs weights state.nc --out a.nc --figure b.png",
+        "nqs thermal state.nc --temperatures 1 --out a.nc --figure b.png",
+        "xy run graph.npz x.npy --out a.npy --labels b.csv",
+        "xy export graph.npz --out lab",
+        "xy schedule graph.npz --out lab",
+    ],
+)
+def test_a_disk_that_fills_at_the_second_output_takes_the_first_with_it(run, monkeypatch, command):
+    flushed = []
+
+    def flush(scratch):
+        flushed.append(scratch)
+        if len(flushed) == 2:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = contents()
+    monkeypatch.setattr(files, "_flush", flush)
+    outcome = run(command)
+    assert (outcome.status, outcome.err.count("\n"), contents()) == (2, 1, before)
+    assert outcome.err.startswith("Error: Cannot write")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "nqs train --lattice chain:6 --steps 5 --out graph.npz",
+        "nqs train --lattice chain:6 --steps 5 --out table.csv",
+        "nqs train --lattice chain:6 --steps 5 --checkpoint graph.npz",
+        "nqs export state.nc --out net.onnx",
+        "nqs export state.nc --out graph.npz",
+        "nqs sample state.nc --out table.csv",
+        "xy compile net.onnx --data x.npy --out state.nc",
+        "xy run graph.npz x.npy --out table.csv",
+        "xy run graph.npz x.npy --out y.npy --labels table.csv",
+        "xy check graph.npz net.onnx x.npy --report table.csv",
+    ],
+)
+def test_an_output_spares_a_file_of_another_kind(run, command):
+    before = contents()
+    assert run(command).status == 2
+    assert before.items() <= contents().items()
+
+
+@pytest.mark.parametrize(
+    ("command", "second"),
+    [("nqs train --lattice chain:6 --steps 5", "state-3.nc"), ("nqs sample state.nc", "spins-2.npy")],
+)
+def test_two_runs_without_a_name_keep_both_results(run, command, second):
+    run(command)
+    before = contents()
+    assert run(f"{command} --seed 1 --json").json["out"] == second
+    assert before.items() < contents().items()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "nqs train --lattice chain:8 --field 1e300",
+        "nqs train --lattice chain:8 --steps {huge}",
+        "nqs train --lattice chain:8 --samples {huge}",
+        "nqs train --lattice chain:8 --alpha {huge}",
+        "nqs train --lattice chain:{huge}",
+        "nqs train --lattice chain:20000 --model j1j2 --ansatz rbm",
+        "nqs train --lattice chain:2048 --model heisenberg --power 2",
+        "nqs exact --lattice square:8x8",
+        "nqs measure state.nc --samples {huge}",
+        "nqs sample state.nc --samples {huge}",
+        "nqs thermal state.nc --sweeps {huge}",
+        "nqs scan --lattice chain:8 --field 0:1:1e-4 --steps {huge} --out scan",
+        "nqs scan --lattice chain:8 --seed 0:{huge} --out scan",
+        "xy run graph.npz x.npy --out y.npy --dynamics kuramoto --set duration={huge}",
+        "xy run graph.npz x.npy --out y.npy --dynamics polariton --set pump=1e300",
+        "xy tolerance graph.npz x.npy --out sweep --noise 0.1 --repeats {huge}",
+    ],
+)
+def test_an_oversized_request_is_refused(run, command):
+    outcome = run(command.format(huge=10**12))
+    assert (outcome.status, outcome.err[:15]) == (2, "Error: Expected")
+
+
+def test_a_small_model_that_unfolds_beyond_the_memory_is_refused(run, monkeypatch):
+    net = Chain(["n", 3])
+    net("Relu", net("Tile", "x", np.array([1, 100_000])))
+    onnx.save(net.model(), "tiled.onnx")
+    monkeypatch.setattr(limits, "memory_limit", lambda: 2e8)
+    assert "to fit in the 0.2 GB" in run("xy compile tiled.onnx --data x.npy --out tiled.npz").err
+
+
+def test_a_scan_makes_a_damaged_or_missing_state_again(cli):
+    command = "nqs scan --lattice chain:6 --field 2:4 --steps 5 --samples 32 --no-refine --out scan --json"
+    with limit_threads(1):
+        first = cli(command).json
+        missing, damaged, _ = states = sorted(Path("scan/states").iterdir())
+        missing.unlink()
+        damaged.write_text("junk")
+        assert cli(command).json == first
+    assert [nqs.State.load(state).energy.mean for state in states] == first["energy"][0]
+
+
+def test_an_open_chain_of_the_greatest_length_is_solved():
+    sites = 65_536
+    energy = nqs.exact(nqs.model("tfi", f"chain:{sites}", periodic=False)).energy
+    assert energy == pytest.approx(1 - 1 / np.sin(np.pi / (4 * sites + 2)), rel=1e-11)
+
+
+SIGNALLED_AT_STEP_7 = """
+import signal, sys
+from spinloom.cli.app import main
+from spinloom.nqs.training.descent import Descent
+
+number = int(sys.argv.pop(1))
+step = Descent.step
+
+def signalled_step(descent):
+    if descent.trace.steps == 6:
+        signal.raise_signal(number)
+    step(descent)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+Descent.step = signalled_step
+main()
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_a_checkpoint_of_that_very_step(cli, number):
+    train = "nqs train --lattice chain:6 --ansatz rbm --samples 32 --steps"
+    arguments = f"{number:d} {train} 12 --checkpoint run.npz".split()
+    assert subprocess.run([sys.executable, "-c", SIGNALLED_AT_STEP_7, *arguments]).returncode == 128 + number
+    assert list(contents()) == [Path("run.npz")]
+    assert "the 7 steps that the checkpoint has taken" in cli(f"{train} 3 --checkpoint run.npz").err
+    assert cli(f"{train} 12 --checkpoint run.npz --json").json["energy"] == cli(f"{train} 12 --json").json["energy"]
+
+
+def test_a_stream_in_a_windows_encoding_takes_any_text():
+    command = [sys.executable, "-m", "spinloom", "nqs", "train", "--help"]
+    assert rb"\u0393 in" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
