@@ -10,7 +10,16 @@ from typing import Annotated
 import typer
 
 from spinloom import InputError, __version__
-from spinloom.cli import nqs_analysis, nqs_states, nqs_training, studies, xy_compiler, xy_laboratory, xy_training
+from spinloom.cli import (
+    nqs_analysis,
+    nqs_measuring,
+    nqs_states,
+    nqs_training,
+    studies,
+    xy_compiler,
+    xy_laboratory,
+    xy_training,
+)
 from spinloom.cli.common import BAD_INPUT, INTERRUPTED, TERMINATED
 
 
@@ -25,7 +34,10 @@ def _group(purpose: str, *parts: typer.Typer) -> typer.Typer:
 
 app = _group("Neural networks and spin systems, in both directions.", studies.app)
 app.add_typer(
-    _group("Find and study ground states as RBMs.", nqs_training.app, nqs_states.app, nqs_analysis.app), name="nqs"
+    _group(
+        "Find and study ground states as RBMs.", nqs_training.app, nqs_states.app, nqs_measuring.app, nqs_analysis.app
+    ),
+    name="nqs",
 )
 app.add_typer(
     _group("Compile neural networks to XY spins and run them.", xy_compiler.app, xy_training.app, xy_laboratory.app),

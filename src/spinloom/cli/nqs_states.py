@@ -1,4 +1,4 @@
-"""`spinloom nqs exact`, `measure`, `sample`, `export` and `import`."""
+"""`spinloom nqs exact`, `sample`, `export` and `import`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +8,7 @@ import typer
 from spinloom.cli import nqs_options as options
 from spinloom.cli.common import Json, Seed, finish, progress_bars
 from spinloom.cli.nqs_models import ModelOptions, takes_model
-from spinloom.cli.nqs_options import FigureFile, Out, StateFile
+from spinloom.cli.nqs_options import StateFile
 
 app = typer.Typer()
 _DEFAULT_SPINS = "spins.npy"
@@ -43,40 +43,6 @@ def exact(
         )
     names = ("energy", "method", "magnetisation", "momentum", "overlap", "fidelity", "rbm_energy")
     finish(result, {name: getattr(result, name) for name in names}, as_json)
-
-
-@app.command()
-def measure(
-    state: StateFile,
-    out: Out = None,
-    figure: FigureFile = None,
-    samples: Annotated[int | None, typer.Option(help="[default: 65,536, and fewer above 512 sites]")] = None,
-    origin: Annotated[
-        int | None, typer.Option(help="Correlate from this site.  [default: 0, averaged over any translation symmetry]")
-    ] = None,
-    region: Annotated[
-        str | None, typer.Option(help="Sites for the entropy, as 0,1,5 or 0:7.  [default: the first half]")
-    ] = None,
-    seed: Seed = 0,
-    as_json: Json = False,
-) -> None:
-    """Measure magnetisations, correlations, structure factor, Rényi-2 entropy and V-score, with error bars.
-
-    Example: spinloom nqs measure state.nc --out observables.nc
-    """
-    from spinloom import nqs
-    from spinloom.core.files import check_outputs
-    from spinloom.core.ranges import parse_values
-
-    check_outputs(out, figure, inputs=[state])
-    saved = nqs.State.load(state)
-    sites = None if region is None else parse_values("the region", region)
-    with progress_bars() as progress:
-        result = nqs.measure(saved, samples=samples, origin=origin, region=sites, seed=seed, progress=progress)
-    data = result.dataset
-    options.save_and_draw(result, out, figure)
-    fields = {str(name): values.data for name, values in data.variables.items()} | data.attrs | {"seed": seed}
-    finish(result, fields, as_json, result.doubts)
 
 
 @app.command()

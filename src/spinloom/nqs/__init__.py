@@ -1,7 +1,8 @@
 """Ground states of quantum spin models as neural and pair-product wave functions, and the physics in them."""
 
 from spinloom.nqs.analysis.configurations import sample
-from spinloom.nqs.analysis.observables import Measurement, measure
+from spinloom.nqs.analysis.measurement import Measurement, Observable
+from spinloom.nqs.analysis.observables import expect, measure
 from spinloom.nqs.analysis.scan_result import Scan
 from spinloom.nqs.analysis.scanning import scan
 from spinloom.nqs.analysis.weight_profile import Weights, weights
@@ -24,6 +25,7 @@ __all__ = [
     "Hamiltonian",
     "Lattice",
     "Measurement",
+    "Observable",
     "Operator",
     "Rung",
     "Scan",
@@ -33,6 +35,7 @@ __all__ = [
     "Weights",
     "exact",
     "exact_energy",
+    "expect",
     "export",
     "heisenberg",
     "import_state",

@@ -1,96 +1,205 @@
-"""Local estimators: functions of a configuration whose means over |Ψ|² are expectation values.
+"""Local estimators: functions of a configuration whose means over |Ψ|² are expectation values."""
 
-All of them put the RBM's sign and sector back into Ψ, so they describe the state of the user's own Hamiltonian.
-"""
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 import scipy.fft
 
-from spinloom.nqs.system.connections import single_flips
-from spinloom.nqs.system.lattice import Lattice
-from spinloom.nqs.wavefunctions.rbm.couplings import Field, Samples
-from spinloom.nqs.wavefunctions.rbm.local_energy import FINE_TOLERANCE
-from spinloom.nqs.wavefunctions.rbm.machine import log_2cosh
-from spinloom.nqs.wavefunctions.rbm.moves import Moves, RingFlips
-from spinloom.nqs.wavefunctions.rbm.sampler import RBMSampler
+from spinloom.nqs.analysis.geometry import Waves, bonds_by_cell, chirality, spectrum
+from spinloom.nqs.sampling.ratios import Ratios
+from spinloom.nqs.system.connections import Connections
+from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.system.operators import Operator, unique_rows
+from spinloom.nqs.system.signs import classical_order, has_sign_problem
+
+Values = dict[str, np.ndarray]
+_MOST_BONDS_PER_SITE = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """What to measure in a state of `hamiltonian`.
+
+    Attributes:
+        origin: The site that correlations run from. With None, they are averaged over all translations of site 0.
+        region: The sites whose entropy is wanted. With None, only the `operators` are measured.
+        operators: Hermitian ones.
+    """
+
+    hamiltonian: Hamiltonian
+    origin: int | None
+    region: np.ndarray | None
+    operators: tuple[Operator, ...] = ()
+
+    @cached_property
+    def waves(self) -> Waves | None:
+        lattice = self.hamiltonian.lattice
+        return Waves(lattice) if lattice.has_geometry else None
+
+    @cached_property
+    def bonds(self) -> np.ndarray:
+        """The sorted pairs of sites that H couples. Of a long-range model, only the lattice's own or the strongest."""
+        hamiltonian, most = self.hamiltonian, _MOST_BONDS_PER_SITE * self.hamiltonian.sites
+        if len(hamiltonian.bonds) <= most:
+            return hamiltonian.bonds
+        if hamiltonian.lattice.kind != "graph":
+            return unique_rows(np.sort(hamiltonian.lattice.edges, axis=1))[0]
+        sizes = sum(abs(hamiltonian.couplings(letter))[*hamiltonian.bonds.T] for letter in "XYZ")
+        return np.asarray(hamiltonian.bonds[np.sort(np.argsort(-sizes, kind="stable")[:most])])
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The pattern of spins that the z z terms prefer."""
+        return classical_order(self.hamiltonian).astype(np.float32)
+
+    @cached_property
+    def chirality(self) -> Operator | None:
+        """A model without a sign problem has no chiral order, and is spared the work."""
+        return chirality(self.hamiltonian.lattice) if has_sign_problem(self.hamiltonian) else None
+
+    @cached_property
+    def spins_flipped(self) -> np.ndarray:
+        """By a typical move of each of the `operators`."""
+        moves = [Connections.of(each, self.hamiltonian.sites) for each in self.operators]
+        return np.array([each.lengths @ each.sizes / (each.sizes.sum() or 1) for each in moves])
+
+    def random_origins(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The origin for each of `count` samples: the given one, or random translations of site 0."""
+        lattice = self.hamiltonian.lattice
+        if self.origin is not None:
+            return np.full(count, self.origin)
+        return lattice.sites_per_cell * rng.integers(lattice.sites // lattice.sites_per_cell, size=count)
+
+    def partners(self, origins: np.ndarray) -> np.ndarray:
+        """For `origins` that are translations of site 0, where each site goes with them, shaped (origins, sites)."""
+        lattice = self.hamiltonian.lattice
+        return lattice.translated(lattice.cells[origins])
 
 
 class Estimators:
-    """Correlations run from the site `origin`. With None, they are averaged over all translations instead."""
+    """Those that a `request` needs, from the `ratios` of a wave function."""
 
-    def __init__(self, sampler: RBMSampler, lattice: Lattice, origin: int | None, region: np.ndarray) -> None:
-        self._sampler, self._lattice, self._origin = sampler, lattice, origin
-        self._couplings, self._rbm = sampler.couplings, sampler.wave_function
-        ring = RingFlips.if_cheaper(self._couplings, FINE_TOLERANCE)
-        self._flips = ring or Moves(self._couplings, single_flips(lattice.sites))
-        self._signs = np.where(self._rbm.sign_sites, np.float32(-1), np.float32(1))
-        self._in_region = np.isin(np.arange(lattice.sites), region)
+    def __init__(self, request: Request, ratios: Ratios) -> None:
+        hamiltonian = request.hamiltonian
+        self.request = request
+        self._ratios = ratios
+        self._moves = ratios.of_moves(hamiltonian.connections)
+        self._operators = [_LocalValue(each, ratios) for each in request.operators]
+        if request.region is None:
+            return
+        self._in_region = np.isin(np.arange(hamiltonian.sites), request.region)
+        self._chirality = request.chirality and _LocalValue(request.chirality, ratios)
+        self._bond_terms = _bond_terms(hamiltonian, request.bonds)
+        self._cell_bonds = None if hamiltonian.lattice.kind == "graph" else bonds_by_cell(hamiltonian.lattice)
 
-    def __call__(self, samples: Samples, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """The value of each estimator, with a row for each sample; `purity` has one for each pair of samples."""
-        spins, energies = samples.spins.values, self._sampler.local_energy(samples)
-        values = {
-            "energy": energies.real,
-            "energy_squared": abs(energies) ** 2,
-            "z": spins,
-            "abs_magnetisation": abs(spins.mean(axis=1)),
-            "magnetisation_squared": spins.mean(axis=1) ** 2,
-            "purity": self._swap(spins),
-        }
-        return values | self._diagonal_correlations(spins) | self._transverse(samples, rng)
+    def __call__(self, spins: np.ndarray, origins: np.ndarray) -> Values:
+        """The value of each estimator, with a row for each row of `spins`, which has its own site of `origins`."""
+        request = self.request
+        ratios = self._moves(spins)
+        order = np.square(spins @ request.order / spins.shape[1], dtype=float)
+        values = self.energies(spins, ratios) | {"order_squared": order, "order_fourth": order**2}
+        if self._operators:
+            parts = np.array([each.parts(spins) for each in self._operators]).real
+            values |= {"operators_diagonal": parts[:, 0].T, "operators_moved": parts[:, 1].T}
+        if request.region is None:
+            return values
+        if self._chirality:
+            local = self._chirality.parts(spins)[1]
+            values |= {"chirality": local.real, "chiral_order": abs(local) ** 2}
+        values["x"] = self._ratios.flips(spins).real
+        return values | self._diagonal(spins) | self._on_bonds(spins, ratios) | self.transverse(spins, origins)
 
-    def _diagonal_correlations(self, spins: np.ndarray) -> dict[str, np.ndarray]:
-        lattice = self._lattice
-        axes = tuple(range(1, len(lattice.shape) + 1))
-        power = abs(scipy.fft.fftn(spins.reshape(-1, *lattice.shape), axes=axes, norm="ortho")) ** 2
-        if self._origin is None:
-            zz = scipy.fft.ifftn(power, axes=axes).real.reshape(spins.shape)
+    def energies(self, spins: np.ndarray, ratios: np.ndarray | None = None) -> Values:
+        """The local energy without H's constant, its square, and its off-diagonal part. `ratios` may be at hand."""
+        hamiltonian = self.request.hamiltonian
+        ratios = self._moves(spins) if ratios is None else ratios
+        kinetic = np.einsum("ms,ms->s", hamiltonian.connections.elements(spins), ratios)
+        energies = hamiltonian.connections.diagonal(spins) - hamiltonian.constant + kinetic
+        return {"energy": energies.real, "energy_squared": abs(energies) ** 2, "kinetic": kinetic.real}
+
+    def densities(self, spins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The number of H's moves that apply to each sample, and the sum of |Ψ(moved)/Ψ|² over them."""
+        applies = self.request.hamiltonian.connections.elements(spins) != 0
+        return applies.sum(axis=0), (applies * abs(self._moves(spins)) ** 2).sum(axis=0)
+
+    def transverse(self, spins: np.ndarray, origins: np.ndarray) -> Values:
+        """⟨x_i x_j⟩ is the mean ratio for two flips, and y_i y_j = -z_i z_j x_i x_j. Each sample has one origin i."""
+        rows = np.arange(len(spins))
+        xx = self._ratios.pairs(spins, origins).real
+        yy = -xx * spins * spins[rows, origins, None]
+        yy[rows, origins] = 1
+        if self.request.origin is not None:
+            return {"xx": xx, "yy": yy}
+        distinct, which = np.unique(origins, return_inverse=True)
+        partners = self.request.partners(distinct)[which] + spins.shape[1] * rows[:, None]
+        return {"xx": xx.take(partners), "yy": yy.take(partners)}
+
+    def purity(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Tr ρ² is the mean ratio when independent samples swap the region (Hastings et al., PRL 104, 157201)."""
+        return self._ratios.swaps(first, second, self._in_region)
+
+    def _diagonal(self, spins: np.ndarray) -> Values:
+        request, lattice = self.request, self.request.hamiltonian.lattice
+        total = spins.mean(axis=1, dtype=float)
+        values = {"z": spins, "abs_magnetisation": abs(total), "magnetisation_squared": total**2}
+        if request.origin is None:
+            within, axes = lattice.sites_per_cell, range(1, len(lattice.shape) + 1)
+            spectra = [spectrum(spins[:, site::within], lattice.shape) for site in range(within)]
+            products = [scipy.fft.ifftn(each * spectra[0].conj(), axes=axes).real for each in spectra]
+            values["zz"] = np.stack(products, axis=-1).reshape(spins.shape) * (within / lattice.sites)
         else:
-            zz = spins * spins[:, self._origin, None]
-        return {"zz": zz, "structure_factor": power.reshape(spins.shape)}
+            values["zz"] = spins * spins[:, request.origin, None]
+        if request.waves:
+            power = request.waves.power(spins)
+            values |= {"structure_factor": power, "structure_factor_squared": power**2}
+        if self._cell_bonds:
+            (first, second), exists = self._cell_bonds
+            dimers = spins[:, first] * spins[:, second] * exists
+            counts = exists.sum(axis=1, keepdims=True).clip(1).astype(spins.dtype)
+            dimers = (dimers - exists * dimers.sum(axis=2, keepdims=True) / counts) / counts
+            values["dimers"] = abs(spectrum(dimers, lattice.shape)).reshape(len(spins), -1) ** 2
+        return values
 
-    def _transverse(self, samples: Samples, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """⟨x_i⟩ is the mean ratio for one flip, ⟨x_i x_j⟩ that for two, and y_i y_j = -z_i z_j x_i x_j.
+    def _on_bonds(self, spins: np.ndarray, ratios: np.ndarray) -> Values:
+        bonds, columns = self.request.bonds, np.ascontiguousarray(spins.T)
+        parts = np.zeros((2, len(bonds), len(spins)))
+        for letters, (places, coefficients, moves) in self._bond_terms.items():
+            local = coefficients[:, None]
+            for letter, sites in zip(letters, bonds[places].T, strict=True):
+                local = local if letter == "X" else local * columns[sites]
+            if letters != "ZZ":
+                local = local * ((-1j) ** letters.count("Y") * ratios[moves]).real
+            parts[int(letters != "ZZ"), places] += local
+        zz = columns[bonds[:, 0]] * columns[bonds[:, 1]]
+        return {"bond_zz": zz.T, "bond_energy_diagonal": parts[0].T, "bond_energy_moved": parts[1].T}
 
-        Each sample flips one origin i, drawn at random for a translation average. The single flips of that new
-        configuration then give all the double flips (i, j), with flip i itself leading back.
-        """
-        spins = samples.spins.values
-        count, sites = spins.shape
-        rows = np.arange(count)
-        origins = rng.integers(sites, size=count) if self._origin is None else np.full(count, self._origin)
-        flipped = spins.copy()
-        flipped[rows, origins] *= -1
-        onward = self._flip_ratios(self._couplings.evaluate(Field(flipped)))
-        xx = (onward / onward[rows, origins, None]).real
-        zz = flipped * spins[rows, origins, None]  # -1 at the origin, where xx = yy = 1.
-        if self._rbm.magnetisation is None:
-            x = self._flip_ratios(samples).real
-        else:
-            x, xx = np.zeros_like(spins), np.where(zz < 0, xx, 0)
-        yy = -zz * xx
-        if self._origin is None:
-            cells = self._lattice.cells.T
-            shifted = tuple(cells[:, origins, None] + cells[:, None])
-            partners = np.ravel_multi_index(shifted, self._lattice.shape, mode="wrap") + sites * rows[:, None]
-            xx, yy = xx.take(partners), yy.take(partners)
-        return {"x": x, "xx": xx, "yy": yy}
 
-    def _flip_ratios(self, samples: Samples) -> np.ndarray:
-        return np.ascontiguousarray(self._flips.ratios(samples).T * self._signs)
+class _LocalValue:
+    def __init__(self, operator: Operator, ratios: Ratios) -> None:
+        self._connections = Connections.of(operator, ratios.wave_function.sites)
+        self._moves = ratios.of_moves(self._connections)
 
-    def _swap(self, spins: np.ndarray) -> np.ndarray:
-        """Tr ρ² is the mean ratio when two independent samples swap the region (Hastings et al., PRL 104, 157201).
+    def parts(self, spins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The diagonal part of ⟨s|A|Ψ⟩/⟨s|Ψ⟩, and the rest."""
+        moved = np.einsum("ms,ms->s", self._connections.elements(spins), self._moves(spins))
+        return self._connections.diagonal(spins), moved
 
-        The visible bias and the sign cancel in it, since the pair keeps its spins.
-        """
-        pairs = len(spins) // 2
-        first, second = spins[:pairs], spins[pairs : 2 * pairs]
-        change = (second - first) * self._in_region
-        rows = np.vstack([first, second, change])
-        fields = rows @ self._rbm.W if self._rbm.is_complex else self._couplings.to_hidden(Field(rows))
-        fields = fields.astype(self._couplings.dtype, copy=False).reshape(3, pairs, -1)
-        theta, shift = fields[:2] + self._rbm.b.astype(fields.dtype), np.stack([fields[2], -fields[2]])
-        log_ratio = (log_2cosh(theta + shift) - log_2cosh(theta)).sum(axis=(0, 2))
-        allowed = self._rbm.magnetisation is None or change.sum(axis=1) == 0
-        return np.asarray(np.exp(np.where(allowed, log_ratio, -np.inf)).real)
+
+def _bond_terms(hamiltonian: Hamiltonian, bonds: np.ndarray) -> Mapping[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each pair of letters, the bonds that have such a term, its coefficients, and the moves of H that it makes."""
+    sites, connections = hamiltonian.sites, hamiltonian.connections
+    code = np.array([sites + 1, 1])
+    short_moves = np.flatnonzero(connections.lengths <= 2)
+    terms = {}
+    for letters in map("".join, product("XYZ", repeat=2)):
+        ends, coefficients = hamiltonian.terms_of(letters)
+        listed = np.isin(ends @ code, bonds @ code)
+        if listed.any():
+            flipped = np.sort(np.where([letter != "Z" for letter in letters], ends[listed], sites), axis=1)
+            found = (connections.moves[short_moves, :2] @ code).searchsorted(flipped @ code)
+            places = (bonds @ code).searchsorted(ends[listed] @ code)
+            terms[letters] = places, coefficients[listed], np.append(short_moves, 0)[found]
+    return terms

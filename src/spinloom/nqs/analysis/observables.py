@@ -1,240 +1,224 @@
-"""Magnetisations, correlations and entanglement of a state, with error bars from independent chains."""
+"""Magnetisations, correlations, orders, entanglement and any operator in a ground state."""
 
-import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from spinloom.core.errors import InputError, whole_number
-from spinloom.core.estimates import LARGEST_R_HAT, Estimate, RunningMoments, with_error, with_errors
-from spinloom.core.files import PathLike, load_dataset, save_dataset
 from spinloom.core.limits import MOST_SAMPLES
 from spinloom.core.progress import Progress, silent
-from spinloom.core.summary import Summarised
-from spinloom.core.threads import parallel_map, pieces, serial_blas
-from spinloom.nqs.analysis.estimators import Estimators
-from spinloom.nqs.sampling.energy import ROUNDING
-from spinloom.nqs.sampling.equilibrium import chain_count, equilibrate
+from spinloom.core.threads import serial_blas
+from spinloom.nqs.analysis.averaging import averaged_operator, bond_images, symmetries
+from spinloom.nqs.analysis.estimators import Request, Values
+from spinloom.nqs.analysis.exact_values import exact_values, table_of
+from spinloom.nqs.analysis.measurement import Measurement, Observable, alike, operator_value
+from spinloom.nqs.analysis.pure import can_project, projected
+from spinloom.nqs.analysis.variational import Findings, Neighbours, sampled, summed
 from spinloom.nqs.state import State
-from spinloom.nqs.system.lattice import Lattice
-from spinloom.nqs.wavefunctions.chains import Block
-from spinloom.nqs.wavefunctions.rbm.sampler import RBMSampler
+from spinloom.nqs.system.operators import Operator
+from spinloom.nqs.system.symmetry import Character
 
 if TYPE_CHECKING:
     import xarray as xr
 
-KIND, VERSION = "spinloom measurement", 1
-_USUAL_SAMPLES = 2**16
-_FEWEST_USUAL_SAMPLES = 2**13
-_USUAL_SAMPLED_SPINS = 2**25
-_SWEEPS_BETWEEN_DRAWS = 4  # A draw costs more than these sweeps do.
-_DRAWS_AT_ONCE = 16
-_MOST_DOUBLINGS = 4
-_CORRELATIONS_SHOWN = 8
-_LABELS = {
-    "energy": "Energy",
-    "variance": "Variance",
-    "v_score": "V-score",
-    "magnetisation_z": "⟨z⟩ per site",
-    "magnetisation_x": "⟨x⟩ per site",
-    "abs_magnetisation": "⟨|Σz|⟩/N",
-    "magnetisation_squared": "⟨(Σz)²⟩/N²",
-    "renyi2": "Rényi-2 entropy",
-}
-
-Means = dict[str, np.ndarray]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Measurement(Summarised):
-    """Observables in `dataset`, each NAME with its NAME_error. `measurement["energy"]` is a number's `Estimate`."""
-
-    dataset: "xr.Dataset"
-
-    def __getitem__(self, name: str) -> Estimate:
-        return Estimate(float(self.dataset[name]), float(self.dataset[f"{name}_error"]))
-
-    @property
-    def doubts(self) -> list[str]:
-        """The reasons not to trust these values in full, as sentences."""
-        doubts = []
-        if self.dataset.r_hat > LARGEST_R_HAT:
-            doubts.append(f"The chains disagree (R-hat {self.dataset.r_hat:.2f} > {LARGEST_R_HAT}). Take more samples.")
-        if math.isnan(self["renyi2"].mean):
-            doubts.append("Noise hides the Rényi-2 entropy. Take more samples, or a smaller region.")
-        if np.isnan(self.dataset.xx).any():
-            doubts.append("The weights are so large that the ratios for xx and yy overflow.")
-        return doubts
-
-    def table(self) -> dict[str, list[str]]:
-        """The correlations with one site at each of the nearest distances."""
-        data = self.dataset
-        origin = 0 if isinstance(data.origin, str) else int(data.origin)
-        by_distance = np.unique(data.get("distance", data.site).data.round(9), return_index=True)[1]
-        shown = data.isel(site=by_distance[by_distance != origin][:_CORRELATIONS_SHOWN])
-        sites = {f"From site {origin} to": list(map(str, shown.site.data))}
-        return sites | {name: with_errors(shown, name) for name in ("zz", "xx", "yy")}
-
-    def summary(self) -> dict[str, str]:
-        data = self.dataset
-        rows = {"Model": data.model} | {label: str(self[name]) for name, label in _LABELS.items()}
-        rows[_LABELS["renyi2"]] += f" for {data.sizes['region']} of {data.sizes['site']} sites"
-        if "structure_factor" in data:
-            peak = data.isel(q=int(data.structure_factor.data.argmax()))
-            where = ", ".join(f"{component / np.pi:.3g}" for component in peak.wave_vector.data)
-            height = with_error(float(peak.structure_factor), float(peak.structure_factor_error))
-            rows["Peak of S(q)"] = f"{height} at q/π = ({where})"
-        return rows | {"Sampling": f"{data.samples:,} samples, R-hat {data.r_hat:.3f}"}
-
-    def save(self, path: PathLike) -> None:
-        """Write `dataset` as netCDF."""
-        save_dataset(path, KIND, VERSION, self.dataset)
-
-    @classmethod
-    def load(cls, path: PathLike) -> "Measurement":
-        """Read what `save` or `spinloom nqs measure` wrote."""
-        return cls(load_dataset(path, KIND, VERSION))
+_SAMPLES_FOR_VARIANCE = 2048
+_PLAINLY_BROKEN = 0.05  # A difference in zz between bonds that H treats alike.
+_DIMENSIONS = {"structure_factor": "q", "bond_zz": "bond", "bond_energy": "bond"}
 
 
 def measure(
     state: State,
     *,
+    operators: Mapping[str, Any] | None = None,
+    variational: bool = False,
     samples: int | None = None,
     origin: int | None = None,
     region: Iterable[float] | None = None,
+    exact: bool = True,
     seed: int = 0,
     progress: Progress = silent,
 ) -> Measurement:
-    """Sample the state's observables, in Pauli matrices and with any sign rotation undone.
+    """Measure the ground state's observables, in Pauli matrices, each with its sampling error and its bias.
 
-    Correlations run from the site `origin` to each site. By default they run from site 0, averaged over translations
-    if the Hamiltonian has that symmetry. The entropy is that of the sites in `region`, by default the first half.
-    Unless `samples` is given, sampling goes on for longer while the chains disagree.
+    Without a sign problem, the state guides a projection in imaginary time, which removes its error. Otherwise the
+    values are those of its best rung.
+
+    Args:
+        state: A trained state.
+        operators: More to measure, by name: anything that `Operator.of` takes, such as the path of a file of terms.
+        variational: Sample the best rung itself, and do not project.
+        samples: How many. A projection goes on until its samples are worth so many independent ones. By default they
+            suit the size, and grow while the chains disagree.
+        origin: The site that correlations run from. By default it is site 0, averaged over translations if the
+            Hamiltonian has them.
+        region: The sites whose entropy is wanted. By default they are the first half.
+        exact: Put the exact values beside the others, where they are cheap. They play no part in any estimate.
+        seed: One seed gives one result.
+        progress: Is told how the work goes.
     """
-    import xarray as xr
-
     hamiltonian, sites = state.hamiltonian, state.hamiltonian.sites
-    chain_total, doublings = chain_count(sites), _MOST_DOUBLINGS if samples is None else 0
-    if samples is None:
-        samples = min(_USUAL_SAMPLES, max(_FEWEST_USUAL_SAMPLES, _USUAL_SAMPLED_SPINS // sites))
-    half = max(8, math.ceil(whole_number("the number of samples", samples, 1, MOST_SAMPLES) / (2 * chain_total)))
     if origin is not None or not hamiltonian.translation_invariant:
         origin = whole_number("the origin", origin or 0, 0, sites - 1)
-    chosen = _checked_region(range(sites // 2) if region is None else region, sites)
-    with serial_blas():
-        sampler = RBMSampler(hamiltonian, state.rbm)
-        chains = equilibrate(sampler, seed, progress)
-        draw = partial(
-            _chain_means, sampler, chains, Estimators(sampler, hamiltonian.lattice, origin, chosen), progress
-        )
-        first, second = draw(half), draw(half)
-        for _ in range(doublings):
-            if not _r_hat(first, second, half) > LARGEST_R_HAT:
-                break
-            half *= 2
-            first, second = _joined(first, second), draw(half)
-    about = {
-        "model": repr(hamiltonian),
-        "origin": "mean over translations" if origin is None else origin,
-        "samples": 2 * half * chain_total,
-        "seed": str(seed),
-        "r_hat": _r_hat(first, second, half),
-    }
-    coordinates = {"site": np.arange(sites), "region": chosen} | _geometry(hamiltonian.lattice, origin)
-    return Measurement(xr.Dataset(_variables(_joined(first, second), hamiltonian.lattice), coordinates, about))
+    chosen = _checked_region(range(max(1, sites // 2)) if region is None else region, sites)
+    given = {str(name): _checked_operator(each, str(name), sites) for name, each in (operators or {}).items()}
+    request = Request(hamiltonian, origin, chosen)
+    return Measurement(_dataset(state, request, given, variational, samples, exact, seed, progress))
+
+
+def expect(
+    state: State,
+    operator: Any,
+    *,
+    variational: bool = False,
+    samples: int | None = None,
+    exact: bool = True,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Observable:
+    """The ground state's value of one operator, which need have no symmetry and need not be Hermitian.
+
+    Args:
+        state: A trained state.
+        operator: Anything that `Operator.of` takes. To measure several from the same samples, use `measure`.
+        variational: Sample the best rung itself, and do not project.
+        samples: How many, as for `measure`.
+        exact: Put the exact value beside it, where that is cheap.
+        seed: One seed gives one result.
+        progress: Is told how the work goes.
+    """
+    given = {"": _checked_operator(operator, "the operator", state.hamiltonian.sites)}
+    request = Request(state.hamiltonian, 0, None)
+    return operator_value(_dataset(state, request, given, variational, samples, exact, seed, progress).isel(operator=0))
 
 
 def _checked_region(region: Iterable[float], sites: int) -> np.ndarray:
     chosen = np.unique([whole_number("each site of the region", site, 0, sites - 1) for site in region])
-    if not 0 < chosen.size < sites:
+    if not 0 < chosen.size < max(2, sites):
         raise InputError(f"Expected a region of 1 to {sites - 1} sites; got {chosen.size}.")
     return chosen
 
 
-def _chain_means(
-    sampler: RBMSampler, chains: list[Block], estimators: Estimators, progress: Progress, draws: int
-) -> Means:
-    """Each chain's means over its next `draws`. Only sums are kept, so memory does not grow with the samples."""
-
-    def add(count: int, work: tuple[Block, Means]) -> None:
-        block, sums = work
-        rng = np.random.default_rng(block.random(4).view(np.uint32))
-        for sweep, samples in enumerate(sampler.walk(block, count * _SWEEPS_BETWEEN_DRAWS), 1):
-            if sweep % _SWEEPS_BETWEEN_DRAWS == 0:
-                with np.errstate(all="ignore"):  # An overflow becomes one of the `doubts`.
-                    for name, values in estimators(samples, rng).items():
-                        sums[name] = np.add(sums.get(name, 0), values, dtype=float)
-
-    sums: list[Means] = [{} for _ in chains]
-    for part in pieces(draws, _DRAWS_AT_ONCE):
-        parallel_map(partial(add, part.stop - part.start), zip(chains, sums, strict=True))
-        progress("Measuring", part.stop, draws)
-    return {name: np.concatenate([block[name] for block in sums]) / draws for name in sums[0]}
+def _checked_operator(given: Any, name: str, sites: int) -> Operator:
+    operator = Operator.of(given)
+    if operator.sites > sites:
+        raise InputError(f"Expected sites from 0 to {sites - 1} in {name}; it reaches site {operator.sites - 1}.")
+    return operator
 
 
-def _joined(first: Means, second: Means) -> Means:
-    return {name: (first[name] + second[name]) / 2 for name in first}
+def _dataset(
+    state: State,
+    request: Request,
+    operators: dict[str, Operator],
+    variational: bool,
+    samples: int | None,
+    exact: bool,
+    seed: int,
+    progress: Progress,
+) -> "xr.Dataset":
+    import xarray as xr
+
+    seed = whole_number("the seed", seed, 0)
+    samples = None if samples is None else whole_number("the number of samples", samples, 1, MOST_SAMPLES)
+    # A = B + iC, where the Hermitian B and C have the real and the imaginary parts of its coefficients.
+    parts = (
+        Operator.from_factors(each.factors, part(each.coefficients))
+        for each in operators.values()
+        for part in (np.real, np.imag)
+    )
+    request = replace(request, operators=tuple(parts))
+    with serial_blas():
+        found = _findings(state, request, variational, samples, seed, progress)
+        known = exact_values(state, request) if exact else {}
+    if "purity" in found.values and not found.values["purity"] > 3 * found.errors["purity"]:
+        found.values["renyi2"] = found.errors["renyi2"] = found.biases["renyi2"] = np.array(np.nan)
+    variables: dict[str, Any] = {}
+    for suffix, values in (("", found.values), ("_error", found.errors), ("_bias", found.biases), ("_exact", known)):
+        variables |= _variables(values, suffix)
+    about = {"model": repr(state.hamiltonian), "seed": str(seed), "warnings": "\n".join(found.doubts)} | found.about
+    coordinates: dict[str, Any] = {}
+    if operators:
+        coordinates["operator"] = list(operators)
+        coordinates["is_hermitian"] = ("operator", [int(each.is_hermitian) for each in operators.values()])
+    if request.region is not None:
+        coordinates |= _coordinates(request)
+        about["origin"] = "mean over translations" if request.origin is None else request.origin
+        about["lattice"] = request.hamiltonian.lattice.kind
+        about["broken_symmetry"] = _broken_symmetry(state, request, found)
+    return xr.Dataset(variables, coordinates, about)
 
 
-def _r_hat(first: Means, second: Means, draws: int) -> float:
-    """The worse of those of the energy and of |Σz|, which is often far slower."""
+def _findings(
+    state: State, request: Request, variational: bool, samples: int | None, seed: int, progress: Progress
+) -> Findings:
+    """Choose the method. The variance and the V-score always describe the best rung."""
+    hamiltonian, wave_function = state.hamiltonian, state.wave_function
+    own_symmetries = getattr(wave_function, "character", None) or Character.identity(hamiltonian.sites)
+    projects = not variational and can_project(state)
+    group = symmetries(hamiltonian, wave_function.sector) if projects else own_symmetries
+    averaged = replace(request, operators=tuple(averaged_operator(each, group) for each in request.operators))
+    if projects:
+        found = projected(state, averaged, group, samples, seed, progress)
+        if request.region is not None:
+            own = sampled(state, Request(hamiltonian, 0, None), group, _SAMPLES_FOR_VARIANCE, seed, progress)
+            for name in ("variance", "v_score"):
+                found.values[name], found.errors[name] = own.values[name], own.errors[name]
+    else:
+        table = None if variational else table_of(wave_function)
+        found = (
+            summed(table, request, Neighbours(state))
+            if table
+            else sampled(state, averaged, group, samples, seed, progress)
+        )
+        found.biases["energy"] = np.array(state.energy_bias)
+        found.doubts.extend(state.doubts)
+    found.biases["variance"] = found.biases["v_score"] = np.array(0.0)
+    return found
 
-    def r_hat(*names: str) -> float:
-        mean, square = (np.stack([first[name], second[name]]) for name in names)
-        return RunningMoments(mean, (square - mean**2).clip(0), draws).estimate().r_hat
 
-    return max(r_hat("energy", "energy_squared"), r_hat("abs_magnetisation", "magnetisation_squared"))
+def _variables(values: Values, suffix: str) -> dict[str, Any]:
+    variables: dict[str, Any] = {}
+    for name, each in values.items():
+        if name == "operators":
+            variables[f"operator_mean{suffix}"] = ("operator", each[::2])
+            variables[f"operator_imaginary{suffix}"] = ("operator", each[1::2])
+        else:
+            variables[name + suffix] = (_DIMENSIONS.get(name, "site") if np.ndim(each) else (), each)
+    return variables
 
 
-def _variables(means: Means, lattice: Lattice) -> dict[str, Any]:
-    energies = (means["energy"], means["energy_squared"])
-    numbers = {name: _mean(means[name]) for name in ("energy", "abs_magnetisation", "magnetisation_squared", "purity")}
-    numbers |= {f"magnetisation_{axis}": _mean(means[axis].mean(axis=1)) for axis in "zx"}
-    energy, error = numbers["energy"]
-    numbers["energy"] = energy, math.hypot(error, ROUNDING * energy)
-    numbers["variance"] = _jackknife(lambda energy, square: (square - energy**2).clip(0), *energies)
-    # Wu et al., Science 386, 296. The energy at infinite temperature is 0, since H has no trace.
-    numbers["v_score"] = _jackknife(lambda energy, square: lattice.sites * (square / energy**2 - 1).clip(0), *energies)
-    purity, error = numbers["purity"]
-    numbers["renyi2"] = (0 - np.log(purity), error / purity) if purity > 3 * error else (np.nan, np.nan)
-    found: dict[str, Any] = {name: ((), pair) for name, pair in numbers.items()}
-    found |= {name: ("site", _mean(means[name])) for name in ("z", "x", "zz", "xx", "yy")}
+def _coordinates(request: Request) -> dict[str, Any]:
+    lattice = request.hamiltonian.lattice
+    coordinates: dict[str, Any] = {
+        "site": np.arange(lattice.sites),
+        "region": request.region,
+        "bond_sites": (("bond", "end"), request.bonds),
+    }
+    if request.waves is None:
+        return coordinates
+    coordinates |= {
+        "position": (("site", "axis"), lattice.positions),
+        "distance": ("site", lattice.distances(np.array([request.origin or 0]))[0]),
+        "wave_vector": (("q", "axis"), request.waves.vectors),
+    }
     if lattice.kind != "graph":
-        found["structure_factor"] = ("q", _mean(means["structure_factor"]))
-    return {
-        name + suffix: (dimension, values)
-        for name, (dimension, pair) in found.items()
-        for suffix, values in zip(("", "_error"), pair, strict=True)
-    }
+        coordinates["primitive_vector"] = (("direction", "axis"), lattice.basis)
+        coordinates["period"] = ("direction", np.array(lattice.shape) * lattice.periodic)
+    return coordinates
 
 
-def _mean(chains: np.ndarray) -> tuple[Any, Any]:
-    return chains.mean(axis=0), chains.std(axis=0, ddof=1) / math.sqrt(len(chains))
-
-
-def _jackknife(function: Callable[..., np.ndarray], *chains: np.ndarray) -> tuple[Any, Any]:
-    """A function of several means, and its error from leaving out each chain in turn."""
-    with np.errstate(all="ignore"):  # The V-score of a state of zero energy is NaN.
-        left_out = function(*((each.sum() - each) / (len(each) - 1) for each in chains))
-        return function(*(each.mean() for each in chains)), left_out.std() * math.sqrt(len(left_out) - 1)
-
-
-def _geometry(lattice: Lattice, origin: int | None) -> dict[str, Any]:
-    """Each site's distance from the origin, and the wave vectors. A periodic lattice takes the nearest image."""
-    if lattice.kind == "graph":
-        return {}
-    shape, basis = np.array(lattice.shape), lattice.basis
-    images = np.indices((3,) * len(shape)).reshape(len(shape), 1, -1).T - 1
-
-    def shortest(vectors: np.ndarray) -> np.ndarray:
-        best = np.linalg.norm(vectors, axis=2).round(9)[::-1].argmin(axis=0)  # Of equals, +π before -π.
-        return np.asarray(vectors[::-1][best, np.arange(lattice.sites)])
-
-    wave_vectors = shortest((lattice.cells / shape + images) @ (2 * np.pi * np.linalg.inv(basis).T))
-    return {
-        "distance": ("site", lattice.distances(np.array([origin or 0]))[0]),
-        "wave_vector": (("q", "axis"), wave_vectors),
-    }
+def _broken_symmetry(state: State, request: Request, found: Findings) -> str:
+    """Name the two bonds that H treats alike and the state treats most differently, if they plainly differ."""
+    bonds, zz, errors = request.bonds, found.values["bond_zz"], found.errors["bond_zz"]
+    if found.about["method"] == "projection" or not len(bonds) or np.ptp(zz) < _PLAINLY_BROKEN:
+        return ""
+    images = bond_images(bonds, symmetries(state.hamiltonian, state.wave_function.sector))
+    element, first = np.unravel_index((zz[images] - zz).argmax(), images.shape)
+    pair = [first, images[element, first]]
+    if np.ptp(zz[pair]) < _PLAINLY_BROKEN or len(alike(zz[pair], errors[pair])) == 1:
+        return ""
+    names = ["{}-{}".format(*bonds[each]) for each in pair]
+    return (
+        f"H treats the bonds {names[0]} and {names[1]} alike, but their zz are {zz[pair[0]]:.3f} and {zz[pair[1]]:.3f}"
+    )

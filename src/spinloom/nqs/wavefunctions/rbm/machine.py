@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.sectors import Parities, Sector
 from spinloom.nqs.wavefunctions.metropolis import UnitTables, unit_ratios
 from spinloom.nqs.wavefunctions.protocol import Sampler
+
+if TYPE_CHECKING:
+    from spinloom.nqs.wavefunctions.rbm.shortcuts import RBMShortcuts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,6 +126,13 @@ class RBM:
         from spinloom.nqs.wavefunctions.rbm.families import fastest_sampler
 
         return fastest_sampler(hamiltonian, self)
+
+    @cached_property
+    def shortcuts(self) -> "RBMShortcuts":
+        """Quicker ways to the ratios that measurements need."""
+        from spinloom.nqs.wavefunctions.rbm.shortcuts import RBMShortcuts
+
+        return RBMShortcuts(self)
 
     @cached_property
     def tables(self) -> UnitTables:

@@ -1,0 +1,32 @@
+"""How much work a measurement may take. Work is counted, not timed, so one seed gives one result on any machine."""
+
+from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.wavefunctions.protocol import WaveFunction
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
+from spinloom.nqs.wavefunctions.sums.projected import Projected
+
+# In seconds of one core.
+_OPERATION = 4e-11  # One multiply-add in a vector.
+_PASS = 8e-9  # All that is done once for each site or move.
+_UNKNOWN_LINK = 1e-6
+_RING_FACTORS = 400  # FFTs cost as much as this many hidden units.
+
+
+def evaluation_seconds(hamiltonian: Hamiltonian, wave_function: WaveFunction) -> float:
+    """About what one local energy takes."""
+    moves = len(hamiltonian.connections.moves)
+    passes = _PASS * max(hamiltonian.sites, moves, 16)
+    if isinstance(wave_function, Projected):
+        operations = sum(factor.operations(moves / 2) for factor in wave_function.factors)
+        return passes + 2 * _OPERATION * operations * wave_function.terms.count
+    if not isinstance(wave_function, RBM):
+        return passes + _UNKNOWN_LINK * moves
+    is_ring = wave_function.translation and wave_function.weights.ndim == 2 and hamiltonian.is_ising
+    factors = min(wave_function.hidden, _RING_FACTORS) if is_ring else wave_function.hidden
+    is_tabulated = hamiltonian.connections.plain_elements is not None and not wave_function.is_complex
+    return passes + _OPERATION * moves * factors * (1 if is_tabulated else 8)
+
+
+def usual_seconds(sites: int) -> float:
+    """The work that default options may spend. A critical state needs a time that grows as a high power of its size."""
+    return min(800.0, max(30.0, 30 * (sites / 64) ** 2.3))
