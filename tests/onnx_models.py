@@ -14,10 +14,10 @@ class Chain:
         self.shape, self.dtype, self.opset = shape, np.dtype(dtype), opset
         self.nodes, self.weights = [], []
 
-    def __call__(self, operator, *inputs, name=None, **attributes):
-        output = f"t{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, list(map(self._named, inputs)), [output], name, **attributes))
-        return output
+    def __call__(self, operator, *inputs, name=None, outputs=1, **attributes):
+        names = [f"t{len(self.nodes)}" + "'" * place for place in range(outputs)]
+        self.nodes.append(helper.make_node(operator, list(map(self._named, inputs)), names, name, **attributes))
+        return names if outputs > 1 else names[0]
 
     def _named(self, value):
         if isinstance(value, str):
@@ -46,17 +46,19 @@ def perceptron(sizes, activation="Relu", seed=0, last=None, scale=1.5):
     return net.model(net(last, x) if last else x)
 
 
-def onnx_outputs(model, samples):
+def onnx_outputs(model, samples, batched=lambda sample: sample[None]):
     """Run onnxruntime on one sample at a time."""
     session = onnxruntime.InferenceSession(model.SerializeToString())
     feed = session.get_inputs()[0]
-    samples = np.asarray(samples, np.float32 if feed.type == "tensor(float)" else float)
-    return np.array([np.concatenate([y.ravel() for y in session.run(None, {feed.name: x[None]})]) for x in samples])
+    samples = np.asarray(samples, {"tensor(float)": np.float32, "tensor(int64)": int}.get(feed.type, float))
+    return np.array([np.concatenate([y.ravel() for y in session.run(None, {feed.name: batched(x)})]) for x in samples])
 
 
 def slow_spins(graph, samples, noise=0.0, bits=None, seed=0):
     """The spin equation, one spin at a time, from the arrays of the fixed format alone: outputs, phases and margins."""
     random, x = np.random.default_rng(seed), np.reshape(samples, (len(samples), -1))
+    if graph.input_vocabulary:
+        x = np.eye(graph.input_vocabulary)[x.astype(int)].reshape(len(x), -1)
     phase, margin = np.zeros((len(x), graph.n_spins)), np.ones((len(x), graph.n_spins))
     phase[:, graph.input_spin] = x[:, graph.input_index] * graph.input_scale + graph.input_offset
     phase += random.normal(0, noise, phase.shape)

@@ -30,7 +30,9 @@ Sweep = Annotated[str | None, typer.Option(help="A list a,b,c or a range a:b:ste
 @app.command("compile")
 def compile_model(
     model: Model,
-    data: Annotated[str, typer.Option(help=f"Typical inputs, {DATA_FILE}")],
+    data: Annotated[
+        list[str], typer.Option(help=f"Typical inputs, {DATA_FILE} Repeat it for each input of the model.")
+    ],
     out: Annotated[Path, typer.Option(help="The graph to write (.npz).")],
     hardware: Annotated[str, typer.Option(help=f"The machine: {MACHINES}.")] = "ideal",
     logits: Annotated[
@@ -40,6 +42,7 @@ def compile_model(
             help="Stop before a final softmax, or keep it. By default a classifier keeps it only on ideal hardware.",
         ),
     ] = None,
+    output: Annotated[str | None, typer.Option(help="The one output or inner value to compile, by name.")] = None,
     task: Annotated[
         str | None, typer.Option(help="classification, multilabel, binary or regression, if the model does not say.")
     ] = None,
@@ -56,10 +59,18 @@ def compile_model(
     from spinloom.core.files import check_outputs
     from spinloom.xy.importers.frontends import model_files
 
-    check_outputs(out, inputs=[*model_files(model), data, hardware])
+    check_outputs(out, inputs=[*model_files(model), *data, hardware])
     with progress_bars() as progress:
         compiled = xy.compile(
-            model, data, hardware=hardware, logits=logits, task=task, threshold=threshold, seed=seed, progress=progress
+            model,
+            tuple(data) if len(data) > 1 else data[0],
+            hardware=hardware,
+            logits=logits,
+            output=output,
+            task=task,
+            threshold=threshold,
+            seed=seed,
+            progress=progress,
         )
     compiled.save(out)
     fields = {
@@ -67,6 +78,8 @@ def compile_model(
         **compiled.accuracy.fields(),
         "logits": compiled.graph.record.logits,
         "start_disagreement": compiled.start_disagreement,
+        "cut": compiled.cut,
+        "quantised": compiled.quantised and compiled.quantised.fields(),
         "noise_limit": compiled.noise_limit,
         "out": out,
     }
@@ -95,6 +108,7 @@ def run(
     from spinloom import xy
     from spinloom.core.files import check_outputs, together
     from spinloom.core.tables import check_array_path
+    from spinloom.xy.data.inputs import side_by_side
     from spinloom.xy.data.labels import write_labels
     from spinloom.xy.data.samples import read_samples, write_outputs
     from spinloom.xy.laboratory.phases import check_phases_path
@@ -103,7 +117,8 @@ def run(
         raise InputError("Expected --dynamics kuramoto or polariton, since --set and --plot belong to it.")
     check_outputs(check_array_path(out), phases, labels, plot, inputs=[graph, samples, hardware])
     spins = xy.SpinGraph.load(graph)
-    given = read_samples(samples, math.prod(spins.input_shape), spins.feature_names)
+    joined = side_by_side(samples, spins.record.input_names, spins.record.input_shapes)
+    given = read_samples(joined, math.prod(spins.input_shape), spins.feature_names)
     rows = spins.rows(given)
     if phases:
         check_phases_path(phases, spins, len(rows))

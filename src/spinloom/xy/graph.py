@@ -14,6 +14,7 @@ from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike, load_arrays, save_arrays
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import kernel
+from spinloom.xy.data.inputs import side_by_side
 from spinloom.xy.data.record import Record, no_values
 from spinloom.xy.data.samples import Samples, flat_samples
 from spinloom.xy.machine.hardware import IDEAL, Hardware, HardwareLike
@@ -218,6 +219,7 @@ class SpinGraph(Summarised):
 
     def rows(self, samples: Samples) -> np.ndarray:
         """Any samples that fit the graph, as finite, flat rows shaped (samples, features)."""
+        samples = side_by_side(samples, self.record.input_names, self.record.input_shapes)
         rows = flat_samples(samples, self.input_shape, self.feature_names)
         if self.input_vocabulary:
             for row, place in np.argwhere((rows % 1 != 0) | (rows < 0) | (rows >= self.input_vocabulary))[:1]:

@@ -74,7 +74,12 @@ def _fit(kind: str, target: Target) -> list[Gadget]:
         Goal(target, swing, amplitude, noise=(noise, 0, noise / 10), paired=kind == "paired")
         for noise, swing, amplitude in _REGIMES
     ]
-    return [gadget for goal in goals for gadget in search(goal, LARGEST_ROBUST, starts=45) if gadget.size > 1]
+    return [
+        gadget
+        for goal in goals
+        for gadget in search(goal, LARGEST_ROBUST + target.spare_spins, starts=45)
+        if gadget.size > 1
+    ]
 
 
 def complete(target: Target, kinds: tuple[str, ...] = ("exact", "single", "paired")) -> None:

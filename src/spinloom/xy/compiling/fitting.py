@@ -26,6 +26,8 @@ class Frame(NamedTuple):
 class Target(ABC):
     """A function that gadgets are fitted to. Fits are cached by it, so it must be hashable."""
 
+    spare_spins = 0  # By which its gadgets for noisy hardware may pass the usual size, where there is room.
+
     @property
     def catalogued_as(self) -> str | None:
         """The name of the stored gadgets that a fit starts from, if there are any."""

@@ -41,10 +41,10 @@ class Gadget:
 
     def wire(self, builder: GraphBuilder, operands: np.ndarray, carrier: float, polarity: Any = 1.0) -> np.ndarray:
         """Add a copy for each row of operand spins, and return its spins. Polarity -1 makes a mirror image."""
-        spins = operands
-        for row in self.drive:
-            added = builder.combine(spins, row[2 : 2 + spins.shape[1]], row[0] + 1j * polarity * row[1], carrier)
-            spins = np.column_stack([spins, added])
+        spins = np.pad(operands, ((0, 0), (0, self.size)))
+        for spin, row in enumerate(self.drive, operands.shape[1]):
+            read = np.flatnonzero(row[2:])
+            spins[:, spin] = builder.combine(spins[:, read], row[2 + read], row[0] + 1j * polarity * row[1], carrier)
         return spins
 
     def error_bound(

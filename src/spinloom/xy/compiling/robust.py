@@ -1,5 +1,6 @@
 """Lower a Network for hardware with noise or few bits: wide swings, fitted gadgets and a single carrier, 0."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,11 @@ class Design:
     gadget_spins: int = LARGEST_ROBUST
     mirrors: bool = True  # Two input spins for each feature.
     shared_outputs: bool = True  # Outputs of like size share one scale.
+
+    @property
+    def has_room(self) -> bool:
+        """Whether nothing was given up to save spins or couplings."""
+        return self.mirrors and self.gadget_spins == LARGEST_ROBUST
 
 
 def lower_robustly(
@@ -72,7 +78,7 @@ class RobustLowering:
         """Keep each sum of a `site` in one spin. `span` holds the sums' ranges."""
         amplitude, polarity = self.design.held_amplitude, _polarity(site)
         radius = span.radius(span.centre)
-        spins, scaled = self._operands(site, polarity * amplitude, span.centre, [radius])
+        spins, scaled = self._operands(site, polarity * amplitude, [span.centre], [radius])
         seen = np.exp(1j * np.arctan(amplitude * scaled[0]))
         self._place(site.units, spins[:, 0], seen, amplitude, radius, polarity)
 
@@ -81,22 +87,26 @@ class RobustLowering:
         site: Site,
         target: Target,
         scales: list[np.ndarray],
-        shift: np.ndarray | float = 0.0,
+        shifts: Sequence[np.ndarray | float] = (0.0, 0.0),
         size: np.ndarray | None = None,
         limits: tuple[float, float] | None = None,
+        order: Sequence[int] = (0, 1),
     ) -> None:
         """Give each unit of a `site` a gadget that is fitted to the `target`.
 
-        The gadget takes t = (z - `shift`) / scale for each operand z, with that operand's entry of `scales`. A unit's
-        value varies as `size` times the target's, by default the product of its scales. Rows whose t leaves the
-        `limits` are flagged.
+        The gadget takes t = (z - shift) / scale for each operand z that has an entry in `scales` and `shifts`, in the
+        given `order`. A unit's value varies as `size` times the target's, by default its first scale. Rows whose first
+        t leaves the `limits` are flagged.
         """
         design, hardware, polarity = self.design, self.hardware, _polarity(site)
         goal = Goal(
             target, design.swing, design.amplitude, gadget_noise(hardware), hardware.min_margin, may_pair(hardware)
         )
-        gadget = robust_gadget(goal, design.gadget_spins, hardware.coupling_bits)
-        operands, scaled = self._operands(site, polarity * gadget.amplitude, shift + gadget.centre * scales[0], scales)
+        gadget = robust_gadget(goal, design.gadget_spins + design.has_room * target.spare_spins, hardware.coupling_bits)
+        centres = [shift + gadget.centre * scale for shift, scale in zip(shifts, scales, strict=False)]
+        operands, scaled = self._operands(site, polarity * gadget.amplitude, centres, scales)
+        order = list(order[: len(scales)])
+        operands, scaled = operands[:, order], scaled[order]
         if limits:
             low, high = np.arctan(gadget.amplitude * (np.array(limits) - gadget.centre))
             self.builder.watch(operands[:, 0], polarity * (high + low) / 2, (high - low) / 2)
@@ -104,7 +114,7 @@ class RobustLowering:
         self.encoding.partner_spin[site.units] = partners
         self.encoding.share[site.units] = gadget.share
         output = gadget.output(scaled.reshape(len(scales), -1) + gadget.centre).reshape(len(site.layer), -1)
-        self._place(site.units, spins, output, gadget.gain, np.prod(scales, axis=0) if size is None else size, polarity)
+        self._place(site.units, spins, output, gadget.gain, scales[0] if size is None else size, polarity)
 
     def _inputs(self) -> None:
         span, features, swing = self.calibration.features, slice(self.network.n_features), self.design.input_swing
@@ -123,7 +133,7 @@ class RobustLowering:
         encoding, amplitude = self.encoding, self.design.output_amplitude
         span, units = self.calibration.sums[-1][0], site.units
         centre, radius = _shared_range(span) if self.design.shared_outputs else (span.centre, span.radius(span.centre))
-        spins, scaled = self._operands(site, amplitude, centre, [radius])
+        spins, scaled = self._operands(site, amplitude, [centre], [radius])
         self._place(units, spins[:, 0], 1j * np.arctan(amplitude * scaled[0]), amplitude, radius, 1.0)
         if np.ptp(radius) == np.ptp(centre) == 0:
             encoding.offset[units] = encoding.offset[units].mean()
@@ -136,16 +146,16 @@ class RobustLowering:
         )
 
     def _operands(
-        self, site: Site, amplitude: np.ndarray | float, centre: np.ndarray, radii: list[np.ndarray]
+        self, site: Site, amplitude: np.ndarray | float, centres: list[np.ndarray], radii: list[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Spins with tan θ = amplitude · x, shaped (units, operands), and x = (z - centre) / radius in the sample."""
         layer, index, _ = site
         spins, scaled = [], []
-        for sums, span, z, radius in zip(
-            layer.operands, self.calibration.sums[index], self.sums[index], radii, strict=True
-        ):
+        spans = self.calibration.sums[index]
+        for place, (centre, radius) in enumerate(zip(centres, radii, strict=True)):
+            sums, z = layer.operands[place], self.sums[index][place]
             spins.append(weighted_sums(self.builder, self.encoding, sums, amplitude / radius, centre))
-            if limits := layer.primitive.noisy_limits(HEADROOM * span.radius(centre)):
+            if limits := layer.primitive.noisy_limits(spans[place], HEADROOM * spans[place].radius(centre)):
                 low, high = np.where(np.isinf(limits), -np.pi, np.arctan(np.abs(amplitude / radius) * limits))
                 self.builder.watch(spins[-1], np.sign(amplitude) * (high + low) / 2, (high - low) / 2)
             scaled.append((z - centre[:, None]) / radius[:, None])

@@ -19,6 +19,7 @@ OPERAND_SWING = 1e-3  # Radians, at the end of the range.
 OUTPUT_SWING = 1e-5  # Likewise. Calibrated values swing far less, so their cosines stay constant.
 STEPS = (4, 6, 8, 10, 12, 15, 18, 22, 26, 32, 40, 48, 64, 96, 128, 192, 256, 384)
 WIDTHS = (1.0, 2.0, 4.0)  # Of a step, in distances to the next.
+OUTER = np.array([1.0, 2.0])  # In widths from either end.
 RIDGE = 1e-10  # Rounding errors grow with the weights, so these are kept small.
 
 
@@ -29,8 +30,8 @@ def series_gadget(stretch: "Stretch", tolerance: float) -> Gadget:
     for steps in STEPS:
         errors.update(_fitted(stretch, steps, width) for width in WIDTHS)
         best = min(errors, key=errors.__getitem__)
-        has_stalled = errors[best] < 1e-2 and best.size < steps / 2
-        if errors[best] <= max(tolerance / 10, 1e-7) or has_stalled:
+        has_stalled = errors[best] < 1e-3 and best.size < steps / 2
+        if errors[best] <= max(tolerance / 10, 1e-6) or has_stalled:
             break
     return best
 
@@ -40,8 +41,11 @@ def _fitted(stretch: "Stretch", steps: int, width: float) -> tuple[Gadget, float
     (t,), weight = stretch.grid(8 * steps + 64, is_noisy=False)
     centres = stretch.primitive.nodes(stretch.low, stretch.high, steps)
     widths = width * np.gradient(centres)
+    # Steps beyond the ends let the function go on rising there.
+    centres = np.concatenate([centres, centres[0] - widths[0] * OUTER, centres[-1] + widths[-1] * OUTER])
+    widths = np.concatenate([widths, widths[0] * OUTER, widths[-1] * OUTER])
     amplitude = OPERAND_SWING / max(-stretch.low, stretch.high)
-    drive = np.zeros((steps + 1, steps + 3))
+    drive = np.zeros((len(centres) + 1, len(centres) + 3))
     drive[:-1, :3] = np.column_stack([1 - 1 / (amplitude * widths), -centres / widths, 1 / (amplitude * widths)])
     u = np.exp(1j * np.arctan(amplitude * t))
     spins = np.exp(1j * np.angle(drive[:-1, :1] + 1j * drive[:-1, 1:2] + drive[:-1, 2:3] * u))

@@ -90,7 +90,7 @@ def best_robust(
     if task.kind is TaskKind.UNKNOWN and wanted.shape[1] > 1:
         design = best(design, replace(design, shared_outputs=True))
     steps = [step for step, most_weights in _STEPS.items() if network.n_weights <= most_weights]
-    for step, knob in product(steps, _knobs(network)):
+    for step, knob in product(steps, _knobs(network, design)):
         factors = [step, 1 / step]
         while factors:
             values = (min(getattr(design, knob) * factor, _LARGEST[knob]) for factor in factors)
@@ -150,8 +150,10 @@ def _first_design(hardware: Hardware, task: Task) -> Design:
     return Design(1.2 * swing, swing, swing, swing, swing, shared_outputs=task.classifies)
 
 
-def _knobs(network: Network) -> list[str]:
+def _knobs(network: Network, design: Design) -> list[str]:
     needed = {"input_swing", "output_amplitude"}.union(*(layer.primitive.knobs for layer in network.layers[:-1]))
+    if design.has_room:  # Then every sum enters a gadget.
+        needed.discard("held_amplitude")
     return [knob for knob in _LARGEST if knob in needed]
 
 

@@ -20,7 +20,9 @@ class Record:
 
     logits: bool = False  # Whether the model was cut before its final softmax.
     output: str | None = None  # The value of the model that was chosen in place of its outputs.
-    input_shapes: tuple[tuple[int, ...], ...] = ()  # Of one sample, for each input of the model.
+    input_shapes: tuple[tuple[int, ...], ...] = ()  # Of one sample, for each input of the model, if it has several.
+    input_names: tuple[str, ...] = ()  # Of the model's inputs, if it has several.
+    findings: str = ""  # What the samples showed about the model, as JSON.
     output_low: np.ndarray = field(default_factory=no_values)  # Each output's extremes on typical samples.
     output_high: np.ndarray = field(default_factory=no_values)
     distortion: np.ndarray = field(default_factory=no_values)  # Each output's RMS distance from the model, noise aside.
@@ -37,6 +39,7 @@ class Record:
         """The record as it stands in a file."""
         values = {name: value for name, value in vars(self).items() if name != "units" and value is not None}
         values["input_shapes"] = json.dumps(self.input_shapes)
+        values["input_names"] = json.dumps(self.input_names)
         values |= {_UNIT + name: array for name, array in self.units.items()}
         return {_PREFIX + name: np.asarray(value) for name, value in values.items()}
 
@@ -50,6 +53,8 @@ class Record:
             output=str(found["output"]) if "output" in found else None,
             input_shapes=tuple(map(tuple, json.loads(str(found.get("input_shapes", "[]"))))),
             units={name.removeprefix(_UNIT): array for name, array in found.items() if name.startswith(_UNIT)},
+            input_names=tuple(map(str, json.loads(str(found.get("input_names", "[]"))))),
+            findings=str(found.get("findings", "")),
             gadgets=str(found.get("gadgets", "")),
             **{name: found[name].astype(float) for name in numbers if name in found},
         )

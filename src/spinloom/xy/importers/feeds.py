@@ -26,17 +26,24 @@ class Feed:
         return self.shape[self.batched :]
 
 
-def feed_of(value: onnx.ValueInfoProto, given: tuple[int, ...] | None) -> Feed:
-    """The shape of a sample, if one is given, supplies any lengths that the model leaves open."""
+def feed_of(value: onnx.ValueInfoProto, given: tuple[int, ...] | None, is_time_first: bool = False) -> Feed:
+    """How samples enter at an input `value`. The shape of one, if `given`, supplies lengths that the model leaves open.
+
+    `is_time_first` says that a recurrent layer reads the input as it is, so that its second axis counts samples.
+    """
     tensor = value.type.tensor_type
     if tensor.elem_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
         raise InputError(f"Expected the model's input {value.name!r} to be a tensor of numbers.")
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     lengths = [max(0, axis.dim_value) for axis in tensor.shape.dim]  # 0 stands for an open length.
     if not tensor.HasField("shape"):
         lengths = [0, *(given or ())]
     size = math.prod(given or ())
     if len(lengths) == 1 and lengths[0] == 0 and size > 1:
         lengths = [size]
+    if len(lengths) == 3 and lengths[1] <= 1 and (is_time_first or _has_batch_second(tensor, given)):
+        width = lengths[2] or (given or (1,))[-1]
+        return Feed(value.name, (lengths[0] or max(1, size // width), 1, width), dtype, batched=False)
     whole = len(lengths) < 2 or (lengths[0] > 1 and (given is None or math.prod(lengths) == size))
     if not whole or lengths == [0]:
         lengths[0] = lengths[0] or 1
@@ -53,7 +60,19 @@ def feed_of(value: onnx.ValueInfoProto, given: tuple[int, ...] | None) -> Feed:
             shape = ", ".join(str(length or "?") for length in lengths[1:])
             raise InputError(f"Expected samples shaped ({shape}) for the input {value.name!r}; got {given}.")
         lengths[1:] = fitting[0]
-    return Feed(value.name, tuple(lengths), helper.tensor_dtype_to_np_dtype(tensor.elem_type), not whole)
+    return Feed(value.name, tuple(lengths), dtype, not whole)
+
+
+def _has_batch_second(tensor: onnx.TypeProto.Tensor, given: tuple[int, ...] | None) -> bool:
+    """As the states of a recurrent layer have, and sequences by PyTorch's default."""
+    first, second, third = tensor.shape.dim if len(tensor.shape.dim) == 3 else [onnx.TensorShapeProto.Dimension()] * 3
+    fills = first.dim_value > 1 and (given is None or first.dim_value * third.dim_value == math.prod(given))
+    return fills or "batch" in second.dim_param.lower()
+
+
+def parted(rows: np.ndarray, feeds: Sequence[Feed]) -> list[np.ndarray]:
+    """The columns of flat samples, `rows`, that belong to each of the `feeds`."""
+    return np.split(rows, np.cumsum([math.prod(feed.sample_shape) for feed in feeds])[:-1], axis=1)
 
 
 def batch_size(feeds: Sequence[Feed]) -> int:
@@ -69,10 +88,9 @@ def in_batches(
     It takes one batch at a time, since models often declare an open batch size that they do not honour.
     """
     batch = batch_size(feeds)
-    ends = np.cumsum([math.prod(feed.sample_shape) for feed in feeds])
     results = []
     for start in range(0, len(rows), batch):
-        parts = np.split(rows[np.arange(start, start + batch) % len(rows)], ends[:-1], axis=1)
+        parts = parted(rows[np.arange(start, start + batch) % len(rows)], feeds)
         arrays = [part.reshape(feed.shape).astype(feed.dtype) for feed, part in zip(feeds, parts, strict=True)]
         results.append([np.reshape(result, (batch, -1)) for result in run(arrays)])
     return [np.vstack(each)[: len(rows)] for each in zip(*results, strict=True)]

@@ -1,5 +1,6 @@
 """Turn whatever the user has into an ONNX model: a file, a PyTorch module or a scikit-learn estimator."""
 
+import inspect
 import math
 import os
 from collections.abc import Sequence
@@ -16,16 +17,17 @@ from spinloom.xy.importers.exports import Export
 from spinloom.xy.importers.pytorch import export_module
 from spinloom.xy.importers.scikit import export_estimator
 
+MOST_UNNAMED_INPUTS = 8  # Of a module whose `forward` takes *args.
+
 
 def exported(model: Any, inputs: Sequence[np.ndarray]) -> Export:
     """The samples of each input give its shape to the exporters. The caller's model is not changed."""
     model = opened(model)
     if isinstance(model, onnx.ModelProto):
         return Export(model)
-    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
-    if "torch" in packages and hasattr(model, "forward"):
+    if _is_module(model):
         return export_module(model, inputs)
-    if "sklearn" in packages:
+    if "sklearn" in _packages(model):
         return export_estimator(model, inputs[0])
     raise InputError(
         f"Expected an ONNX file, a torch.nn.Module or a fitted scikit-learn model; got a {type(model).__name__}."
@@ -60,6 +62,29 @@ def declared_features(model: Any) -> tuple[int | None, tuple[str, ...]]:
     weights = {tensor.name for tensor in model.graph.initializer}
     shapes = [value.type.tensor_type.shape.dim for value in model.graph.input if value.name not in weights]
     return sum(math.prod(max(1, axis.dim_value) for axis in shape[1:] or shape) for shape in shapes), ()
+
+
+def declared_inputs(model: Any) -> tuple[tuple[str, ...], int]:
+    """The names of the inputs of an opened `model`, and how many of the first it cannot do without."""
+    if isinstance(model, onnx.ModelProto):
+        weights = {tensor.name for tensor in model.graph.initializer}
+        names = tuple(value.name for value in model.graph.input if value.name not in weights)
+        return names, len(names)
+    if not _is_module(model):
+        return ("X",), 1
+    parameters = inspect.signature(model.forward).parameters.values()
+    given = [one for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
+    spare = MOST_UNNAMED_INPUTS if any(one.kind is one.VAR_POSITIONAL for one in parameters) else 0
+    names = (*(one.name for one in given), *(f"input {place}" for place in range(spare)))
+    return names, sum(one.default is one.empty for one in given)
+
+
+def _is_module(model: Any) -> bool:
+    return "torch" in _packages(model) and hasattr(model, "forward")
+
+
+def _packages(model: Any) -> set[str]:
+    return {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
 
 
 def _without_side_files(path: PathLike) -> onnx.ModelProto:

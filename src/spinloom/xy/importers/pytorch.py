@@ -1,6 +1,7 @@
 """Export a PyTorch module."""
 
 import copy
+import io
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import onnx
 
 from spinloom.core.errors import InputError, import_extra
 from spinloom.xy.importers.exports import Export
@@ -20,12 +22,8 @@ def export_module(module: Any, inputs: Sequence[np.ndarray]) -> Export:
     import_extra("onnxscript", "torch")
     module = _copied(torch, module).cpu().eval()
     example = _example(torch, module, inputs)
-    try:
-        with _quiet("torch"):
-            model = torch.onnx.export(module, example, dynamo=True, verbose=False).model_proto
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise InputError(f"PyTorch cannot export this module to ONNX: {cause}") from error
+    with _quiet("torch"):
+        model = _exported(torch, module, example)
 
     def original(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
@@ -33,6 +31,21 @@ def export_module(module: Any, inputs: Sequence[np.ndarray]) -> Export:
         return [result.numpy() for result in results if torch.is_tensor(result)]
 
     return Export(model, original)
+
+
+def _exported(torch: Any, module: Any, example: tuple[Any, ...]) -> onnx.ModelProto:
+    """torch.export refuses some of PyTorch's own layers, such as a transformer with a causal mask. Those are traced."""
+    try:
+        model: onnx.ModelProto = torch.onnx.export(module, example, dynamo=True, verbose=False).model_proto
+        return model
+    except torch.onnx.OnnxExporterError as error:
+        file = io.BytesIO()
+        try:
+            torch.onnx.export(module, example, file, dynamo=False)
+        except (RuntimeError, ValueError, TypeError):
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise InputError(f"PyTorch cannot export this module to ONNX: {cause}") from error
+        return onnx.load_from_string(file.getvalue())
 
 
 def _copied(torch: Any, module: Any) -> Any:
@@ -53,7 +66,7 @@ def _example(torch: Any, module: Any, inputs: Sequence[np.ndarray]) -> tuple[Any
         if len(inputs) == 1:
             found += [pair.movedim(-1, 1) if pair.ndim > 2 else pair, pair[:, None], pair.reshape(2, -1)]
         if (pair == pair.round()).all():
-            found.append(pair.long())
+            found.insert(0 if len(inputs) > 1 and samples.dtype.kind in "iu" else len(found), pair.long())
         return [pair.bool(), *found] if samples.dtype == bool else found
 
     def takes(arguments: Sequence[Any], count: int) -> bool:

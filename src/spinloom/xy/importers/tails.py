@@ -66,6 +66,14 @@ class Ending:
         last = [self._wiring.maker.get(self._wiring.origin(name, KEEPS_VALUES + _ROUNDING)) for name in self.scores]
         return [node for node in last if node and is_softmax(node)]
 
+    @property
+    def after_softmaxes(self) -> list[onnx.NodeProto]:
+        """The `softmaxes`, and the quantisers that round their results."""
+        wiring, softmaxes = self._wiring, self.softmaxes
+        results = {name for node in softmaxes for name in node.output}
+        rounding = (node for node in self._graph.node if node.op_type in _ROUNDING)
+        return [*softmaxes, *(n for n in rounding if wiring.origin(n.input[0], KEEPS_VALUES + _ROUNDING) in results)]
+
     def task(self, shape: tuple[int, ...], producer: str) -> Task:
         """What the graph says that its scores are for. `shape` is that of one sample's first scores."""
         last = self._wiring.maker.get(self._wiring.origin(self.scores[0], KEEPS_VALUES + _ROUNDING))
@@ -161,9 +169,9 @@ def is_softmax(node: onnx.NodeProto) -> bool:
     return node.op_type in ("Softmax", "LogSoftmax") or attribute(node, "post_transform") == "SOFTMAX"
 
 
-def leave_out(softmax: onnx.NodeProto) -> None:
-    """Make a node give its logits."""
-    for transform in (one for one in softmax.attribute if one.name == "post_transform"):
+def leave_out(node: onnx.NodeProto) -> None:
+    """Make a `node` give its logits, or else its input."""
+    for transform in (one for one in node.attribute if one.name == "post_transform"):
         transform.s = b"NONE"
         return
-    softmax.CopyFrom(onnx.helper.make_node("Identity", softmax.input, softmax.output, softmax.name))
+    node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output, node.name))

@@ -79,6 +79,13 @@ def put_in_order(graph: onnx.GraphProto) -> set[str]:
     return read
 
 
+def copied(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy of a `model`, to be changed."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
 def set_outputs(graph: onnx.GraphProto, names: list[str]) -> None:
     """Make these values the graph's outputs, and drop the nodes that they do not need."""
     del graph.output[:], graph.value_info[:]

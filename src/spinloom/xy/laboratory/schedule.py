@@ -136,7 +136,10 @@ class _Planner:
         self.readers = np.bincount(graph.source, minlength=graph.n_spins)
         self.readers[np.append(graph.output_spin, self.pinned)] += 1  # They are never released.
         # Finishing one result before starting the next suits convolutions; the graph's own order suits some circuits.
-        orders = [_depth_first(*self.edges), graph.working_spin.astype(np.int32)]
+        # Settling each spin as late as it can suits recurrent layers, which then go through time together.
+        working = graph.working_spin.astype(np.int32)
+        latest = working[np.argsort(-_levels_after(*self.edges)[working], kind="stable")]
+        orders = [_depth_first(*self.edges), working, latest]
         self.orders = [(order, _most_alive(*self.edges, self.readers.copy(), order)) for order in orders]
         self.least_pool = min(alive for _, alive in self.orders)
 
@@ -171,6 +174,16 @@ def _depth_first(starts: np.ndarray, sources: np.ndarray) -> np.ndarray:
                 stack[height], seen[source] = source, True
                 height += 1
     return order[:placed]
+
+
+@kernel
+def _levels_after(starts: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """For each spin, the longest path that leads away from it."""
+    after = np.zeros(len(starts) - 1, np.int32)
+    for spin in range(len(after) - 1, -1, -1):
+        for source in sources[starts[spin] : starts[spin + 1]]:
+            after[source] = max(after[source], after[spin] + 1)
+    return after
 
 
 @kernel

@@ -74,7 +74,8 @@ class Affine:
 
     def at(self, values: np.ndarray) -> np.ndarray:
         """Evaluate for unit values shaped (units, samples)."""
-        return np.asarray(self.over(len(values)) @ values + self.bias[:, None])
+        matrix = self.matrix if self.matrix.shape[1] <= len(values) else self.over(len(values))
+        return np.asarray(matrix @ values[: matrix.shape[1]] + self.bias[:, None])
 
     @property
     def fan_in(self) -> np.ndarray:

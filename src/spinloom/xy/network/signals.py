@@ -1,24 +1,19 @@
-"""Build a Network by doing arithmetic on tensors of weighted sums. All that is linear folds, and costs no spins."""
+"""Tensors of weighted sums. All that is linear in them folds, and costs no spins."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from spinloom.core.errors import InputError
-from spinloom.xy.graph import MAX_COUPLINGS
-from spinloom.xy.network.layers import Affine, Layer
-from spinloom.xy.network.primitives.base import Primitive
-from spinloom.xy.network.primitives.curves import DECAY, RECIPROCAL, SOFTPLUS_TAIL, TANH
-from spinloom.xy.network.primitives.identity import IDENTITY
-from spinloom.xy.network.primitives.kink import Kink
-from spinloom.xy.network.primitives.product import PRODUCT
+from spinloom.xy.graph import MAX_COUPLINGS, MAX_SPINS
+from spinloom.xy.network.layers import Affine
 
-MAX_ELEMENTS = 2**24 - 1  # Of one tensor. Indices up to here are exact in float32, in which operators move them.
+MAX_ELEMENTS = MAX_SPINS // 4  # Of a tensor, and of all units: each takes about four spins. Also exact in float32.
 UNBOUNDED = 1e9  # Exporters write a limit this large, or larger, to mean none.
-NARROW = 4  # A sum of this many terms is cheaper to repeat than to keep in a spin.
+INFINITE = 1e30  # Stands for ∞ in a bias, as where a score is masked.
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +51,13 @@ class Signal:
         check_size(math.prod(shape))
         return self.take(np.broadcast_to(self.index, shape))
 
+    def reshaped(self, *shape: int) -> "Signal":
+        """The same elements in another `shape`, in which one length may be -1."""
+        return Signal(self.index.reshape(shape).shape, self.sums)
+
+    def __getitem__(self, key: Any) -> "Signal":
+        return self.take(np.asarray(self.index[key]))
+
     def __add__(self, other: "Value") -> "Signal":
         shape, (first, second) = aligned(self, other)
         return Signal(shape, first + second)
@@ -82,130 +84,33 @@ def check_size(elements: int, weights: int = 0) -> None:
     """Refuse a tensor beyond the limits, before it is made."""
     if elements > MAX_ELEMENTS or weights > MAX_COUPLINGS:
         raise InputError(
-            f"a tensor may have {MAX_ELEMENTS:,} elements and a graph {MAX_COUPLINGS:,} couplings; "
-            f"this needs {elements:,} and {weights:,}"
+            f"a graph has room for {MAX_ELEMENTS:,} values and {MAX_COUPLINGS:,} couplings; "
+            f"this needs {elements:,} and {weights:,}. Make the model or its input smaller"
         )
 
 
-class Tracer:
-    """Collects layers as nonlinear functions are applied to signals. Set `name` to name the layers that follow.
-
-    `rough` prepares for noise, where one gadget is fitted for a whole layer, and large terms should not cancel.
-    """
-
-    def __init__(self, n_features: int, rough: bool) -> None:
-        self.name = ""
-        self.layers: list[Layer] = []
-        self._n_units, self._n_weights, self._rough = n_features, 0, rough
-
-    def apply(self, primitive: Primitive, *operands: Value) -> Signal:
-        """Add a unit for each element, except where every operand is constant."""
-        shape, sums = aligned(*operands)
-        varies = np.any([operand.fan_in > 0 for operand in sums], axis=0)
-        live = np.flatnonzero(varies)
-        bias = np.zeros(len(varies))
-        bias[~varies] = primitive.of_units(~varies).respond([operand.bias[~varies, None] for operand in sums])[:, 0]
-        kept = tuple(operand if varies.all() else operand[live] for operand in sums)
-        self._n_weights += sum(operand.matrix.nnz for operand in kept)
-        check_size(len(live), self._n_weights)
-        self.layers.append(Layer(self.name, primitive.of_units(live), kept))
-        first, self._n_units = self._n_units, self._n_units + len(live)
-        columns, starts = np.arange(first, self._n_units, dtype=np.int32), np.append(0, np.cumsum(varies))
-        matrix = sparse.csr_array((np.ones(len(live)), columns, starts.astype(np.int32)), (len(varies), self._n_units))
-        return Signal(shape, Affine(matrix, bias))
-
-    def held(self, x: Signal) -> Signal:
-        """Keep wide sums in spins of their own, for use in many places."""
-        return self.apply(IDENTITY, x) if x.sums.matrix.nnz > NARROW * len(x.sums) else x
-
-    def linear(self, x: Signal, weights: sparse.csr_array, shape: tuple[int, ...]) -> Signal:
-        """Apply a matrix. It folds into the sums, unless that would multiply the couplings of a large layer."""
-        sample = weights[:: max(1, weights.shape[0] // 61)]
-        folded = (sample @ x.sums.matrix).nnz * weights.shape[0] // max(1, sample.shape[0])
-        if folded > max(MAX_COUPLINGS // 10, 4 * (weights.nnz + x.sums.matrix.nnz)):
-            x = self.apply(IDENTITY, x)
-        else:
-            check_size(weights.shape[0], folded)
-        return Signal(shape, x.sums.then(weights))
-
-    def weighted(self, x: Signal, index: np.ndarray, weights: np.ndarray | float) -> Signal:
-        """Sum weights · x[index] over the last axis of the two, broadcast together. An index of -1 stands for 0."""
-        index, weights = np.broadcast_arrays(index, weights)
-        check_size(math.prod(index.shape[:-1]), index.size)
-        used = (index >= 0) & (weights != 0)
-        starts = np.append(0, np.cumsum(used.sum(axis=-1))).astype(np.int32)
-        matrix = sparse.csr_array((weights[used].astype(float), index[used], starts), (len(starts) - 1, len(x.sums)))
-        return self.linear(x, matrix, index.shape[:-1])
-
-    def multiply(self, a: Value, b: Value) -> Signal:
-        if not isinstance(a, Signal):
-            return Signal.of(b) * a
-        return self.apply(PRODUCT, a, b) if isinstance(b, Signal) else a * b
-
-    def kink(self, x: Signal, slope: np.ndarray | float = 0.0) -> Signal:
-        """x above 0, and slope · x below."""
-        if self._rough and np.ptp(slope) > 0:
-            return self.kink(x) - self.kink(x * -1.0) * slope
-        return self.apply(Kink(np.broadcast_to(slope, x.shape).astype(float).ravel()), x)
-
-    def maximum(self, a: Value, b: Value) -> Signal:
-        """max(a, b) = b + relu(a - b). A constant is the cheaper b, unless it stands for -∞: then it drops out."""
-        shape, parts = aligned(a, b)
-        both = Affine.stack(parts)
-        is_constant, (first, second) = both.fan_in == 0, np.arange(len(both)).reshape(2, -1)
-        first, second = np.where(is_constant[first], (second, first), (first, second))
-        base = Signal(shape, both[np.where(is_constant[second] & (both.bias[second] <= -UNBOUNDED), first, second)])
-        return self.kink(Signal(shape, both[first]) - base) + base
-
-    def minimum(self, a: Value, b: Value) -> Signal:
-        return self.maximum(a * -1.0, b * -1.0) * -1.0
-
-    def clip(self, x: Signal, low: float, high: float) -> Signal:
-        """x held within [low, high], as two kinks side by side. If low > high, the result is high."""
-        low = min(low, high)
-        return self.maximum(x, low) - self.kink(x - high) if high < UNBOUNDED else self.maximum(x, low)
-
-    def sigmoid(self, x: Signal) -> Signal:
-        return self.apply(TANH, x * 0.5) * 0.5 + 0.5
-
-    def softplus(self, x: Signal) -> Signal:
-        """log(1 + e^x) = relu(x) + log(1 + e^-|x|)."""
-        positive = self.kink(x)
-        return positive + self.apply(
-            SOFTPLUS_TAIL, self.kink(x * -1.0) + positive if self._rough else positive * 2.0 - x
-        )
-
-    def elu(self, x: Signal, alpha: float, width: float = 1.0) -> Signal:
-        """relu(x) + α (e^{min(x, 0) / width} - 1)."""
-        positive = self.kink(x)
-        depth = self.kink(x * -1.0) if self._rough else positive - x
-        return positive + (self.apply(DECAY, depth * (1 / width)) - 1.0) * alpha
-
-    def log_add_exp(self, a: Signal, b: Signal) -> Signal:
-        return b + self.softplus(a - b)
-
-    def softmax(self, x: Signal, index: np.ndarray) -> Signal:
-        """Over the groups of `index`, as e^{x - m} / Σ e^{x - m}. An error in m cancels while m is above every x."""
-        if self._rough:  # Noise is a share of the range, so first cut that down to the scores that matter.
-            depth = 5 + math.log(index.shape[-1])  # All scores below this add up to a probability under 1%.
-            x = self.kink(x - self.reduce(x, index, self.maximum) + depth)
-        clearance = 0.5 if self._rough else 0.1
-        terms = self.apply(DECAY, self.reduce(x, index, self.maximum) + clearance - x)
-        scale = math.exp(2 * clearance)  # The sum is at least 1 / scale, even if m is too high by the clearance.
-        return self.multiply(terms, self.apply(RECIPROCAL, self.weighted(terms, index, scale) - 1.0) * scale)
-
-    def reduce(self, x: Signal, index: np.ndarray, combine: Callable[[Signal, Signal], Signal]) -> Signal:
-        """Combine x[index] over the last axis of `index`, in pairs, as a tree."""
-        x = x.take(index)
-        while (length := x.shape[-1]) > 1:
-            pairs = length // 2
-            joined = combine(x.take(x.index[..., 0 : 2 * pairs : 2]), x.take(x.index[..., 1 : 2 * pairs : 2]))
-            x = concatenate([joined, x.take(x.index[..., -1:])]) if length % 2 else joined
-        return Signal(x.shape[:-1], x.sums)
-
-
-def concatenate(parts: Sequence[Signal]) -> Signal:
-    """Join signals along their last axis."""
+def concatenate(parts: Sequence[Signal], axis: int = -1) -> Signal:
+    """Join the `parts` along an `axis` that they have."""
     firsts = np.cumsum([0] + [len(part.sums) for part in parts])
     whole = Signal((int(firsts[-1]),), Affine.stack([part.sums for part in parts]))
-    return whole.take(np.concatenate([part.index + first for part, first in zip(parts, firsts, strict=False)], axis=-1))
+    return whole.take(np.concatenate([part.index + first for part, first in zip(parts, firsts, strict=False)], axis))
+
+
+def stack(parts: Sequence[Signal], axis: int = 0) -> Signal:
+    """Join the `parts` along a new `axis`."""
+    return concatenate([part.take(np.expand_dims(part.index, axis)) for part in parts], axis)
+
+
+def select(condition: np.ndarray, chosen: Value, other: Value) -> Signal:
+    """The elements of `chosen` where a constant `condition` holds, and else those of `other`."""
+    shape, (first, second, _) = aligned(chosen, other, condition)
+    index = np.arange(len(first)).reshape(shape)
+    return Signal(shape, Affine.stack([first, second])[np.where(condition, index, index + len(first)).ravel()])
+
+
+def without_infinities(sums: Affine) -> Affine:
+    """The `sums`, with each one whose bias is all but infinite made a finite constant."""
+    is_infinite = np.abs(sums.bias) >= INFINITE * 1e-10
+    if not is_infinite.any():
+        return sums
+    return Affine((sums * ~is_infinite).matrix, np.where(is_infinite, np.sign(sums.bias) * INFINITE, sums.bias))

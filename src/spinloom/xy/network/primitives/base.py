@@ -42,6 +42,7 @@ class Primitive(ABC):
     """A function of one or two weighted sums, applied by each unit of a layer."""
 
     is_fitted = False  # Whether its error on ideal hardware depends on the size of its gadget.
+    keeps_whole = False  # Whether whole operands give whole values.
     knobs: tuple[str, ...] = ("swing", "amplitude")  # The fields of a Design that shape it on noisy hardware.
 
     @abstractmethod
@@ -68,8 +69,11 @@ class Primitive(ABC):
         """The half range that units could have, even if they stayed quiet in calibration."""
         return np.asarray(np.prod([span.least for span in spans], axis=0) / 2)
 
-    def noisy_limits(self, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """How far below and above its centre an operand may go on noisy hardware, if `reach` is the usual limit."""
+    def noisy_limits(self, span: "Span", reach: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """How far below and above its centre an operand with this `span` may go on noisy hardware. None for any way.
+
+        `reach` is the usual limit of each unit.
+        """
         return -reach, reach
 
     @property

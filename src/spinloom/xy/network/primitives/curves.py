@@ -60,7 +60,7 @@ class Curve(Primitive, Target):
     def least_spread(self, spans: list["Span"]) -> np.ndarray:
         return np.asarray(np.minimum(super().least_spread(spans), 1))
 
-    def noisy_limits(self, reach: np.ndarray) -> None:
+    def noisy_limits(self, span: "Span", reach: np.ndarray) -> None:
         return None
 
     @property

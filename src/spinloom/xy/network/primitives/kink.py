@@ -20,9 +20,13 @@ GATE_WIDTH = 1.5e-8  # Radians over which a kink is rounded. Rounding errors of 
 
 @dataclass(frozen=True, eq=False)
 class Kink(Primitive):
-    """`slope` holds each unit's own. On noisy hardware all must be equal, since they share one gadget."""
+    """`slope` holds each unit's own. On noisy hardware all must be equal, since they share one gadget.
+
+    That gadget is best near 0, where most values of an activation are, unless the kink `is_broad`.
+    """
 
     slope: np.ndarray
+    is_broad: bool = False
 
     knobs = ("swing", "amplitude", "reach")
 
@@ -51,7 +55,9 @@ class Kink(Primitive):
         span = spans[0]
         if not self.slope.any():  # A ReLU is flat below 0, however far, so that side counts less.
             span = replace(span, low=span.low / 4)
-        lowering.cascade(site, KinkTarget(float(self.slope[0])), [lowering.design.reach * span.radius(0)])
+        lowering.cascade(
+            site, KinkTarget(float(self.slope[0]), self.is_broad), [lowering.design.reach * span.radius(0)]
+        )
 
     def bound(self, bounding: "Bounding", site: Site) -> Interval:
         """The bent spin turns by arg(1 ± q e^{iθ/2}), whose third derivative in θ/2 is at most q(1 + q)/(1 - q)³."""
@@ -65,10 +71,14 @@ class Kink(Primitive):
         ends = self.respond([np.column_stack([z.low, z.high, np.clip(0, z.low, z.high)])])
         return Interval(ends.min(axis=1), ends.max(axis=1), np.maximum(1, np.abs(self.slope)) * z.error + own)
 
-    def of_units(self, units: np.ndarray) -> "Kink":
-        return Kink(self.slope[units])
+    @property
+    def keeps_whole(self) -> bool:  # type: ignore[override]
+        return not (self.slope % 1).any()
 
-    def noisy_limits(self, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def of_units(self, units: np.ndarray) -> "Kink":
+        return replace(self, slope=self.slope[units])
+
+    def noisy_limits(self, span: "Span", reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return (-reach if self.slope.any() else np.full(len(reach), -np.inf)), reach
 
     @property
@@ -92,10 +102,11 @@ class KinkTarget(Target):
     """A kink as a gadget for noisy hardware sees it, with an operand within about ±1."""
 
     slope: float = 0.0
+    is_broad: bool = False
 
     @property
     def catalogued_as(self) -> str:
-        return "kink"
+        return "broad kink" if self.is_broad else "kink"
 
     @property
     def is_like_catalogue(self) -> bool:
@@ -113,5 +124,7 @@ class KinkTarget(Target):
     def grid(self, points: int, is_noisy: bool) -> tuple[np.ndarray, np.ndarray]:
         low, high = np.arcsinh(np.array([-2.0 if self.slope else -8.0, 2.0]) / 0.04)
         z = 0.04 * np.sinh(np.linspace(low, high, points))
-        density = np.exp(-np.abs(z) / 0.25) + (0.0 if self.slope else 2e-3) * (z < 0)
+        density = (np.exp(-(z**4)) if self.is_broad else np.exp(-np.abs(z) / 0.25)) + (0.0 if self.slope else 2e-3) * (
+            z < 0
+        )
         return z[None], np.sqrt(density * np.gradient(z))

@@ -1,7 +1,8 @@
 """The product of two weighted sums."""
 
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,10 @@ GAIN = 2e-3  # Of the output's phase over θ₁θ₂, on ideal hardware.
 
 
 @dataclass(frozen=True)
-class Product(Primitive, Target):
+class Product(Primitive):
+    """x · y."""
+
+    keeps_whole = True
     knobs = ("swing", "amplitude", "reach")
 
     def respond(self, sums: list[np.ndarray]) -> np.ndarray:
@@ -38,7 +42,24 @@ class Product(Primitive, Target):
         lowering.keep(site, first_gain=gains[0])
 
     def lower_robustly(self, lowering: "RobustLowering", site: Site, spans: list["Span"]) -> None:
-        lowering.cascade(site, self, [lowering.design.reach * span.radius(0) for span in spans])
+        """The gadget suits the layer's sums, since a product is mostly far smaller than its operands allow."""
+        sums = lowering.sums[site.number]
+        scales = [lowering.design.reach * _noisy_radius(span) for span in spans]
+        scaled = [z / scale[:, None] for z, scale in zip(sums, scales, strict=True)]
+        factors = [Factor.of(each) for each in scaled]
+        peak = _rounded(np.quantile(np.abs(scaled[0] * scaled[1]), 0.998))
+        if np.array_equal(sums[0], sums[1]):
+            lowering.cascade(site, ProductTarget((factors[0],), peak), scales[:1], size=scales[0] ** 2)
+            return
+        shifts = [factor.centre * scale for factor, scale in zip(factors, scales, strict=True)]
+        widths = [factor.width * scale for factor, scale in zip(factors, scales, strict=True)]
+        order = (1, 0) if factors[1].is_positive else (0, 1)
+        target = ProductTarget(tuple(factors[k] for k in order), peak)
+        lowering.cascade(site, target, widths, shifts, scales[0] * scales[1], order=order)
+
+    def noisy_limits(self, span: "Span", reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        reach = np.full(len(reach), 2 * reach.max()) if _is_gate(span) else reach
+        return -reach, reach
 
     def bound(self, bounding: "Bounding", site: Site) -> Interval:
         """With both phases within p, the real part is off by p⁴/4 at most, and the imaginary part, 1, by 6εp."""
@@ -52,21 +73,85 @@ class Product(Primitive, Target):
         error = x.error * y.reach() + y.error * x.reach() + np.where(phase < 1, own, np.inf)
         return Interval(corners.min(axis=0), corners.max(axis=0), error)
 
+
+PRODUCT = Product()
+
+
+class Factor(NamedTuple):
+    """How an operand is distributed, in units of its radius."""
+
+    is_positive: bool
+    spread: float  # Its RMS.
+
+    @classmethod
+    def of(cls, scaled: np.ndarray) -> "Factor":
+        """That of some `scaled` values, rounded so that layers can share gadgets."""
+        return cls(bool(scaled.min() >= 0), _rounded(np.sqrt(np.mean(scaled**2))))
+
+    @property
+    def centre(self) -> float:
+        """The value at which the operand's spin is on its carrier."""
+        return 0.8 * self.spread if self.is_positive else 0.0
+
+    @property
+    def width(self) -> float:
+        """The distance from the centre at which tan θ is the gadget's amplitude."""
+        return 0.6 if self.is_positive else 1.0
+
+    def grid(self, points: int) -> tuple[np.ndarray, np.ndarray]:
+        """So many `points`, and the share of the values that lies at each."""
+        inner = np.linspace(-0.03 if self.is_positive else -1, 1, points)
+        z = 1.2 * np.sinh(1.5 * inner) / np.sinh(1.5)
+        return z, np.gradient(z) * (np.exp(-((np.abs(z) / (1.2 * self.spread)) ** 1.4)) + 0.003)
+
+
+@dataclass(frozen=True)
+class ProductTarget(Target):
+    """The product of two `factors`, or the square of one, as a gadget sees it. It levels off beyond `peak`."""
+
+    factors: tuple[Factor, ...]
+    peak: float
+
+    spare_spins = 1
+
     @property
     def catalogued_as(self) -> str:
-        return "product"
+        return "square" if len(self.factors) == 1 else ("product", "gate", "two gates")[self._gates]
 
     @property
     def frame(self) -> Frame:
-        return Frame(np.ones(1), middle=0.0)
+        is_positive = len(self.factors) == 1 or self._gates == 2
+        return Frame(np.array([0, self.peak]), middle=0.3 * self.peak if is_positive else 0.0)
 
     def values(self, operands: np.ndarray) -> np.ndarray:
-        return self.respond(list(operands))
+        if len(self.factors) == 1:
+            return np.asarray(operands[0] ** 2)
+        first, second = (factor.centre + factor.width * t for factor, t in zip(self.factors, operands, strict=True))
+        return np.asarray(first * second)
 
     def grid(self, points: int, is_noisy: bool) -> tuple[np.ndarray, np.ndarray]:
-        side = np.linspace(-1.2, 1.2, round(np.sqrt(points)) | 1)
-        operands = np.reshape(np.meshgrid(side, side), (2, -1))
-        return operands, np.exp(-(operands**2).sum(axis=0) / 1.5)
+        if len(self.factors) == 1:
+            z, share = self.factors[0]._replace(is_positive=False).grid(points)
+            return z[None], np.sqrt(share)
+        sides, shares = zip(*(factor.grid(round(1.2 * math.sqrt(points)) | 1) for factor in self.factors), strict=True)
+        sides = [(z - factor.centre) / factor.width for z, factor in zip(sides, self.factors, strict=True)]
+        return np.reshape(np.meshgrid(*sides, indexing="ij"), (2, -1)), np.sqrt(np.outer(*shares)).ravel()
+
+    @property
+    def _gates(self) -> int:
+        return sum(factor.is_positive for factor in self.factors)
 
 
-PRODUCT = Product()
+def _is_gate(span: "Span") -> bool:
+    """An operand that is never negative is a gate or a weight. One that stayed shut may yet open as far as others."""
+    return bool((span.low >= 0).all())
+
+
+def _noisy_radius(span: "Span") -> np.ndarray:
+    radius = span.radius(0)
+    return np.maximum(radius, radius.max() / 3) if _is_gate(span) else radius
+
+
+def _rounded(value: float) -> float:
+    """To a power of √2, from 1/8 to 1."""
+    return float(2 ** (round(2 * math.log2(min(max(value, 0.125), 1))) / 2))

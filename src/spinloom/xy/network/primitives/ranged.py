@@ -3,7 +3,8 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +14,7 @@ from spinloom.core.errors import InputError
 from spinloom.xy.compiling.fitting import Frame, Target
 from spinloom.xy.compiling.series import series_gadget
 from spinloom.xy.network.primitives.base import SOURCE_ROUNDING, Interval, Primitive, Site
+from spinloom.xy.network.primitives.curves import DECAY, RECIPROCAL, Curve
 
 if TYPE_CHECKING:
     from spinloom.xy.checks.bound import Bounding
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 EXACT_HEADROOM = 32.0  # The factor by which a positive operand may pass its calibrated extremes.
 NOISY_HEADROOM = 3.0
 WIDEST_RATIO = 1e10  # Of a positive operand's extremes. Rounding in the spins hides anything smaller.
+NOISY_RATIO = 100.0  # Likewise for noise.
+FINEST_SQUARE = 1e-6  # Of the largest sum of squares. The errors of products are a tenth of this.
 
 
 class Ranged(Primitive):
@@ -82,7 +86,7 @@ class Ranged(Primitive):
         shift, scale, seen = self._framed(site, spans[0])
         limits = self.widened(*seen, NOISY_HEADROOM)
         stretch = Stretch(self, *self.widened(*seen, 1.0))
-        lowering.cascade(site, stretch, [scale], shift, self.rescaling(shift, scale)[0], limits)
+        lowering.cascade(site, stretch, [scale], [shift], self.rescaling(shift, scale)[0], limits)
 
     def bound(self, bounding: "Bounding", site: Site) -> Interval:
         gadget = bounding.gadgets[f"layer {site.number}"]
@@ -107,7 +111,7 @@ class Ranged(Primitive):
     def least_spread(self, spans: list["Span"]) -> np.ndarray:
         return np.zeros(len(spans[0].low))
 
-    def noisy_limits(self, reach: np.ndarray) -> None:
+    def noisy_limits(self, span: "Span", reach: np.ndarray) -> None:
         return None
 
     def _framed(self, site: Site, span: "Span") -> tuple[np.ndarray, np.ndarray, tuple[float, float]]:
@@ -182,6 +186,8 @@ class InversePower(_OfPositives):
 
     power: float
 
+    least_noisy = -0.6  # The t below which a row is flagged on noisy hardware.
+
     def function(self, t: np.ndarray) -> np.ndarray:
         return np.asarray(np.where(t < 0, (-1.0) ** round(self.power), 1) * np.maximum(np.abs(t), 1e-20) ** -self.power)
 
@@ -197,12 +203,48 @@ class InversePower(_OfPositives):
     def rescaling(self, shift: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.function(scale), np.zeros(len(scale))
 
+    def widened(self, low: float, high: float, headroom: float) -> tuple[float, float]:
+        """A steep power leaves less room, since its small values must not drown in the rounding of its large ones."""
+        low, high = super().widened(low, high, headroom ** (1 / max(1, self.power)))
+        return max(low, high / WIDEST_RATIO ** (1 / max(1, self.power))), high
+
+    def lower_robustly(self, lowering: "RobustLowering", site: Site, spans: list["Span"]) -> None:
+        """With s just short of the operand's least size, z^-p is s^-p (1 + t)^-p, which levels off."""
+        sign = np.sign(self.frames(spans[0], site.layer.name)[1])
+        least, most = np.sort(np.abs([spans[0].low, spans[0].high]), axis=0)
+        start = sign * np.maximum(0.8 * least, most / NOISY_RATIO)
+        lowering.cascade(site, _falling(self.power), [start], [start], self.function(start), (self.least_noisy, np.inf))
+
     def yardstick(self, t: np.ndarray) -> np.ndarray:
         return self.function(t)
 
     @property
     def mark(self) -> float:
         return -self.power
+
+
+@dataclass(frozen=True)
+class InverseNorm(InversePower):
+    """1 / √z for the sum of squares of a vector that it then multiplies. So it may level off where z is all but 0."""
+
+    power: float = 0.5
+
+    least_noisy = -3.0
+
+    def respond(self, sums: list[np.ndarray]) -> np.ndarray:
+        return self.function(np.maximum(sums[0], FINEST_SQUARE * sums[0].max(axis=1, keepdims=True)))
+
+    def frames(self, span: "Span", name: str) -> tuple[np.ndarray, np.ndarray]:
+        floor = FINEST_SQUARE * span.radius(0)
+        lift = np.where(span.low < floor, floor, 0)
+        return -lift, _typical(span.low + lift, span.high + lift)
+
+    def bound(self, bounding: "Bounding", site: Site) -> Interval:
+        found = super().bound(bounding, site)
+        return Interval(found.low, found.high, np.where(bounding.kept(site, "shift") == 0, found.error, np.inf))
+
+
+INVERSE_NORM = InverseNorm()
 
 
 @dataclass(frozen=True)
@@ -253,6 +295,11 @@ class Exponential(Ranged):
     def rescaling(self, shift: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.exp(shift), np.zeros(len(shift))
 
+    def lower_robustly(self, lowering: "RobustLowering", site: Site, spans: list["Span"]) -> None:
+        """e^z is e^top e^-t with t = top - z, which levels off."""
+        top, scale = self.frames(spans[0], site.layer.name)
+        lowering.cascade(site, DECAY, [-scale], [top], np.exp(top), (-0.5, np.inf))
+
     def widened(self, low: float, high: float, headroom: float) -> tuple[float, float]:
         return -_rounded((1 - low) * headroom**0.5, math.ceil), 1.5 * math.log(headroom)
 
@@ -285,6 +332,12 @@ class Sine(Ranged):
     def values_between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         crests = np.pi * (np.ceil(low / np.pi - 0.5) + np.array([[0.5], [1.5]]))
         return self.function(np.vstack([low, high, np.minimum(crests, high)]))
+
+
+@cache
+def _falling(power: float) -> Curve:
+    """(1 + t)^-p, fitted from the gadgets of the reciprocal."""
+    return replace(RECIPROCAL, function=lambda t: (1 + t) ** -power, width=3 / math.sqrt(max(1, power)))
 
 
 def _dense_near_zero(low: float, high: float, count: int, width: float) -> np.ndarray:
