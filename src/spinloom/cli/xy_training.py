@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from spinloom import InputError
 from spinloom.cli.common import Json, Seed, finish, progress_bars
-from spinloom.cli.xy_options import MACHINES, sizes, wrote
+from spinloom.cli.xy_options import DATA_FILE, MACHINES, Graph, sizes, wrote
 
 app = typer.Typer()
 
@@ -62,3 +63,59 @@ def train(
         "out": out,
     }
     finish(f"{result}\n{wrote(out)}", fields, as_json, result.doubts)
+
+
+@app.command()
+def calibrate(
+    graph: Graph,
+    data: Annotated[str, typer.Option(help=f"The inputs that were set, or typical ones to choose from, {DATA_FILE}")],
+    out: Annotated[Path, typer.Option(help="The corrected graph (.npz), or without MEASURED the inputs to set.")],
+    measured: Annotated[
+        str | None, typer.Argument(metavar="[MEASURED]", help="Phases, in any layout that `decode` takes.")
+    ] = None,
+    rows: Annotated[int, typer.Option(help="Without MEASURED: how many inputs to choose.")] = 1000,
+    flaws: Annotated[Path | None, typer.Option(help="Write each coupling's gain and each detuning (.csv).")] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(help="The error of one reading, in radians. By default the references show it.")
+    ] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Find a device's coupling errors and detunings from measured phases, and write the graph to program into it.
+
+    Without MEASURED, write the inputs that are best to measure, and say what they will leave open.
+    """
+    from spinloom import xy
+    from spinloom.core.files import check_kind, check_outputs, together
+    from spinloom.core.tables import check_array_path, write_array
+    from spinloom.xy.graph import KIND
+
+    check_outputs(out, flaws, inputs=[graph, measured, data])
+    if measured is None:
+        if flaws:
+            raise InputError("Expected measured phases, since --flaws writes what they show.")
+        check_array_path(out)
+        plan = xy.survey(graph, data, rows, seed=seed)
+        write_array(out, plan.rows, plan.graph.feature_names)
+        chosen = {"rows": len(plan.rows), "undetermined_couplings": plan.undetermined_couplings, "out": out}
+        finish(f"{plan}\n{wrote(out)}", chosen, as_json)
+        return
+    check_kind(out, KIND)
+    with progress_bars() as progress:
+        result = xy.calibrate(graph, measured, data, tolerance=tolerance, seed=seed, progress=progress)
+    with together():
+        result.save(out)
+        if flaws:
+            result.write_flaws(flaws)
+    fields = {
+        "rows": result.before.rows,
+        "coupling_disorder": result.flaws.disorder,
+        "detuning_spread": result.flaws.detuning_spread,
+        "undetermined_couplings": result.undetermined_couplings,
+        "undetermined_detunings": result.undetermined_detunings,
+        "unmeasured_spins": result.unmeasured_spins,
+        "before": result.before.fields(),
+        "after": result.after.fields(),
+        "out": out,
+    }
+    finish(f"{result}\n{wrote(out, flaws)}", fields, as_json, result.doubts)

@@ -5,6 +5,8 @@ from spinloom.xy.builder import GraphBuilder
 from spinloom.xy.checks.checking import Check, check
 from spinloom.xy.checks.sweeps import Tolerance, tolerance
 from spinloom.xy.compiling.compiler import Compiled, compile
+from spinloom.xy.correction.calibrating import Calibrated, Survey, calibrate, survey
+from spinloom.xy.correction.propagation import SimulatedDevice, Tuned, train_on_device
 from spinloom.xy.dynamics.evolution import Evolution
 from spinloom.xy.dynamics.evolving import evolve
 from spinloom.xy.dynamics.oscillators import Kuramoto, Polariton
@@ -21,6 +23,7 @@ from spinloom.xy.machine.simulation import simulate, spin_states
 from spinloom.xy.training.trainer import Trained, train
 
 __all__ = [
+    "Calibrated",
     "Check",
     "Circuit",
     "Compiled",
@@ -33,9 +36,13 @@ __all__ = [
     "Polariton",
     "Run",
     "Schedule",
+    "SimulatedDevice",
     "SpinGraph",
+    "Survey",
     "Tolerance",
     "Trained",
+    "Tuned",
+    "calibrate",
     "check",
     "compile",
     "decode",
@@ -49,7 +56,9 @@ __all__ = [
     "self_lock",
     "simulate",
     "spin_states",
+    "survey",
     "tolerance",
     "train",
+    "train_on_device",
     "write_phases",
 ]

@@ -16,6 +16,7 @@ from spinloom.xy.compiling.robust import Design, gadget_noise, lower_robustly, m
 from spinloom.xy.data.accuracy import output_ranges
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.hardware import Hardware
+from spinloom.xy.machine.readout import best_line, read_through
 from spinloom.xy.machine.realise import check_limits, overruns, realised
 from spinloom.xy.machine.simulation import Machine
 from spinloom.xy.machine.verdict import intended
@@ -24,7 +25,6 @@ from spinloom.xy.task import Task, TaskKind
 
 GOOD_ENOUGH = 3e-4  # Of the output range, on calibration samples, so that unseen ones stay within 1e-3.
 DEVICES = 8  # Among which the rows are shared, where devices differ.
-FEWEST_FOR_A_LINE = 30
 _TOLERANCES = (4e-4, 4e-5, 4e-6, 0.0)  # Of a curve's gadget.
 _LARGEST = {"input_swing": 1.4, "swing": 0.95, "amplitude": 4, "held_amplitude": 3, "output_amplitude": 2.0, "reach": 4}
 _STEPS = {1.6: 10_000_000, 1.25: 2_000_000}  # The factor of each round, and the most weights for which it is worth it.
@@ -37,7 +37,7 @@ def best_exact(
     rows = affordable(network, rows, 1000, work=1e8)
     graph = realised(lower_exactly(network, calibration, _TOLERANCES[0]), hardware, rows)
     check_limits(graph, hardware)
-    wanted = _outputs(network, rows)
+    wanted = outputs_of(network, rows)
     for tolerance in _TOLERANCES[1:] if any(layer.primitive.is_fitted for layer in network.layers) else ():
         if (np.abs(Machine(graph).outputs(rows).outputs - wanted) <= GOOD_ENOUGH * output_ranges(wanted, task)).all():
             break
@@ -59,7 +59,7 @@ def best_robust(
 ) -> SpinGraph:
     """Coordinate descent on the error of the outputs, with the hardware's noise drawn alike for every design."""
     rows = affordable(network, rows[np.arange(1024) % len(rows)], 1024, work=1.2e8)  # Repeats get fresh noise.
-    sample, wanted = network.evaluate(rows), _outputs(network, rows)
+    sample, wanted = network.evaluate(rows), outputs_of(network, rows)
     costs: dict[Design, float] = {}
 
     def build(design: Design) -> SpinGraph:
@@ -71,7 +71,7 @@ def best_robust(
         shares = np.array_split(rows, DEVICES if hardware.varies else 1)
         runs = [Machine(graph, hardware, DEVICES * seed + k).outputs(share) for k, share in enumerate(shares)]
         outputs, beyond, _ = map(np.concatenate, zip(*runs, strict=True))
-        slope, offset = _readout(outputs, wanted, design.shared_outputs)
+        slope, offset = (1.0, 0.0) if design.shared_outputs else best_line(outputs, wanted)
         broken = sum(abs(math.log(found / limit)) + 1 for found, limit in overruns(graph, hardware, rows).values())
         return _loss(slope * outputs + offset, wanted, task) * (1 + 10 * float(beyond.mean())) + broken
 
@@ -99,23 +99,15 @@ def best_robust(
             design, factors = better, [step if ratio > 1 else 1 / step] if gain > 1.02 else []
     graph = build(design)
     check_limits(graph, hardware, rows)
-    slope, offset = _readout(intended(graph, rows).outputs, wanted, design.shared_outputs)
-    return replace(graph, output_scale=slope * graph.output_scale, output_offset=slope * graph.output_offset + offset)
+    if design.shared_outputs:  # They must stay on their one scale.
+        return graph
+    return read_through(graph, *best_line(intended(graph, rows).outputs, wanted))
 
 
 def for_task(graph: SpinGraph, task: Task, outputs: np.ndarray) -> SpinGraph:
     """The graph with its task, and with a record of the extremes of some typical `outputs`."""
     record = replace(graph.record, output_low=outputs.min(axis=0), output_high=outputs.max(axis=0))
     return replace(graph, task_kind=task.kind, classes=task.classes, threshold=task.threshold, record=record)
-
-
-def _readout(outputs: np.ndarray, wanted: np.ndarray, is_shared: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The line that best turns each output into the wanted one. Outputs on a shared scale must stay on it."""
-    if is_shared or len(np.unique(wanted, axis=0)) < FEWEST_FOR_A_LINE:
-        return np.ones(1), np.zeros(1)
-    swing, target = outputs - outputs.mean(axis=0), wanted - wanted.mean(axis=0)
-    slope = np.clip(((swing * target).sum(axis=0) + 1e-300) / ((swing**2).sum(axis=0) + 1e-300), 0.5, 2)
-    return slope, wanted.mean(axis=0) - slope * outputs.mean(axis=0)
 
 
 def _loss(outputs: np.ndarray, wanted: np.ndarray, task: Task) -> float:
@@ -157,5 +149,6 @@ def _knobs(network: Network, design: Design) -> list[str]:
     return [knob for knob in _LARGEST if knob in needed]
 
 
-def _outputs(network: Network, rows: np.ndarray) -> np.ndarray:
+def outputs_of(network: Network, rows: np.ndarray) -> np.ndarray:
+    """What a `network` gives for flat `rows`, shaped (samples, outputs)."""
     return network.evaluate(rows)[0][-len(network.layers[-1]) :].T

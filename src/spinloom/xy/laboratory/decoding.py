@@ -94,12 +94,7 @@ def decode(
     of the graph's hardware is allowed for on top of it.
     """
     graph = as_graph(graph)
-    spins, phases = read_phases(measured, graph)
-    rows = None if samples is None else graph.rows(samples)
-    if rows is not None and len(rows) != len(phases):
-        raise InputError(f"Expected a sample for each of the {len(phases):,} rows of phases; got {len(rows):,}.")
-    if tolerance is not None and not 0 < tolerance < math.pi:
-        raise InputError(f"Expected a tolerance between 0 and π rad; got {tolerance}.")
+    spins, phases, rows = read_measurement(graph, measured, samples, tolerance)
     reading_error = tolerance or _default_tolerance(graph)
     device = Device.build(graph, graph.hardware.without_flaws())
     sigmas = math.sqrt(2 * math.log(phases.size / FALSE_ALARMS))
@@ -128,6 +123,19 @@ def decode(
         accuracy=accuracy,
         failures=tuple(failures),
     )
+
+
+def read_measurement(
+    graph: SpinGraph, measured: Samples | Table, samples: Samples | None, tolerance: float | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Check the arguments of `decode`, and return the spins that were measured, their phases, and any flat samples."""
+    spins, phases = read_phases(measured, graph)
+    rows = None if samples is None else graph.rows(samples)
+    if rows is not None and len(rows) != len(phases):
+        raise InputError(f"Expected a sample for each of the {len(phases):,} rows of phases; got {len(rows):,}.")
+    if tolerance is not None and not 0 < tolerance < math.pi:
+        raise InputError(f"Expected a tolerance between 0 and π rad; got {tolerance}.")
+    return spins, phases, rows
 
 
 def in_frame(graph: SpinGraph, phase: np.ndarray) -> np.ndarray:

@@ -85,7 +85,7 @@ class Device:
             return forward
         return sparse.csr_array(forward + self.graph.matrix(-self.coupling * self.backward_share).T).sorted_indices()
 
-    @property
+    @cached_property
     def torque(self) -> np.ndarray:
         """The detuning in the units of J. At rest, a spin with the drive S has |S| sin(θ - arg S - lag) = torque."""
         if not self.detuning.any():

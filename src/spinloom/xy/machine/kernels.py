@@ -302,6 +302,7 @@ def settle(
     wiring: Wiring,
     pinned_edges: Held,
     given: np.ndarray,
+    nudges: np.ndarray,
     state: np.ndarray,
     noise: Noise,
     counter: np.ndarray,
@@ -310,7 +311,8 @@ def settle(
     """Settle every working spin. `counter` seeds the noise.
 
     `given`, shaped (tiles, spins, WIDTH), fills the first slots: with the pinned spins, and where couplings act both
-    ways also with the starts of the others. Those are then swept until they rest.
+    ways also with the starts of the others. Those are then swept until they rest, and any `nudges`, shaped (tiles,
+    working spins, WIDTH), add to their drives.
     """
     starts, source_slot, drive, at_rest = pinned_edges
     held, moved = np.empty((max(0, len(starts) - 1), WIDTH)), np.zeros(LANES)
@@ -320,6 +322,8 @@ def settle(
                 state[spin, lane] = given[tile, spin, lane]
         for spin in range(len(held)):
             _sum_one(held[spin:], state, source_slot, drive, starts[spin], starts[spin + 1])
+        if len(nudges):
+            held += nudges[tile]
         is_last = not len(held)
         for sweep in range(MOST_SWEEPS + 1):
             if is_last:

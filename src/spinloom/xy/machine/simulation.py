@@ -113,13 +113,21 @@ class Machine:
             progress("Settling spins", piece.stop, len(rows))
         return Settled(outputs, beyond, unlocked)
 
-    def states(self, rows: np.ndarray, spins: np.ndarray | None = None) -> SpinStates:
-        """The given spins, by default all, in every sample."""
-        parts = [vars(states).values() for _, states in self.stream(rows, spins)]
+    def states(self, rows: np.ndarray, spins: np.ndarray | None = None, nudge: np.ndarray | None = None) -> SpinStates:
+        """The states of all `rows` together. The arguments are those of `stream`."""
+        parts = [vars(states).values() for _, states in self.stream(rows, spins, nudge)]
         return SpinStates(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def stream(self, rows: np.ndarray, spins: np.ndarray | None = None) -> Iterator[tuple[slice, SpinStates]]:
-        """Yield the states for one slice of the samples after another, in bounded memory."""
+    def stream(
+        self, rows: np.ndarray, spins: np.ndarray | None = None, nudge: np.ndarray | None = None
+    ) -> Iterator[tuple[slice, SpinStates]]:
+        """Yield the states for one slice of the samples after another, in bounded memory.
+
+        Args:
+            rows: Shaped (samples, features).
+            spins: The numbers of those to read. By default all.
+            nudge: Where couplings act both ways, a complex drive on the outputs, shaped (samples, outputs).
+        """
         graph = self.graph
         kept, order = np.unique(np.arange(graph.n_spins) if spins is None else spins, return_inverse=True)
         column = np.full(graph.n_spins, -1, np.int32)
@@ -131,16 +139,29 @@ class Machine:
         blocks = pieces(len(rows), block)
         together = thread_count() * int(np.clip(FIELDS_PER_PIECE // (block * len(kept)), 1, 32))
 
+        def nudges(piece: slice) -> np.ndarray:
+            if nudge is None:
+                return np.zeros((0, 0, WIDTH))
+            drive = np.zeros((-(-len(nudge[piece]) // LANES) * LANES, graph.n_spins), complex)
+            drive[: len(nudge[piece]), graph.output_spin] = nudge[piece]
+            tiles = drive[:, self._working].reshape(-1, LANES, graph.spins).swapaxes(1, 2)
+            return np.ascontiguousarray(np.concatenate([tiles.real, tiles.imag], axis=2))
+
         def settle(piece: slice) -> tuple[slice, SpinStates]:
             random = np.random.default_rng([*self._entropy, piece.start])
-            field, beyond, unlocked = self._settle(rows[piece], columns, len(kept), random)
+            field, beyond, unlocked = self._settle(rows[piece], nudges(piece), columns, len(kept), random)
             return piece, SpinStates(field if spins is None else field[:, order], beyond, unlocked)
 
         for group in pieces(len(blocks), together):
             yield from parallel_map(settle, blocks[group])
 
     def _settle(
-        self, rows: np.ndarray, columns: tuple[np.ndarray, np.ndarray], kept: int, random: np.random.Generator
+        self,
+        rows: np.ndarray,
+        nudges: np.ndarray,
+        columns: tuple[np.ndarray, np.ndarray],
+        kept: int,
+        random: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         hardware, count, tiles = self.device.hardware, len(rows), -(-len(rows) // LANES)
         inputs = self.graph.encode(rows)
@@ -162,7 +183,7 @@ class Machine:
         except IndexError:
             state = _aligned(self._slots)
         readings = kernels.Readings(columns[1], fields, excess, unlocked)
-        kernels.settle(self._wiring, self._held, given, state, self._noise, counter, readings)
+        kernels.settle(self._wiring, self._held, given, nudges, state, self._noise, counter, readings)
         self._spare_states.append(state)
         field = np.empty((tiles, LANES, kept), complex)
         field.real, field.imag = fields[..., :LANES].swapaxes(1, 2), fields[..., LANES:].swapaxes(1, 2)

@@ -10,7 +10,7 @@ from spinloom.xy.training.plan import Plan, references_per_axis
 
 WIDEST_READ = 80  # Inputs of a hidden spin. Of more features it reads a patch, which is faster and learns better.
 FEWEST_INPUTS = 12  # A few features get twins, whose own scales and offsets give the hidden spins more to work with.
-INPUT_SHARE = 0.6  # Of the spins, at most, if features must be left out.
+INPUT_SHARE = 0.5  # Of the spins, at most, if features must be left out.
 PATCH_CHANCE = 0.2  # The most that chance adds to a correlation, when a patch is chosen.
 _MOST_LAYERS = 5
 

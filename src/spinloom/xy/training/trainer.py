@@ -40,8 +40,8 @@ LARGEST_GAP = 0.1  # In accuracy or R², below the digital network, that is no d
 CLASSIFIER_ROOM = 0.25  # Of a feature's range, on each side. A class holds further out than a value does.
 FOR_CLASSES = (
     Hardship(0.05, Jitter(alone=0.02)),
-    Hardship(0.1, Jitter(alone=0.1, within=0.15)),
-    Hardship(0.1, Jitter(alone=0.2, within=0.4)),
+    Hardship(0.05, Jitter(alone=0.1, within=0.15)),
+    Hardship(0.05, Jitter(alone=0.25, within=0.4)),
     Hardship(0.1, Jitter(alone=0.1, within=1.0)),
 )
 FOR_VALUES = (
