@@ -52,4 +52,24 @@ chain = nk.graph.Chain(6, pbc=False)
 save("open", chain, symmetric(chain.automorphisms(), 6, 6), steps=300)
 by_two = nk.utils.HashableArray(np.asarray(ring.translation_group())[::2])
 save("by-two", ring, symmetric(by_two, 4, 6), field=1.5, steps=200)
+
+
+def save_random(name, hilbert, hamiltonian, model):
+    state = nk.vqs.FullSumState(hilbert, model, seed=0)
+    energies[name] = float(state.expect(hamiltonian).mean.real)
+    (HERE / f"netket-{name}.mpack").write_bytes(flax.serialization.to_bytes(state.variables))
+
+
+for name, hilbert in {
+    "inverted": nk.hilbert.Spin(0.5, 6, inverted_ordering=True),
+    "qubit": nk.hilbert.Qubit(6),
+}.items():
+    tilted = sum(-nk.operator.spin.sigmaz(hilbert, site) for site in range(6))
+    tilted += nk.operator.Ising(hilbert, ring, h=1.0, J=-1.0).to_local_operator()
+    save_random(name, hilbert, tilted, nk.models.RBM(**RANDOM))
+free = nk.hilbert.Spin(0.5, 8, total_sz=0)
+save_random("ladder", free, nk.operator.Heisenberg(free, nk.graph.Grid([4, 2])), nk.models.RBM(**RANDOM))
+free = nk.hilbert.Spin(0.5, 4, total_sz=0)
+second = nk.operator.Heisenberg(free, nk.graph.Chain(4, max_neighbor_order=2), J=[1, 0.5])
+save_random("short-ring", free, second, nk.models.RBM(**RANDOM))
 (HERE / "netket-energies.json").write_text(json.dumps(energies, indent=1) + "\n")

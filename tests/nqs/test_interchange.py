@@ -44,6 +44,44 @@ def test_netket_files_have_the_energy_that_netket_gives_them(name, hamiltonian, 
     assert state.energy.mean == pytest.approx(expected, abs=5 * state.energy.error + 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("inverted", "--lattice chain:6 --longitudinal 1 --convention inverted"),
+        ("qubit", "--lattice chain:6 --longitudinal 1 --convention qubit"),
+        ("ladder", "--lattice square:4x2 --model heisenberg --merge-bonds"),
+        ("short-ring", "--lattice chain:4 --model j1j2 --merge-bonds --no-marshall"),
+    ],
+)
+def test_other_conventions_of_netket_can_be_matched(cli, name, options):
+    imported = cli(f"nqs import {options} --out state.nc --json", DATA / f"netket-{name}.mpack")
+    assert len(imported.json["notes"]) == 1
+    assert cli("nqs exact --state state.nc --json").json["rbm_energy"] == pytest.approx(NETKET_ENERGIES[name])
+
+
+def test_an_import_states_its_convention_and_any_doubled_bonds(cli):
+    notes = cli("nqs import --lattice square:4x2 --model heisenberg", DATA / "netket-ladder.mpack").err
+    assert "as of NetKet 3.16" in notes
+    assert "--merge-bonds" in notes
+
+
+@pytest.mark.parametrize("convention", ["inverted", "qubit"])
+@pytest.mark.parametrize("translation", [False, True])
+def test_a_round_trip_in_another_convention_keeps_the_state(tmp_path, convention, translation):
+    state, path = pauli.random_state(nqs.tfi("chain:5", -1), translation=translation), tmp_path / "rbm.mpack"
+    nqs.export(state, path, convention=convention)
+    assert same_state(nqs.import_state(path, state.hamiltonian, convention=convention), state)
+
+
+def test_an_export_names_the_operator_that_matches_it(tmp_path):
+    path = tmp_path / "rbm.mpack"
+    assert "J=1.0, sign_rule=True)" in nqs.export(pauli.random_state(RING, magnetisation=0), path)
+    dimers = nqs.heisenberg(nqs.Lattice.from_edges([(site, (site + 1) % 8, 1 - site % 2 / 2) for site in range(8)]))
+    state = pauli.random_state(dimers, magnetisation=0)
+    assert "J=[1.0, 0.5], sign_rule=[False, False])" in nqs.export(state, path)
+    assert same_state(nqs.import_state(path, dimers, marshall=False), state)
+
+
 def test_weights_for_the_other_sign_of_j_are_flagged_with_that_cause():
     state = nqs.import_state(DATA / "netket-space.mpack", nqs.tfi("triangular:3x3", 5, coupling=-1), group="space")
     assert "--coupling -J" in state.doubts[0]

@@ -13,6 +13,13 @@ from spinloom.cli.nqs_options import StateFile
 app = typer.Typer()
 _DEFAULT_SPINS = "spins.npy"
 
+Convention = Annotated[
+    str | None,
+    typer.Option(
+        help="NetKet's Hilbert space: spin, inverted (also all before NetKet 3.16) or qubit.  [default: spin]"
+    ),
+]
+
 
 @app.command()
 @takes_model
@@ -77,6 +84,7 @@ def sample(
 def export(
     state: StateFile,
     out: Annotated[Path, typer.Option(help="Arrays (.npz), a network (.onnx) or NetKet's variables (.mpack).")],
+    convention: Convention = None,
     as_json: Json = False,
 ) -> None:
     """Write the RBM for other programs.
@@ -88,9 +96,9 @@ def export(
 
     check_outputs(out, inputs=[state])
     saved = nqs.State.load(state)
-    holds = nqs.export(saved, out)
+    holds = nqs.export(saved, out, convention=convention)
     fields = {"out": out, "holds": holds, "visible": saved.rbm.visible, "hidden": saved.rbm.hidden}
-    finish(options.naming_the_rung(f"Wrote {holds} to {out}", saved), fields, as_json, saved.rbm_doubts)
+    finish(options.naming_the_rung(f"Wrote {out}, which holds {holds}", saved), fields, as_json, saved.rbm_doubts)
 
 
 @app.command("import")
@@ -109,6 +117,10 @@ def import_state(
         ),
     ] = None,
     magnetisation: Annotated[int | None, typer.Option(help="Σz, twice total_sz.  [default: the least]")] = None,
+    convention: Convention = None,
+    merge_bonds: Annotated[
+        bool, typer.Option("--merge-bonds", help="Count once, as NetKet does, the bonds that a short period doubles.")
+    ] = False,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -117,6 +129,7 @@ def import_state(
     Example: spinloom nqs import log.mpack --model heisenberg --lattice chain:20 --out state.nc
     """
     from spinloom import nqs
+    from spinloom.nqs.formats.interchange import import_notes
 
     options.check_state_output(out, inputs=[weights, *model.inputs, group])
     hamiltonian = model.build()
@@ -127,9 +140,14 @@ def import_state(
             marshall=marshall,
             group=group,
             magnetisation=magnetisation,
+            convention=convention,
+            merge_bonds=merge_bonds,
             seed=seed,
             progress=progress,
         )
     out = options.save_state(state, out)
-    fields = {**options.energy_fields(state), "read_as": state.branches[0].name, "out": out}
+    notes = import_notes(weights, state.hamiltonian, convention)
+    for note in notes:
+        typer.echo(f"Note: {note}", err=True)
+    fields = {**options.energy_fields(state), "read_as": state.branches[0].name, "notes": notes, "out": out}
     finish(f"{state}\n\nWrote {out}", fields, as_json, state.doubts)

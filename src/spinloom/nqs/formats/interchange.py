@@ -12,6 +12,13 @@ from spinloom.core.files import PathLike, atomic_path, check_readable, check_wri
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import serial_blas
 from spinloom.nqs.formats import netket_files
+from spinloom.nqs.formats.netket_conventions import (
+    Convention,
+    convention_named,
+    has_doubled_bonds,
+    matching_operator,
+    with_merged_bonds,
+)
 from spinloom.nqs.formats.netket_readings import Reading, trained_reading
 from spinloom.nqs.reference.exact_states import exact_energy
 from spinloom.nqs.sampling.energy import measure_energy
@@ -29,9 +36,14 @@ MOST_EXPORTED_WEIGHTS = 2**28
 _ROUGH_SAMPLES = 2**15
 
 
-def export(state: State, path: PathLike) -> str:
-    """Write the RBM in the format that the suffix names (.npz, .onnx or .mpack), and say what the file holds."""
+def export(state: State, path: PathLike, *, convention: str | None = None) -> str:
+    """Write the RBM of a `state` in the format that the suffix of `path` names, and say what the file holds.
+
+    The suffix is .npz, .onnx or .mpack. For the last, `convention` is as for `import_state`.
+    """
     suffix = choose("the suffix of the exported file", Path(path).suffix, (".npz", ".onnx", ".mpack"))
+    if convention and suffix != ".mpack":
+        raise InputError(f"The convention applies to NetKet's files; got a {suffix} file.")
     check_writable(path)
     rbm = state.rbm
     if rbm.visible * rbm.hidden > MOST_EXPORTED_WEIGHTS and suffix != ".mpack":
@@ -49,14 +61,32 @@ def export(state: State, path: PathLike) -> str:
 
         content, holds = log_amplitude_model(rbm).SerializeToString(), "a network from spins to log |Ψ|"
     else:
-        content, model = netket_files.pack(rbm, state.hamiltonian)
-        sector_name = "" if rbm.magnetisation is None else f" for total_sz={rbm.magnetisation / 2:g}"
-        if rbm.parities:
-            sector_name = f" for the configurations of {rbm.sector} alone"
-        holds = f"the variables of {model}{sector_name}"
+        spins = convention_named(convention)
+        content, model = netket_files.pack(rbm, state.hamiltonian, spins)
+        holds = f"the variables of {model}{_netket_sector(rbm, spins)}, on {spins.space}, "
+        holds += f"for {matching_operator(state.hamiltonian)}"
     with atomic_path(path) as scratch:
         scratch.write_bytes(content)
     return holds
+
+
+def _netket_sector(rbm: RBM, convention: Convention) -> str:
+    if rbm.parities or (rbm.magnetisation is not None and convention.offset):
+        return f" for the configurations of {rbm.sector} alone"
+    return "" if rbm.magnetisation is None else f" for total_sz={convention.scale * rbm.magnetisation / 2 + 0:g}"
+
+
+def import_notes(path: PathLike, hamiltonian: Hamiltonian, convention: str | None = None) -> list[str]:
+    """What `import_state` had to assume about this file, and how to choose otherwise."""
+    if Path(path).suffix.lower() == ".npz":
+        return []
+    notes = [f"The file is read as one for {convention_named(convention).space}. --convention chooses another."]
+    if has_doubled_bonds(hamiltonian):
+        notes.append(
+            f"Some bonds of {hamiltonian.lattice} reach a site both ways round, and count twice. NetKet's lattices "
+            "have them once, so its energies differ; --merge-bonds matches them."
+        )
+    return notes
 
 
 def import_state(
@@ -66,6 +96,8 @@ def import_state(
     marshall: bool | None = None,
     group: PathLike | np.ndarray | None = None,
     magnetisation: int | None = None,
+    convention: str | None = None,
+    merge_bonds: bool = False,
     seed: int = 0,
     progress: Progress = silent,
 ) -> State:
@@ -75,8 +107,13 @@ def import_state(
     "translation", "space", "automorphism", "point", or any permutations of the sites, as an array or a data file.
     Left at None, both are detected. The name of the state's branch tells the reading, and the state has a doubt if
     the weights do not confirm the group. Where Σz is conserved, `magnetisation` defaults to the least possible.
+
+    `convention` says what the network's inputs were: "spin" (the default, as of NetKet 3.16), "inverted" (before that,
+    or with `inverted_ordering`) or "qubit". `merge_bonds` counts once, as NetKet's lattices do, the bonds that a short
+    period doubles.
     """
     hamiltonian = Hamiltonian.of(hamiltonian)
+    hamiltonian = with_merged_bonds(hamiltonian) if merge_bonds else hamiltonian
     source, seed = check_readable(path), whole_number("the seed", seed, 0)
 
     def rough_energy(rbm: RBM) -> Estimate:
@@ -91,11 +128,14 @@ def import_state(
 
     with serial_blas():
         if source.suffix.lower() != ".npz":
-            reading = trained_reading(_netket_arrays(source, hamiltonian), hamiltonian, marshall, group, rough_energy)
-        elif marshall is None and group is None:
+            arrays = convention_named(convention).to_z(_netket_arrays(source, hamiltonian))
+            reading = trained_reading(arrays, hamiltonian, marshall, group, rough_energy)
+        elif marshall is None and group is None and convention is None:
             reading = Reading("imported", _from_arrays(source, hamiltonian))
         else:
-            raise InputError(f"The Marshall sign and the group apply to NetKet's files; {source} is an .npz file.")
+            raise InputError(
+                f"The sign, the group and the convention apply to NetKet's files; {source} is an .npz file."
+            )
         rbm = _in_sector(reading.rbm, hamiltonian, magnetisation)
         sampler = rbm.sampler(hamiltonian)
         energy = measure_energy(sampler, equilibrate(sampler, seed, progress), seed=seed, progress=progress)

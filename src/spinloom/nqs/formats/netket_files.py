@@ -12,9 +12,8 @@ import msgpack
 import numpy as np
 
 from spinloom.core.errors import InputError
-from spinloom.nqs.system import signs
+from spinloom.nqs.formats.netket_conventions import Convention, default_sign_sites
 from spinloom.nqs.system.hamiltonian import Hamiltonian
-from spinloom.nqs.system.lattice import Lattice
 from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
 _ARRAY = 1
@@ -40,7 +39,7 @@ def read_parameters(source: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def pack(rbm: RBM, hamiltonian: Hamiltonian) -> tuple[bytes, str]:
+def pack(rbm: RBM, hamiltonian: Hamiltonian, convention: Convention) -> tuple[bytes, str]:
     """The file for NetKet's default operator of this model, and the NetKet model that loads it.
 
     A sign that this operator does not apply goes into the visible bias, as s = -i e^(iπs/2).
@@ -54,23 +53,12 @@ def pack(rbm: RBM, hamiltonian: Hamiltonian) -> tuple[bytes, str]:
         model = "RBMSymm(graph.translation_group(), "
     else:
         kernel, b, a, model = rbm.W, rbm.b, rbm.a, "RBM("
-    packed = msgpack.packb({"params": {"Dense": {"kernel": kernel, "bias": b}, "visible_bias": a}}, default=_pack_array)
+    arrays = convention.from_z({"W": kernel, "a": a, "b": b})
+    parameters = {"Dense": {"kernel": arrays["W"], "bias": arrays["b"]}, "visible_bias": arrays["a"]}
+    packed = msgpack.packb({"params": parameters}, default=_pack_array)
     # NetKet truncates alpha · N, so a fraction gets a margin.
     alpha = rbm.hidden // rbm.visible if rbm.hidden % rbm.visible == 0 else f"{rbm.hidden + 0.5} / {rbm.visible}"
     return packed, f"nk.models.{model}alpha={alpha}, param_dtype={'complex' if rbm.is_complex else 'float'})"
-
-
-def marshall_sites(lattice: Lattice) -> np.ndarray:
-    """One sublattice, or no site if the lattice has no two sublattices."""
-    plain = Hamiltonian.from_terms(lattice, zz=np.column_stack([lattice.edges, np.ones(len(lattice.edges))]))
-    couplings = signs.with_fields(plain.couplings("Z"), np.zeros(lattice.sites))
-    return np.zeros(lattice.sites, bool) if signs.is_frustrated(couplings) else signs.tree_signs(couplings)[:-1] < 0
-
-
-def default_sign_sites(hamiltonian: Hamiltonian) -> np.ndarray:
-    """The sign that NetKet hides in its operator unless told otherwise: Marshall's, for the plain Heisenberg model."""
-    is_plain = hamiltonian.name == "heisenberg" and not hamiltonian.fields("X").any()
-    return marshall_sites(hamiltonian.lattice) if is_plain else np.zeros(hamiltonian.sites, bool)
 
 
 def _unpack_array(code: int, data: bytes) -> Any:

@@ -14,7 +14,8 @@ import numpy as np
 from spinloom.core.errors import InputError
 from spinloom.core.estimates import Estimate
 from spinloom.core.files import PathLike
-from spinloom.nqs.formats import netket_files, netket_groups
+from spinloom.nqs.formats import netket_groups
+from spinloom.nqs.formats.netket_conventions import default_sign_sites, marshall_sites
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.lattice import Lattice
 from spinloom.nqs.wavefunctions.rbm.machine import RBM
@@ -72,7 +73,7 @@ def trained_reading(
 def _sign_rules(hamiltonian: Hamiltonian, marshall: bool | None) -> dict[str, np.ndarray]:
     """The sign sites that the operator may have hidden, by what each adds to a name, with NetKet's default first."""
     lattice = hamiltonian.lattice
-    sublattice, usual = netket_files.marshall_sites(lattice), bool(netket_files.default_sign_sites(hamiltonian).any())
+    sublattice, usual = marshall_sites(lattice), bool(default_sign_sites(hamiltonian).any())
     if marshall and not sublattice.any():
         raise InputError(f"The Marshall sign needs two sublattices, which {lattice} does not have.")
     may_differ = sublattice.any() and (hamiltonian.connections.lengths > 1).any()
