@@ -54,6 +54,7 @@ def test_ids_features_and_text_are_told_apart(tmp_path):
     assert table.numbers(table.features()).tolist() == [[1.5, 2, 1], [2.5, 3, 0]]
     assert table.require("A", "b") == [3, 1]
     assert table.text(table.index("Kind")) == ["big cat", "dog"]
+    assert read_table(saved(tmp_path, 'id,a\n"two\nlines",1\n')).ids() == {"id": ["two\nlines"]}
     with pytest.raises(InputError, match=r"named 'b \(mm\)' .* found 'b \(cm\)'"):
         table.require("b (mm)")
     with pytest.raises(InputError, match="line 3, column 1; found '1_2'"):

@@ -14,6 +14,7 @@ from spinloom.xy.data.labels import class_numbers, true_scores
 from spinloom.xy.data.samples import flat_samples
 from spinloom.xy.laboratory.phases import read_phases
 from spinloom.xy.task import TaskKind
+from spinloom.xy.training.examples import read_examples
 
 NAMES = ("height (cm)", "width", "depth")
 MODEL = perceptron([3, 4, 2])
@@ -146,3 +147,10 @@ def test_decoded_outputs_keep_the_ids(cli, graph, by_line):
     outputs = pd.read_csv("y.csv", dtype={"sample": str}, index_col="sample")
     assert outputs.index.tolist() == ["007", "008", "010"]
     np.testing.assert_allclose(outputs, xy.simulate(graph, FRAME[:3]), atol=1e-6)
+
+
+def test_a_class_with_a_stray_spelling_is_refused(saved):
+    rows = "x,kind\n" + "1.5,a\n2.5,A\n3.5,dog\n" * 5
+    assert read_examples(saved(rows), "kind", None).task.classes == ("A", "a", "dog")
+    with pytest.raises(InputError, match=r"found 'Dog\.' in .*line 17"):
+        read_examples(saved(rows + "4.5,Dog.\n"), "kind", None)

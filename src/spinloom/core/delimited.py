@@ -52,7 +52,7 @@ def split_table(source: Path, text: str, columns: int | None, categories: bool) 
 def _split(source: Path, lines: list[str], separator: str) -> Rows:
     if separator == " ":  # A unit in brackets stays with its name.
         lines = [re.sub(r" (?=[(\[])(?<=\w )", "", " ".join(line.split())) for line in lines]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=True)
     strip = lru_cache(4096)(str.strip)  # Equal cells, such as pixels, then share their memory.
     try:
         numbered = ((reader.line_num, tuple(map(strip, row))) for row in reader)

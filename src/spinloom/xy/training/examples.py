@@ -1,6 +1,8 @@
 """A user's rows and their right answers: which column is the target, and whether it holds classes or values."""
 
 import os
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -144,6 +146,17 @@ def _labels(table: Table, column: int) -> np.ndarray:
         words = table.text(column)
         for row in (row for row, word in enumerate(words) if word in _MISSING):
             raise InputError(f"Expected a class in {table.place(row)}; found {words[row] or 'an empty cell'}.")
+        _check_spellings(table, words)
         return np.array(words)
     numbers = table.numbers([column])[:, 0].astype(float)
     return numbers if (numbers % 1).any() else numbers.astype(int)
+
+
+def _check_spellings(table: Table, words: list[str]) -> None:
+    """`A` and `a` may be two classes, but a rare `Dog.` beside `dog` is a slip."""
+    usual: dict[str, str] = {}
+    for word, count in Counter(words).most_common():
+        first = usual.setdefault(unicodedata.normalize("NFKC", word).casefold().rstrip("."), word)
+        if first != word and count < ROWS_FOR_A_CLASS:
+            where = table.place(words.index(word))
+            raise InputError(f"Expected one spelling of the class {first!r}; found {word!r} in {where}.")
