@@ -17,7 +17,17 @@ app = typer.Typer()
 def train(
     model: ModelOptions,
     out: options.StateOut = None,
-    ansatz: Annotated[str | None, typer.Option(help="rbm for the plain RBM alone.")] = None,
+    accuracy: Annotated[
+        float | None, typer.Option(metavar="RELATIVE", help="A bound on the energy's error.  [default: aim at 1e-4]")
+    ] = None,
+    time: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Spend this long.  [default: 1 to 15 minutes at most]")
+    ] = None,
+    ansatz: Annotated[
+        str | None,
+        typer.Option(help="rbm (plain), projected, pairs or product.  [default: a ladder that suits the model]"),
+    ] = None,
+    momentum: options.Momentum = None,
     alpha: Annotated[int | None, typer.Option(help="The RBM's hidden units for each site.  [default: 1]")] = None,
     symmetry: options.Symmetry = None,
     complex_weights: options.Complex = None,
@@ -25,14 +35,16 @@ def train(
     magnetisation: options.Magnetisation = None,
     steps: Annotated[int | None, typer.Option(help="Take this many steps.  [default: until converged]")] = None,
     samples: Annotated[int | None, typer.Option(help="Samples for each step.  [default: suits the RBM]")] = None,
-    start: Annotated[Path | None, typer.Option(help="Start from the weights in this state file.")] = None,
+    start: Annotated[Path | None, typer.Option(help="Climb on from this state file.")] = None,
     checkpoint: Annotated[Path | None, typer.Option(help="Save the run here as it goes, and resume from it.")] = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Find a ground state as an RBM. Exits with 3 if training has not converged.
+    """Find a ground state. Exits with 3 if it may be wrong by more than 5e-3, or than the --accuracy.
 
-    Example: spinloom nqs train --model tfi --lattice chain:256 --field 0.9 --out state.nc
+    --alpha, --symmetry, --complex, --biases, --steps and --samples ask for the plain RBM alone.
+
+    Example: spinloom nqs train --model j1j2 --lattice square:6x6 --j2 0.5 --out state.nc
     """
     from spinloom import nqs
 
@@ -41,7 +53,10 @@ def train(
     with progress_bars() as progress:
         state = nqs.train(
             hamiltonian,
+            accuracy=accuracy,
+            time=time,
             ansatz=ansatz,
+            momentum=options.parse_momentum(momentum),
             alpha=alpha,
             symmetry=symmetry,
             complex_weights=complex_weights,

@@ -1,5 +1,6 @@
 """The plain RBM: race its starts, stop each when it has converged, average its late steps and measure it."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -67,6 +68,7 @@ class PlainRBM:
         steps: int | None,
         checkpoint: Checkpoint | None = None,
         progress: Progress = silent,
+        seconds: float = math.inf,
     ) -> tuple[Branch, ...]:
         """The best descent of each name, lowest first. Without a `sector` it is searched for."""
 
@@ -81,7 +83,7 @@ class PlainRBM:
         entry = entry_of(checkpoint, "plain RBM")
         if entry and is_old(entry):
             descents = migrate(entry, self, sectors)
-        race(descents, steps, entry, progress)
+        race(descents, steps, entry, progress, seconds)
         winner, branches = self._ranked(descents, progress)
         if winner.status is Status.BEATEN and steps is None:  # It was given up too soon, so it runs to its end alone.
             winner.status = Status.RUNNING

@@ -5,7 +5,8 @@ import numpy as np
 from spinloom.core.estimates import Estimate
 from spinloom.core.threads import parallel_map, pieces
 from spinloom.nqs.system.hamiltonian import Hamiltonian
-from spinloom.nqs.system.matrices import Basis, Matrix
+from spinloom.nqs.system.matrices import Basis, Matrix, Orbits
+from spinloom.nqs.system.symmetry import Character
 from spinloom.nqs.wavefunctions.protocol import WaveFunction
 
 _ROUNDING = 1e-12
@@ -17,18 +18,27 @@ def amplitudes(wave_function: WaveFunction, spins: np.ndarray) -> np.ndarray:
     return _exponentials(_logarithms(wave_function, spins), wave_function.is_complex)
 
 
-def vector(wave_function: WaveFunction, basis: Basis) -> np.ndarray:
-    """The normalised Ψ on `basis`."""
-    parts = parallel_map(lambda piece: _logarithms(wave_function, basis.spins(piece)), basis.pieces)
+def vector(wave_function: WaveFunction, matrix: Matrix) -> np.ndarray:
+    """The normalised Ψ, as a vector that `matrix` multiplies."""
+    basis, orbits = matrix.basis, matrix.orbits
+
+    def logarithms(piece: slice) -> np.ndarray:
+        return _logarithms(wave_function, basis.spins(orbits.firsts[piece] if orbits else piece))
+
+    parts = parallel_map(logarithms, pieces(len(matrix.states), _ROWS_AT_ONCE))
     values = _exponentials(np.concatenate(parts), wave_function.is_complex)
+    if orbits:
+        values = values / orbits.shares[orbits.firsts]
     return np.asarray(values / np.linalg.norm(values))
 
 
-def summed_energy(hamiltonian: Hamiltonian, wave_function: WaveFunction) -> Estimate:
-    """The energy and its variance, with no error but rounding."""
+def summed_energy(
+    hamiltonian: Hamiltonian, wave_function: WaveFunction, character: Character | None = None
+) -> Estimate:
+    """The energy and its variance, with no error but rounding. Any `character` that Ψ has shortens the sum."""
     basis = Basis.of(hamiltonian.sites, wave_function.sector.magnetisation)
-    matrix = Matrix(hamiltonian, basis)
-    psi = vector(wave_function, basis)
+    matrix = Matrix(hamiltonian, basis, Orbits.of(basis, character) if character else None)
+    psi = vector(wave_function, matrix)
     psi = psi.astype(np.result_type(psi, matrix.dtype))
     product = np.zeros_like(psi)
     matrix.multiply(psi, product)

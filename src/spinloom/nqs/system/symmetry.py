@@ -127,22 +127,25 @@ class Symmetry:
         return self._distinct(chains)
 
     def refinements(self, character: Character) -> list[Character]:
-        """Split one of the `momenta` by the point group, into characters of subgroups that are as large as can be."""
-        members = self._numbers(character.permutations, character.flips)
-        values = np.zeros(self.group.order, complex)
-        values[members] = character.values
-        return self._distinct(self.group.extensions(Chain(values, tuple(members)), np.ones(len(values), bool)))
+        """Split a `character` by the point group, into characters of subgroups that are as large as can be."""
+        return self._distinct(self.group.extensions(self._chain(character), np.ones(self.group.order, bool)))
 
     def characters(self, momentum: Momentum | None = None) -> list[Character]:
         """The `refinements` of all `momenta`, or of one `momentum`. Every level lies in one of them."""
         return [refined for character in self.momenta(momentum) for refined in self.refinements(character)]
 
+    def abelian_part(self, character: Character) -> Character:
+        """The one of the `momenta` that a `character` refines."""
+        return self._character(Chain(self._chain(character).values * self._abelian))
+
     def stabiliser_size(self, character: Character) -> int:
-        """How many symmetries keep one of the `momenta`: all of them at k = 0, and fewest at a general point."""
-        members = self._numbers(character.permutations, character.flips)
-        values = np.zeros(self.group.order, complex)
-        values[members] = character.values
-        return int(np.isclose(values[self.group.conjugates[:, members]], values[members]).all(axis=1).sum())
+        """How many symmetries keep a `character`: all of them at k = 0, and fewest at a general momentum."""
+        values, members = self._chain(character)
+        return int(np.isclose(values[self.group.conjugates[:, members]], values[list(members)]).all(axis=1).sum())
+
+    def holds(self, character: Character) -> bool:
+        """Whether all the elements of a `character` are listed here."""
+        return -1 not in self._numbers(character.permutations, character.flips)
 
     def character_of_signs(self, sign_sites: np.ndarray, sector: Sector) -> Character:
         """That of a state which is positive in `sector` but for the product of the spins on `sign_sites`."""
@@ -150,6 +153,12 @@ class Symmetry:
         signs = self._everything.images(probes)[..., sign_sites].prod(axis=2)
         ratios = signs * signs[:, :1]
         return self._character(Chain(np.where((ratios == ratios[0]).all(axis=0), ratios[0], 0j)))
+
+    def _chain(self, character: Character) -> Chain:
+        members = self._numbers(character.permutations, character.flips)
+        values = np.zeros(self.group.order, complex)
+        values[members] = character.values
+        return Chain(values, tuple(members))
 
     def _probes(self, sector: Sector) -> np.ndarray:
         return sector.random_spins(_PROBES, self.hamiltonian.sites, np.random.default_rng(0)).astype(np.int8)
@@ -199,7 +208,7 @@ class Symmetry:
         (reversal,) = self._numbers(self.permutations[:1], [True])
         if reversal >= 0 and values[reversal]:
             labels.append("even" if values[reversal].real > 0 else "odd")
-        others = [each for each in generators if each != reversal and (momentum is None or not self._abelian[each])]
+        others = [each for each in generators if each != reversal and not self._abelian[each]]
         if others:
             labels.append(f"χ = ({', '.join(_phase_label(values[each]) for each in others)})")
         members = values != 0

@@ -1,6 +1,7 @@
 """Descents step together until each has converged or can no longer win."""
 
 import math
+import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 
@@ -15,9 +16,17 @@ MOST_STEPS = 10_240
 
 
 def race(
-    descents: Sequence[Descent], steps: int | None, entry: Entry | None = None, progress: Progress = silent
+    descents: Sequence[Descent],
+    steps: int | None,
+    entry: Entry | None = None,
+    progress: Progress = silent,
+    seconds: float = math.inf,
 ) -> None:
-    """Run to the end, from where the `entry` of a checkpoint left them. With a number of `steps`, only losers stop."""
+    """Run to the end, from where the `entry` of a checkpoint left them.
+
+    With a number of `steps`, only losers stop sooner. All stop after so many `seconds`.
+    """
+    deadline = time.monotonic() + seconds
     if entry and entry.parts:
         for descent, saved in zip(descents, entry.parts, strict=True):
             descent.restore(saved)
@@ -36,7 +45,7 @@ def race(
             _judge(active, descents, may_stop=steps is None)
             if entry and (must_stop() or entry.is_due):
                 entry.save([each.arrays() for each in descents])
-            if must_stop():
+            if must_stop() or time.monotonic() > deadline:
                 break
             progress("Training", done + 1, steps)
     if entry:

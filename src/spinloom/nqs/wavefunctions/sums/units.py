@@ -46,7 +46,7 @@ class HiddenUnits:
 
     def operations(self, links: float) -> float:
         """Complex numbers take four multiply-adds, and about as many shuffles."""
-        per_product = 6 if np.iscomplexobj(self.parameters) else 1.5
+        per_product = 6 if np.iscomplexobj(self.parameters) else 2.5
         return per_product * (self.hidden + 1) * (2 * self.sites + 3 * links)
 
     def __repr__(self) -> str:

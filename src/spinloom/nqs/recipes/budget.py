@@ -1,0 +1,85 @@
+"""Work, counted in the seconds that it takes on two cores. No clock is read, so one seed gives one result."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from spinloom.nqs.recipes.kinds import family_of
+from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.wavefunctions.protocol import WaveFunction
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
+from spinloom.nqs.wavefunctions.sums.projected import Projected
+
+_SECONDS_BY_SITES = {20: 60, 36: 180, 100: 900}
+_OPERATIONS_PER_SECOND = 28e9
+_MATRIX_OPERATIONS_PER_SECOND = 45e9
+_SECONDS_PER_STEP = 1.2e-3
+_SECONDS_PER_SITE = 2e-7  # Of one sample, for its walk and its links.
+_SECONDS_PER_DERIVATIVE = 4e-9
+_MOST_MOVES_OF_FILTERS = 400  # Beyond this many, Fourier transforms keep the cost of a hidden unit level.
+_MOST_JACOBIAN_ENTRIES = 2**26
+_MOST_SAMPLES_A_STEP = 2048
+
+
+def default_seconds(sites: int) -> float:
+    """A minute up to 20 sites, 3 at 36, and 15 from 100."""
+    return float(
+        np.exp(np.interp(math.log(sites), np.log(list(_SECONDS_BY_SITES)), np.log(list(_SECONDS_BY_SITES.values()))))
+    )
+
+
+@dataclass(frozen=True)
+class Effort:
+    """The length of one descent: its `steps`, and the `samples` of each."""
+
+    steps: int
+    samples: int
+
+    @property
+    def total(self) -> int:
+        return self.steps * self.samples
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of one wave function: the seconds to `measure` one sample, and its `parameters` as real numbers."""
+
+    measure: float
+    parameters: int
+    is_complex: bool
+
+    @classmethod
+    def of(cls, hamiltonian: Hamiltonian, wave_function: WaveFunction) -> "Cost":
+        moves = len(hamiltonian.connections.moves)
+        if isinstance(wave_function, RBM):
+            operations = wave_function.hidden * (min(moves, _MOST_MOVES_OF_FILTERS) + _MOST_MOVES_OF_FILTERS / 2)
+        else:
+            assert isinstance(wave_function, Projected)
+            links = moves / 2 if hamiltonian.conserves_magnetisation else moves
+            operations = wave_function.terms.count * sum(each.operations(links) for each in wave_function.factors)
+        family = family_of(wave_function)
+        seconds = operations / _OPERATIONS_PER_SECOND + hamiltonian.sites * _SECONDS_PER_SITE
+        return cls(seconds, family.size * family.dtype.itemsize // 8, wave_function.is_complex)
+
+    @property
+    def most_samples_a_step(self) -> int:
+        return min(_MOST_SAMPLES_A_STEP, _MOST_JACOBIAN_ENTRIES // self.parameters)
+
+    def seconds(self, effort: Effort) -> float:
+        """The solver factorises the smaller of the samples' and the parameters' matrices."""
+        rows = effort.samples * (2 if self.is_complex else 1)
+        smaller = min(rows, self.parameters)
+        solver = (rows * self.parameters * smaller / 2 + smaller**3 / 2) / _MATRIX_OPERATIONS_PER_SECOND
+        derivatives = rows * self.parameters * _SECONDS_PER_DERIVATIVE
+        return effort.steps * (_SECONDS_PER_STEP + effort.samples * self.measure + derivatives + solver)
+
+    def effort(self, seconds: float, least: Effort) -> Effort:
+        """The longest that fits, if `least` does. Its steps and its samples a step grow together."""
+        best = least
+        while True:
+            samples = max(best.samples, min(self.most_samples_a_step, math.ceil(1.05 * best.samples)))
+            longer = Effort(math.ceil(1.05 * best.steps), samples)
+            if self.seconds(longer) > seconds:
+                return best
+            best = longer

@@ -1,0 +1,173 @@
+"""The kinds of wave function above the plain RBM: how each starts, grows and is trained, and which suit a model."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from spinloom.core.vectors import LANES
+from spinloom.nqs.recipes import plain_rbm
+from spinloom.nqs.recipes.ansatz import Ansatz
+from spinloom.nqs.recipes.starts import Start, phase_patterns
+from spinloom.nqs.system import signs
+from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.system.sectors import Sector
+from spinloom.nqs.system.symmetry import Character
+from spinloom.nqs.training.steps import StepSettings
+from spinloom.nqs.wavefunctions.protocol import Family, WaveFunction
+from spinloom.nqs.wavefunctions.rbm.families import FourierFamily
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
+from spinloom.nqs.wavefunctions.sums.family import ProjectedFamily
+from spinloom.nqs.wavefunctions.sums.pairs import Pairs
+from spinloom.nqs.wavefunctions.sums.projected import Projected
+from spinloom.nqs.wavefunctions.sums.units import HiddenUnits
+
+# A real wave function takes long steps in its stride. A complex one loses its phases, and momentum then carries it off.
+REAL_STEPS = StepSettings(
+    learning_rate=1.5,
+    diagonal_shift=0.005,
+    momentum=0.9,
+    weight_decay=0,
+    largest_move=0.08,
+    largest_weight_change=0.3,
+    iterative=False,
+)
+COMPLEX_STEPS = replace(REAL_STEPS, diagonal_shift=0.02, momentum=0.5, largest_move=0.04, largest_weight_change=0.15)
+
+# The lengths of a hidden unit's random weights. Imaginary ones make cos units, which can cut nodes into Ψ.
+_REAL_LENGTH = 0.2
+_COMPLEX_LENGTH = 0.07 + 0.5j
+_PHANTOM_DISTANCE = 2.0
+_SPLIT = 0.25  # The distance between the two halves of a copy, as a share of its parameters' size.
+
+First = Callable[[Hamiltonian, Sector, Character, np.random.Generator], list[WaveFunction]]
+Growth = Callable[[Hamiltonian, WaveFunction, np.random.Generator], WaveFunction]
+
+
+def split(hamiltonian: Hamiltonian, wave_function: WaveFunction, rng: np.random.Generator) -> WaveFunction:
+    """Twice the copies. Each pair moves apart in opposite directions, which leaves Ψ as it was to first order."""
+    assert isinstance(wave_function, Projected)
+    factors = []
+    for factor in wave_function.factors:
+        parameters = factor.parameters
+        apart = _SPLIT * math.sqrt(np.mean(abs(parameters) ** 2)) * rng.normal(size=parameters.shape) / math.sqrt(2)
+        factors.append(factor.with_parameters(np.vstack([parameters + apart, parameters - apart])))
+    return replace(wave_function, factors=tuple(factors))
+
+
+def widened(hamiltonian: Hamiltonian, wave_function: WaveFunction, rng: np.random.Generator) -> WaveFunction:
+    """A translation-invariant RBM with twice the filters."""
+    assert isinstance(wave_function, RBM)
+    ansatz = Ansatz(2 * len(wave_function.weights), True, False, wave_function.has_biases)
+    return Start.saved(wave_function, hamiltonian, ansatz, wave_function.sector, rng).family.origin
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`first` gives random starts in a sector, and `grown` a richer wave function. A `singlet` needs no reversals."""
+
+    first: First
+    settings: StepSettings
+    grown: Growth = split
+    singlet: bool = False
+
+
+def family_of(wave_function: WaveFunction) -> Family:
+    if isinstance(wave_function, RBM):
+        return FourierFamily(wave_function, wave_function.has_biases, even=False)
+    assert isinstance(wave_function, Projected)
+    return ProjectedFamily(wave_function)
+
+
+def _copies(character: Character, fewest: int = 1) -> int:
+    """Lanes that the group leaves idle cost nothing to fill."""
+    return max(fewest, LANES // character.order)
+
+
+def random_pairs(
+    hamiltonian: Hamiltonian, sector: Sector, copies: int, symmetric: bool, rng: np.random.Generator
+) -> Pairs:
+    """f falls as the squared distance. The strongest bond has length 1, and one half as strong has √2."""
+    bonds = sum(abs(hamiltonian.couplings(letter)) for letter in "XYZ")
+    bonds.data = np.sqrt(bonds.data.max(initial=0) / bonds.data)  # type: ignore[attr-defined]
+    distances = csgraph.shortest_path(bonds).clip(1, hamiltonian.sites)
+    magnetisation = sector.magnetisation or 0
+    distances = np.pad(distances, (0, abs(magnetisation)), constant_values=_PHANTOM_DISTANCE)
+    return Pairs.of(rng.uniform(-1, 1, (copies, *distances.shape)) / distances**2, magnetisation, symmetric=symmetric)
+
+
+def _random_weights(shape: tuple[int, int, int], length: complex, rng: np.random.Generator) -> np.ndarray:
+    real, imaginary = rng.normal(size=(2, *shape)) / math.sqrt(shape[1])
+    return np.asarray(length.real * real + 1j * length.imag * imaginary if length.imag else length.real * real)
+
+
+def _pair_kind(symmetric: bool, with_units: bool) -> Kind:
+    def first(
+        hamiltonian: Hamiltonian, sector: Sector, character: Character, rng: np.random.Generator
+    ) -> list[WaveFunction]:
+        sites, copies = hamiltonian.sites, _copies(character)
+        pairs = random_pairs(hamiltonian, sector, copies, symmetric, rng)
+        if not with_units:
+            return [Projected((pairs,), character, sector)]
+        # Without biases, the units keep the pair product's parity under reversal.
+        weights = _random_weights((copies, sites, -(-sites // 2)), _REAL_LENGTH, rng)
+        return [Projected((HiddenUnits.of(weights, np.zeros(sites, bool)), pairs), character, sector)]
+
+    return Kind(first, REAL_STEPS, singlet=symmetric)
+
+
+def _first_real_units(
+    hamiltonian: Hamiltonian, sector: Sector, character: Character, rng: np.random.Generator
+) -> list[WaveFunction]:
+    sites, rotation = hamiltonian.sites, signs.sign_rotation(hamiltonian)
+    assert rotation is not None
+    weights = _random_weights((_copies(character), sites + 1, sites + 1), _REAL_LENGTH, rng)
+    return [Projected((HiddenUnits.of(weights, rotation),), character, sector)]
+
+
+def _first_complex_units(
+    hamiltonian: Hamiltonian, sector: Sector, character: Character, rng: np.random.Generator
+) -> list[WaveFunction]:
+    """One start without phases, and one with those of the best classical order. Either may stick."""
+    sites, found = hamiltonian.sites, []
+    for angles in (0, list(phase_patterns(hamiltonian, True, rng).values())[-1]):
+        weights = _random_weights((_copies(character, 2), sites + 1, sites + 1), _COMPLEX_LENGTH, rng)
+        weights[:, :-1, -1] += 0.5j * np.asarray(angles)
+        found.append(Projected((HiddenUnits.of(weights, np.zeros(sites, bool)),), character, sector))
+    return [*found]
+
+
+SINGLETS = _pair_kind(symmetric=True, with_units=False)
+PAIRS = _pair_kind(symmetric=False, with_units=False)
+SINGLET_PRODUCT = _pair_kind(symmetric=True, with_units=True)
+PRODUCT = _pair_kind(symmetric=False, with_units=True)
+REAL_UNITS = Kind(_first_real_units, REAL_STEPS)
+COMPLEX_UNITS = Kind(_first_complex_units, COMPLEX_STEPS)
+FILTERS = Kind(lambda *_: [], plain_rbm.STEPS, widened)  # It goes on from the plain RBM.
+
+ANSATZES = ("rbm", "projected", "pairs", "product")
+
+
+def suited_kinds(
+    hamiltonian: Hamiltonian, ansatz: str | None, *, has_total_spin: bool, is_positive: bool
+) -> list[Kind]:
+    """Those that race. `has_total_spin`: the state's is |Σz|/2. `is_positive`: it is, after a sign rotation."""
+    units = REAL_UNITS if is_positive else COMPLEX_UNITS
+    pairs, product = (SINGLETS, SINGLET_PRODUCT) if has_total_spin else (PAIRS, PRODUCT)
+    if ansatz:
+        return [{"projected": units, "pairs": pairs, "product": product}[ansatz]]
+    if not (hamiltonian.conserves_magnetisation and hamiltonian.is_real):
+        return [units]
+    return [pairs] if has_total_spin else [product, units] if is_positive else [product]
+
+
+def kind_of(wave_function: WaveFunction) -> Kind:
+    """How to go on with a saved wave function."""
+    if not isinstance(wave_function, Projected):
+        return FILTERS
+    last = wave_function.factors[-1]
+    if isinstance(last, Pairs):
+        return SINGLETS if last.symmetric else PAIRS
+    return COMPLEX_UNITS if np.iscomplexobj(last.parameters) else REAL_UNITS

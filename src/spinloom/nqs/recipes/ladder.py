@@ -1,0 +1,204 @@
+"""The ladder: trials race while they climb from cheap wave functions to accurate ones, until one is good enough."""
+
+import math
+from dataclasses import dataclass
+
+from spinloom.core.estimates import Estimate
+from spinloom.nqs.bias import SAFETY, energy_bias
+from spinloom.nqs.recipes.budget import Effort
+from spinloom.nqs.recipes.search import FIRST_EFFORT, Search
+from spinloom.nqs.recipes.trials import Bench, Trial
+from spinloom.nqs.state import Rung
+
+DEFAULT_ACCURACY = 1e-4
+
+
+@dataclass(frozen=True)
+class LadderSettings:
+    """How the work is shared.
+
+    Attributes:
+        search_share: Of what is left, for one round while several trials race. The likeliest take part.
+        measuring_share: Of the whole, kept for the energy of the result.
+        growth: Of the work from one round to the next.
+        samples_per_parameter: With fewer in a descent, noise limits a wave function before its size does.
+        fewest_per_parameter: Below this, more symmetry is not worth its cost.
+        longest_leap: The factor by which the rung before the last may miss the accuracy.
+        error_share: Of the accuracy, for the sampling error.
+        fewest_measured: Samples, for a variance to be of use.
+    """
+
+    search_share: float = 0.2
+    measuring_share: float = 0.1
+    growth: float = 2.5
+    samples_per_parameter: float = 15
+    fewest_per_parameter: float = 4
+    longest_leap: float = 15
+    error_share: float = 0.2
+    fewest_measured: int = 4096
+
+
+@dataclass
+class Ladder:
+    """Climbs until the estimated error is within `accuracy`, or the bench's budget is spent.
+
+    `below` holds the rungs that it stands on. With `steps` or `samples`, one descent of that length ends the search.
+    """
+
+    search: Search
+    accuracy: float
+    below: tuple[Rung, ...] = ()
+    steps: int | None = None
+    samples: int | None = None
+    settings: LadderSettings = LadderSettings()
+
+    @property
+    def bench(self) -> Bench:
+        return self.search.bench
+
+    def climb(self, trials: list[Trial]) -> list[Rung]:
+        """Start from untrained `trials`, the likeliest first. Return the last rungs of the winner."""
+        bench, settings = self.bench, self.settings
+        reserve = settings.measuring_share * bench.left
+        seconds = 0.0  # Of the leader's last descent.
+        leader = None
+        while trials:
+            available = bench.left - reserve
+            efforts = [self._effort(trial, seconds * settings.growth, available, len(trials)) for trial in trials]
+            trained = self._round(trials, efforts, available)
+            contenders = self._contenders(trained)
+            if not contenders:
+                break
+            leader = contenders[0]
+            seconds = bench.cost(leader).seconds(efforts[trained.index(leader)])
+            is_settled = len(contenders) == 1 and not self._refinements(leader, bench.left - reserve)
+            if is_settled and (self.steps or self.samples):
+                effort = Effort(self.steps or 4 * FIRST_EFFORT.steps, self.samples or 4 * FIRST_EFFORT.samples)
+                leader = bench.train(leader.successor(leader.wave_function), effort, "Climbing")
+                break
+            if self._is_accurate(leader, contenders[1:]) or bench.left - reserve < seconds / 2:
+                break
+            available = bench.left - reserve
+            trials = [
+                each for trial in contenders for each in self._successors(trial, seconds, available, len(contenders))
+            ]
+        return self._rungs(leader) if leader else []
+
+    def _effort(self, trial: Trial, wanted: float, available: float, rivals: int) -> Effort:
+        """A start, or a change of sector, gets a short descent. Any other gets its share of the work."""
+        cost, parent = self.bench.cost(trial), trial.parent
+        if parent is None or parent.symmetry is not None:
+            return FIRST_EFFORT
+        return cost.effort(self._share(wanted, available, rivals), FIRST_EFFORT)
+
+    def _share(self, wanted: float, available: float, rivals: int) -> float:
+        """The seconds for one trial. The last round takes all, rather than leave too little for another."""
+        if rivals > 1:
+            return min(wanted, self.settings.search_share * available / 2)
+        return available if available < (1 + 0.6 * self.settings.growth) * wanted else wanted
+
+    def _round(self, trials: list[Trial], efforts: list[Effort], available: float) -> list[Trial]:
+        """Train as many as the search's share allows, and go on until one has not failed."""
+        bench, trained = self.bench, list[Trial]()
+        floor = bench.left - self.settings.search_share * available
+        for trial, effort in zip(trials, efforts, strict=True):
+            if (
+                any(math.isfinite(each.ceiling) for each in trained)
+                and bench.left - bench.cost(trial).seconds(effort) < floor
+            ):
+                break
+            trained.append(bench.train(trial, effort, "Climbing" if len(trials) == 1 else "Racing the sectors"))
+        return trained
+
+    def _contenders(self, trials: list[Trial]) -> list[Trial]:
+        """The lowest, and after it the best of each other sector that may yet pass it by more than matters."""
+        hamiltonian = self.bench.hamiltonian
+        ranked = sorted(
+            (each for each in trials if math.isfinite(each.ceiling)),
+            # Of two energies that noise cannot tell apart, the one with less variance is nearer its goal.
+            key=lambda each: each.ceiling + energy_bias(hamiltonian, [each.rough]) / 4,
+        )
+        contenders = ranked[:1]
+        for trial in ranked[1:]:
+            may_pass = trial.floor(hamiltonian) < ranked[0].ceiling - self._tolerance(ranked[0].rough) / 2
+            if may_pass and not any(map(trial.shares_its_sector_with, contenders)):
+                contenders.append(trial)
+        return contenders
+
+    def _refinements(self, trial: Trial, available: float) -> list[Trial]:
+        """Its successors with more symmetry, if there is work enough left to train one."""
+        if trial.symmetry is None:
+            return []
+        refined = self.search.refined(trial)
+        if not refined:
+            return []
+        cost = self.bench.cost(refined[0])
+        enough = max(3 * FIRST_EFFORT.total, self.settings.fewest_per_parameter * cost.parameters)
+        return refined if cost.effort(available, FIRST_EFFORT).total >= enough else []
+
+    def _successors(self, trial: Trial, seconds: float, available: float, rivals: int) -> list[Trial]:
+        """More symmetry first. Then the largest wave function that the next round has samples enough for."""
+        if refined := self._refinements(trial, available):
+            return refined
+        bench, settings = self.bench, self.settings
+        trial.symmetry = None
+        share = self._share(seconds * settings.growth, available, rivals)
+        best = trial.successor(trial.wave_function)
+        while True:
+            grown = trial.successor(trial.kind.grown(bench.hamiltonian, best.wave_function, bench.rng()))
+            cost = bench.cost(grown)
+            effort = cost.effort(share, FIRST_EFFORT)
+            has_grown = cost.parameters > bench.cost(best).parameters
+            is_affordable = cost.seconds(effort) <= share and cost.most_samples_a_step >= 4 * FIRST_EFFORT.samples
+            if not (has_grown and is_affordable and effort.total >= settings.samples_per_parameter * cost.parameters):
+                return [best]
+            best = grown
+
+    def _tolerance(self, energy: Estimate) -> float:
+        return self.accuracy * self.bench.hamiltonian.error_scale(energy.mean)
+
+    def _is_accurate(self, leader: Trial, rivals: list[Trial]) -> bool:
+        """A slow mode shows only between two rungs that are both nearly good, so a lone leap must go far beyond."""
+        hamiltonian, tolerance = self.bench.hamiltonian, self._tolerance(leader.rough)
+        before = leader.parent.rough if leader.parent else self.below[-1].energy if self.below else None
+        bias = energy_bias(hamiltonian, [leader.rough])
+        if rivals or before is None or bias > tolerance:
+            return False
+        leap = self.settings.longest_leap
+        if energy_bias(hamiltonian, [before]) > leap * tolerance and bias > tolerance / leap**2:
+            return False
+        return SAFETY * energy_bias(hamiltonian, [rung.energy for rung in self._ladder(leader)]) <= tolerance
+
+    def _ladder(self, leader: Trial) -> list[Rung]:
+        """The rungs below, and the leader's measured ancestors. It and its parent are measured briefly if need be."""
+        lineage: list[Trial] = []
+        trial: Trial | None = leader
+        while trial is not None and trial.samples:
+            if trial.energy is None and len(lineage) < 2:
+                self.bench.measure(trial, self.settings.fewest_measured)
+            lineage.insert(0, trial)
+            trial = trial.parent
+        own = [
+            Rung(repr(each.wave_function), each.wave_function, each.energy, each.history)
+            for each in lineage
+            if each.energy
+        ]
+        return [*self.below, *own]
+
+    def _rungs(self, leader: Trial) -> list[Rung]:
+        """Measure the result as finely as the accuracy asks and the work allows. Leave out rungs that are no better."""
+        bench, settings = self.bench, self.settings
+        error = settings.error_share * self._tolerance(leader.rough)
+        # Weights and autocorrelation cost about a factor of 3, and `sample_energy` allows for one unseen excitation.
+        wanted = max(3 * leader.rough.variance / error**2, 2 * bench.hamiltonian.excitation_energy / error)
+        affordable = min(bench.left, max(2 * settings.measuring_share * bench.counted, 1)) / bench.cost(leader).measure
+        samples = max(settings.fewest_measured, min(wanted, affordable - settings.fewest_measured))
+        if leader.energy is None or (samples > 2 * settings.fewest_measured and leader.energy.r_hat != 1):
+            bench.measure(leader, samples)
+        kept = list(self.below)
+        for rung in self._ladder(leader)[len(kept) :]:
+            if not kept or rung.energy.mean < kept[-1].energy.mean + 2 * math.hypot(
+                rung.energy.error, kept[-1].energy.error
+            ):
+                kept.append(rung)
+        return kept[len(self.below) :]
