@@ -90,8 +90,8 @@ def random_pairs(
     hamiltonian: Hamiltonian, sector: Sector, copies: int, symmetric: bool, rng: np.random.Generator
 ) -> Pairs:
     """f falls as the squared distance. The strongest bond has length 1, and one half as strong has √2."""
-    bonds = sum(abs(hamiltonian.couplings(letter)) for letter in "XYZ")
-    bonds.data = np.sqrt(bonds.data.max(initial=0) / bonds.data)  # type: ignore[attr-defined]
+    bonds = abs(hamiltonian.couplings("X")) + abs(hamiltonian.couplings("Y")) + abs(hamiltonian.couplings("Z"))
+    bonds.data = np.sqrt(bonds.data.max(initial=0) / bonds.data)
     distances = csgraph.shortest_path(bonds).clip(1, hamiltonian.sites)
     magnetisation = sector.magnetisation or 0
     distances = np.pad(distances, (0, abs(magnetisation)), constant_values=_PHANTOM_DISTANCE)
@@ -139,11 +139,20 @@ def _first_complex_units(
     return [*found]
 
 
+def projection_of(hamiltonian: Hamiltonian, rbm: RBM, character: Character, rng: np.random.Generator) -> WaveFunction:
+    """A dense RBM as the ψ of a projected sum, split until it fills the lanes."""
+    bordered = np.block([[rbm.W, rbm.a[:, None]], [rbm.b, 0]])
+    projected: WaveFunction = Projected((HiddenUnits.of(bordered[None], rbm.sign_sites),), character, rbm.sector)
+    for _ in range(_copies(character).bit_length() - 1):
+        projected = split(hamiltonian, projected, rng)
+    return projected
+
+
 SINGLETS = _pair_kind(symmetric=True, with_units=False)
 PAIRS = _pair_kind(symmetric=False, with_units=False)
 SINGLET_PRODUCT = _pair_kind(symmetric=True, with_units=True)
 PRODUCT = _pair_kind(symmetric=False, with_units=True)
-REAL_UNITS = Kind(_first_real_units, REAL_STEPS)
+REAL_UNITS = Kind(_first_real_units, replace(COMPLEX_STEPS, diagonal_shift=0.005, learning_rate=1.2))
 COMPLEX_UNITS = Kind(_first_complex_units, COMPLEX_STEPS)
 FILTERS = Kind(lambda *_: [], plain_rbm.STEPS, widened)  # It goes on from the plain RBM.
 

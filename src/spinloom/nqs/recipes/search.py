@@ -8,7 +8,7 @@ import numpy as np
 
 from spinloom.core.errors import InputError
 from spinloom.nqs.recipes.budget import Effort
-from spinloom.nqs.recipes.kinds import Kind, suited_kinds
+from spinloom.nqs.recipes.kinds import REAL_UNITS, Kind, projection_of, suited_kinds
 from spinloom.nqs.recipes.sectors import best_magnetisations, candidate_sectors
 from spinloom.nqs.recipes.trials import Bench, Trial
 from spinloom.nqs.system import signs
@@ -16,6 +16,8 @@ from spinloom.nqs.system.connections import Links
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.sectors import Sector, magnetisations, parity_sectors
 from spinloom.nqs.system.symmetry import Character, Symmetry
+from spinloom.nqs.wavefunctions.protocol import WaveFunction
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
 from spinloom.nqs.wavefunctions.sums.projected import Projected
 
 FIRST_EFFORT = Effort(steps=64, samples=96)  # Takes a random start to within about a per cent.
@@ -50,10 +52,10 @@ class Search:
         """Whether the state is positive after a sign rotation, which settles its character (Perron and Frobenius)."""
         return self.momentum is None and not signs.has_sign_problem(self.hamiltonian)
 
-    def first_trials(self, likely: Sector | None = None) -> list[Trial]:
-        """Untrained, with the most symmetric momenta first. `likely` is the sector that a plain RBM found."""
+    def first_trials(self, plain: RBM | None = None) -> list[Trial]:
+        """Untrained, with the most symmetric momenta first. A `plain` RBM gives its sector, and may be a start."""
         ranked = []
-        for sector in self._sectors(likely):
+        for sector in self._sectors(plain.sector if plain else None):
             for kind in self.kinds:
                 symmetry = self.symmetry.keeping(sector, flips=not kind.singlet)
                 rotation = signs.sign_rotation(self.hamiltonian)
@@ -65,7 +67,7 @@ class Search:
                     characters = symmetry.momenta(self.momentum)
                 for character in characters:
                     size = symmetry.stabiliser_size(character)
-                    starts = kind.first(self.hamiltonian, sector, character, self.bench.rng())
+                    starts = self._starts(kind, sector, character, plain)
                     ranked += [
                         (size, Trial(kind, each, symmetry if size > character.order else None)) for each in starts
                     ]
@@ -92,6 +94,12 @@ class Search:
                 ranked += [(share, Trial(trial.kind, each)) for each in fresh[-1:]]
         return [child for _, child in sorted(ranked, key=lambda pair: -pair[0])]
 
+    def _starts(self, kind: Kind, sector: Sector, character: Character, plain: RBM | None) -> list[WaveFunction]:
+        """The images of a translation-invariant RBM would all be alike, so only a dense one is projected."""
+        if kind is REAL_UNITS and plain and not (plain.translation or plain.is_complex) and plain.sector == sector:
+            return [projection_of(self.hamiltonian, plain, character, self.bench.rng())]
+        return kind.first(self.hamiltonian, sector, character, self.bench.rng())
+
     def _is_dear(self, kind: Kind, sector: Sector, character: Character) -> bool:
         """Whether the first steps, which need no symmetry, would take much of the budget with all of it."""
         wave_function = kind.first(self.hamiltonian, sector, character, self.bench.rng())[0]
@@ -116,7 +124,7 @@ class Search:
         """Whether all bonds oppose their spins, and all sites are alike, so that no sublattice outweighs another."""
         hamiltonian = self.hamiltonian
         are_alike = len(np.unique(self.symmetry.permutations[:, 0])) == hamiltonian.sites
-        return are_alike and hamiltonian.lengths.max() == 2 and (hamiltonian.terms_of("ZZ")[1] > 0).all()
+        return bool(are_alike and hamiltonian.lengths.max() == 2 and (hamiltonian.terms_of("ZZ")[1] > 0).all())
 
     def _rough_energy(self, sector: Sector) -> float:
         """From one short descent without symmetry."""

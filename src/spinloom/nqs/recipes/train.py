@@ -2,6 +2,7 @@
 
 import math
 import time as clock
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -140,7 +141,7 @@ def train(
 def _is_plain(
     hamiltonian: Hamiltonian,
     ansatz: str | None,
-    description: dict[str, object],
+    description: Mapping[str, object],
     length: int | None,
     accuracy: float | None,
     time: float | None,
@@ -178,7 +179,12 @@ def _climbed(state: State, ladder: Ladder, start: State | None) -> State:
     search, bench, hamiltonian = ladder.search, ladder.bench, state.hamiltonian
     best = state.wave_function if state.rungs else None
     has_filters = isinstance(best, RBM) and best.translation and not best.is_complex and not search.ansatz
-    if best and not start and not search.ansatz and (has_filters or hamiltonian.sites > MOST_SITES_FOR_SUMS):
+    if (
+        best
+        and not start
+        and not search.ansatz
+        and (has_filters or hamiltonian.sites > MOST_SITES_FOR_SUMS or search.symmetry.order == 1)
+    ):
         is_accurate = SAFETY * state.energy_bias <= ladder.accuracy * hamiltonian.error_scale(state.energy.mean)
         if is_accurate and state.branches[0].converged:
             return state
@@ -188,7 +194,7 @@ def _climbed(state: State, ladder: Ladder, start: State | None) -> State:
     elif start and not search.ansatz and _fits(start.wave_function, search):
         trials.append(Trial(kinds.kind_of(start.wave_function), start.wave_function))
     if hamiltonian.sites <= MOST_SITES_FOR_SUMS and not (state.higher_rungs and trials):
-        fresh = search.first_trials(best.sector if best and search.is_positive else None)
+        fresh = search.first_trials(state.rbm if state.branches and search.is_positive else None)
         affordable = [each for each in fresh if bench.cost(each).seconds(FIRST_EFFORT) < bench.left / 4]
         trials = (affordable if best else affordable or fresh[:1]) + trials
     rungs = (*state.higher_rungs, *ladder.climb(trials))

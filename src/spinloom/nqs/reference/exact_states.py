@@ -115,7 +115,7 @@ def exact(
         result = _lowest_level(hamiltonian, magnetisation, momentum, progress)
         # Lanczos from Ψ gives its weight on each level, however degenerate.
         matrix = Matrix(hamiltonian, Basis.of(hamiltonian.sites, own))
-        spectrum = lanczos(matrix, vector(wave_function, matrix), progress=progress)
+        spectrum = lanczos(matrix, vector(wave_function, matrix.basis), progress=progress)
     is_lowest = abs(spectrum.energies - result.energy) <= DEGENERATE * matrix.scale
     fidelity = min(1.0, float(spectrum.weights @ is_lowest))
     return replace(result, fidelity=fidelity, rbm_energy=float(spectrum.weights @ spectrum.energies))

@@ -18,14 +18,13 @@ def amplitudes(wave_function: WaveFunction, spins: np.ndarray) -> np.ndarray:
     return _exponentials(_logarithms(wave_function, spins), wave_function.is_complex)
 
 
-def vector(wave_function: WaveFunction, matrix: Matrix) -> np.ndarray:
-    """The normalised Ψ, as a vector that `matrix` multiplies."""
-    basis, orbits = matrix.basis, matrix.orbits
+def vector(wave_function: WaveFunction, basis: Basis, orbits: Orbits | None = None) -> np.ndarray:
+    """The normalised Ψ on `basis`, or on the `orbits` of a character that it has."""
 
     def logarithms(piece: slice) -> np.ndarray:
         return _logarithms(wave_function, basis.spins(orbits.firsts[piece] if orbits else piece))
 
-    parts = parallel_map(logarithms, pieces(len(matrix.states), _ROWS_AT_ONCE))
+    parts = parallel_map(logarithms, pieces(len(orbits.firsts if orbits else basis.states), _ROWS_AT_ONCE))
     values = _exponentials(np.concatenate(parts), wave_function.is_complex)
     if orbits:
         values = values / orbits.shares[orbits.firsts]
@@ -38,7 +37,7 @@ def summed_energy(
     """The energy and its variance, with no error but rounding. Any `character` that Ψ has shortens the sum."""
     basis = Basis.of(hamiltonian.sites, wave_function.sector.magnetisation)
     matrix = Matrix(hamiltonian, basis, Orbits.of(basis, character) if character else None)
-    psi = vector(wave_function, matrix)
+    psi = vector(wave_function, basis, matrix.orbits)
     psi = psi.astype(np.result_type(psi, matrix.dtype))
     product = np.zeros_like(psi)
     matrix.multiply(psi, product)
