@@ -12,9 +12,7 @@ from spinloom.nqs.recipes.broken_symmetry import broken_symmetry
 from spinloom.nqs.reference import exact_states
 
 RING = nqs.j1j2("chain:10", 0.3)
-FERRIMAGNET = nqs.heisenberg(
-    nqs.Lattice.from_edges([(0, 2), (0, 3), (0, 4), (1, 4), (1, 5), (1, 6), (1, 7), (2, 3, 0.2)])
-)
+FERRIMAGNET = nqs.heisenberg(nqs.Lattice.from_edges([(0, 2), (0, 3), (0, 4), (1, 4), (1, 5), (1, 6), (1, 7), (2, 3)]))
 
 
 def assert_within(state, accuracy):
@@ -100,7 +98,7 @@ def test_an_accuracy_that_is_missed_is_status_3(cli):
 def test_one_seed_gives_one_ladder_whatever_the_threads_and_the_interruptions(tmp_path):
     with limit_threads(1):
         straight = nqs.train(RING, seed=3)
-    for stop in (100, 400):
+    for stop in (30, 100):
         calls = iter(range(stop))
         with pytest.raises(StopIteration):
             nqs.train(RING, seed=3, checkpoint=tmp_path / "run.npz", progress=lambda *_: next(calls))  # noqa: B023

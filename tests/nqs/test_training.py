@@ -101,7 +101,7 @@ def test_a_weak_field_still_gets_its_second_order_energy(lattice):
 def test_training_stops_at_once_at_zero_variance():
     state = nqs.train(nqs.tfi("chain:8", 0, coupling=-1, longitudinal=1.9))
     assert state.energy.mean == pytest.approx(-8, abs=1e-3)
-    assert state.steps <= 320
+    assert len(state.branches[0].history) <= 320
 
 
 @pytest.mark.parametrize("hamiltonian", [nqs.tfi("chain:128", 1.5), nqs.j1j2("chain:8", 0.5)], ids=repr)
