@@ -20,6 +20,7 @@ def saved(tmp_path, content, name="data.csv"):
     "text",
     [
         "0.5,-1.25,3\n1000.5,0.0625,-7",
+        "Run 3 of 5\n0.5 -1.25 3\n1000.5 0.0625 -7",
         "a b c\n(cm) (s) -\n0.5 -1.25 3\n1000.5 0.0625 -7",
         "\ufeffa,b,c\r\n0.5,-1.25,3\r\n\r\n1000.5,0.0625,-7\r\n,,\r\n",
         "Run 3, as measured\n\na;b;c\n0,5;-1,25;3\n1000,5;6,25E-02;-7\n",
@@ -120,6 +121,7 @@ def test_columns_are_found_in_any_spelling(tmp_path):
         ("id,a\nx,1\ny,2\nTotal,3\n", "line 4 holds totals"),
         ("a,b\n1,2\n".encode("utf-16"), "UTF-16"),
         ("id,a\nx,\ny,2\n", "line 2"),
+        ("a,b\nx,1,2\n3,4\n", "Expected 3 values"),
         ("x\n-\n1.5\n", "line 2"),
         ("1,2\n3\n4,5\n", "line 2; found 1"),
         ("1,2\n3,4,5\n4,5\n", "line 2; found 3"),

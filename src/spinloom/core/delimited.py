@@ -31,9 +31,8 @@ def split_table(source: Path, text: str, columns: int | None, categories: bool) 
     width = len(next(reversed(rows.values()), ()))
     if not numeric or (categories and width == 1):
         return (), rows, False
-    # A row that is even partly values is data, so that a fault in it is refused and never passed over as a title.
     above = list(takewhile(lambda line: not numeric <= _numeric(rows[line]), rows))
-    while above and (any(map(VALUE.fullmatch, rows[above[-1]])) or rows[above[-1]] == ("-",)):
+    while above and _may_be_data(rows[above[-1]], width):
         above.pop()
     titles = {line: rows[line] for line in above if separator != " " or len(rows[line]) == width}
     header, header_lines = _header(titles, max(numeric))
@@ -43,8 +42,7 @@ def split_table(source: Path, text: str, columns: int | None, categories: bool) 
     for line in above:
         del rows[line]
     remarks = _split(source, [line.replace('"', "").lstrip("# ") for line in comments.values()], separator)
-    remarks = {line: row for line, row in remarks.items() if len(row) == width and not _numeric(row)}
-    if header := _header(remarks, max(numeric))[0]:
+    if header := _header({line: row for line, row in remarks.items() if len(row) == width}, max(numeric))[0]:
         return header, rows, separator == " " or width == 1
     return _pop_numbered_header(source, rows, categories), rows, False
 
@@ -96,9 +94,15 @@ def _check_commas(source: Path, rows: Rows, may_group: bool) -> None:
             )
 
 
+def _may_be_data(row: Cells, width: int) -> bool:
+    """Even if only partly values, so that its fault is refused. `Run 3 of 5` has another width, and a word in front."""
+    return row == ("-",) or any(map(VALUE.fullmatch, row if len(row) == width else row[:1]))
+
+
 def _header(rows: Rows, last_column: int) -> tuple[Cells, list[int]]:
-    """The last row that reaches the last column of numbers, joined to any row of units below it, and their lines."""
+    """The last row of words that reaches the last column of numbers, joined to any units below it, and their lines."""
     lines = [line for line, row in rows.items() if len(row) > last_column and any(row[min(1, last_column) :])]
+    lines = [line for line in lines if not _numeric(rows[line])]
     if len(lines) < 2 or not all(map(UNIT.fullmatch, rows[lines[-1]])):
         return (rows[lines[-1]] if lines else ()), lines[-1:]
     pairs = zip_longest(rows[lines[-2]], (unit.strip("()[]-") for unit in rows[lines[-1]]), fillvalue="")
