@@ -21,6 +21,7 @@ from spinloom.nqs.wavefunctions.rbm.machine import RBM
 from spinloom.nqs.wavefunctions.sums.projected import Projected
 
 FIRST_EFFORT = Effort(steps=64, samples=96)  # Takes a random start to within about a per cent.
+_DEAR = 0.03  # Of the budget, for one short descent.
 _LEAST_SHARE = 0.1  # Of a parent's norm. A refinement with less would start from a sum that nearly cancels.
 
 
@@ -61,7 +62,8 @@ class Search:
                 rotation = signs.sign_rotation(self.hamiltonian)
                 if self.is_positive and rotation is not None:
                     characters = [symmetry.character_of_signs(rotation, sector)]
-                    if self._is_dear(kind, sector, characters[0]):
+                    # The first steps need little symmetry.
+                    if self._is_dear(Trial(kind, self._starts(kind, sector, characters[0], plain)[0])):
                         characters = [symmetry.abelian_part(characters[0])]
                 else:
                     characters = symmetry.momenta(self.momentum)
@@ -89,7 +91,7 @@ class Search:
             share = _norm(child, trial.spins) / whole
             if share > _LEAST_SHARE:
                 ranked.append((share, trial.successor(child)))
-            elif not self.is_positive:
+            elif not self.is_positive and not self._is_dear(Trial(trial.kind, child)):
                 fresh = trial.kind.first(self.hamiltonian, parent.sector, character, self.bench.rng())
                 ranked += [(share, Trial(trial.kind, each)) for each in fresh[-1:]]
         return [child for _, child in sorted(ranked, key=lambda pair: -pair[0])]
@@ -100,10 +102,8 @@ class Search:
             return [projection_of(self.hamiltonian, plain, character, self.bench.rng())]
         return kind.first(self.hamiltonian, sector, character, self.bench.rng())
 
-    def _is_dear(self, kind: Kind, sector: Sector, character: Character) -> bool:
-        """Whether the first steps, which need no symmetry, would take much of the budget with all of it."""
-        wave_function = kind.first(self.hamiltonian, sector, character, self.bench.rng())[0]
-        return self.bench.cost(Trial(kind, wave_function)).seconds(FIRST_EFFORT) > 0.01 * self.bench.budget
+    def _is_dear(self, trial: Trial) -> bool:
+        return self.bench.cost(trial).seconds(FIRST_EFFORT) > _DEAR * self.bench.budget
 
     def _sectors(self, likely: Sector | None) -> Iterable[Sector]:
         hamiltonian = self.hamiltonian
