@@ -102,7 +102,7 @@ def test_no_output_replaces_an_input_or_another_output(cli, compiled, command):
 
 def test_run_takes_the_graphs_hardware_or_another_and_a_seed(cli, compiled):
     Path("lab.toml").write_text("phase_noise = 0.01\n")
-    assert cli("xy compile net.onnx --data x.npy --out lab.npz --hardware lab.toml").status == 0
+    assert cli("xy compile net.onnx --data x.npy --out lab.npz --hardware lab.toml --method lower").status == 0
     outputs = []
     for options in ("--seed 1", "--seed 1", "--seed 2", "--hardware ideal"):
         assert cli(f"xy run lab.npz x.npy --out y.npy {options}").status == 0
@@ -114,7 +114,7 @@ def test_run_takes_the_graphs_hardware_or_another_and_a_seed(cli, compiled):
 
 def test_a_graph_that_fails_on_its_hardware_is_written_with_status_3(cli, compiled):
     Path("storm.toml").write_text("phase_noise = 1\n")
-    outcome = cli("xy compile net.onnx --data x.npy --out storm.npz --hardware storm.toml")
+    outcome = cli("xy compile net.onnx --data x.npy --out storm.npz --hardware storm.toml --method lower")
     assert outcome.status == 3
     assert "RMS error" in outcome.err
     assert Path("storm.npz").exists()

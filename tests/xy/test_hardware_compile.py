@@ -38,7 +38,7 @@ def test_convolution_pooling_products_and_softmax_bear_noise():
     x = net("MaxPool", net("Conv", "x", random.normal(size=(3, 1, 2, 2))), kernel_shape=[2, 2])
     x = net("PRelu", net("Flatten", x), random.uniform(0, 0.5, 6))
     model = net.model(net("Softmax", net.dense(net("Gelu", net.dense(x, 6, 5, random)), 5, 3, random)))
-    graph = xy.compile(model, X[:100], hardware=xy.Hardware(phase_noise=1e-4), logits=False).graph
+    graph = xy.compile(model, X[:100], hardware=xy.Hardware(phase_noise=1e-4), logits=False, method="lower").graph
     assert rms_error(slow_spins(graph, UNSEEN, 1e-4)[0], onnx_outputs(model, UNSEEN.reshape(-1, 1, 3, 4))) < 0.02
 
 
@@ -77,12 +77,12 @@ def test_a_spin_budget_is_met_on_a_machine_without_noise():
 )
 def test_what_cannot_fit_is_refused_with_the_limit_that_binds(settings, message):
     with pytest.raises(InputError, match=message):
-        xy.compile(MODEL, X[:30], hardware=xy.Hardware(**settings))
+        xy.compile(MODEL, X[:30], hardware=xy.Hardware(**settings), method="lower")
 
 
 def test_a_margin_that_cannot_be_kept_is_refused():
     with pytest.raises(InputError, match=r"min_margin is 1 but the graph has 0\.\d+, .* too little"):
-        xy.compile(perceptron([12, 3]), X[:30], hardware=xy.Hardware(min_margin=1))
+        xy.compile(perceptron([12, 3]), X[:30], hardware=xy.Hardware(min_margin=1), method="lower")
 
 
 def test_tolerance_curves_match_an_independent_simulation():

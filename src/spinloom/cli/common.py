@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 import typer
 
-from spinloom.core.errors import InputError, choose
 from spinloom.core.limits import LARGEST_SEED
 from spinloom.core.progress import Progress
 
@@ -22,15 +21,6 @@ Seed = Annotated[
     int,
     typer.Option(min=0, max=LARGEST_SEED, help="One seed gives one result on a machine, whatever the thread count."),
 ]
-
-
-def _only_cpu(backend: str) -> str:
-    if choose("the back end", backend, ("cpu", "gpu")) == "gpu":
-        raise InputError("This version of spinloom has no GPU back end. Leave out --backend to use the CPU.")
-    return "cpu"
-
-
-Backend = Annotated[str, typer.Option(callback=_only_cpu, help="cpu. There is no GPU back end yet.")]
 
 
 def finish(text: object, fields: Mapping[str, Any], as_json: bool, doubts: Sequence[str] = ()) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from spinloom import InputError
-from spinloom.cli.common import Backend, Json, Seed, finish, progress_bars
+from spinloom.cli.common import Json, Seed, finish, progress_bars
 from spinloom.cli.xy_dynamics import Dynamics, Plot, Settings, plot_phases, run_dynamics
 from spinloom.cli.xy_options import (
     DATA_FILE,
@@ -47,6 +47,13 @@ def compile_model(
         str | None, typer.Option(help="classification, multilabel, binary or regression, if the model does not say.")
     ] = None,
     threshold: Annotated[float | None, typer.Option(help="What a multilabel or binary output must reach.")] = None,
+    method: Annotated[
+        str,
+        typer.Option(
+            help="lower: build each unit from spins. train: teach a network of spins. "
+            "auto: lower, and train where that is impossible or not good enough."
+        ),
+    ] = "auto",
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -56,10 +63,12 @@ def compile_model(
     against ONNX Runtime.
     """
     from spinloom import xy
-    from spinloom.core.files import check_outputs
+    from spinloom.core.files import check_kind, check_outputs
+    from spinloom.xy.graph import KIND
     from spinloom.xy.importers.frontends import model_files
 
     check_outputs(out, inputs=[*model_files(model), *data, hardware])
+    check_kind(out, KIND)
     with progress_bars() as progress:
         compiled = xy.compile(
             model,
@@ -69,6 +78,7 @@ def compile_model(
             output=output,
             task=task,
             threshold=threshold,
+            method=method,
             seed=seed,
             progress=progress,
         )
@@ -76,6 +86,7 @@ def compile_model(
     fields = {
         **sizes(compiled.graph),
         **compiled.accuracy.fields(),
+        "method": "train" if compiled.graph.record.is_trained else "lower",
         "logits": compiled.graph.record.logits,
         "start_disagreement": compiled.start_disagreement,
         "cut": compiled.cut,
@@ -97,7 +108,6 @@ def run(
     dynamics: Dynamics = None,
     settings: Settings = None,
     plot: Plot = None,
-    backend: Backend = "cpu",
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:

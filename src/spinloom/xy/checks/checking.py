@@ -125,14 +125,14 @@ def check(
     if hardware.varies:
         accuracy = judge(graph, hardware, rows, wanted, beyond, seed)
     layers, bound = tuple[LayerCheck, ...](), None
-    if graph.record.fingerprint.size or not graph.record.output_low.size:  # A trained graph has no layers of the model.
+    if not graph.record.is_trained:
         network = network_for(source, graph.hardware)
         encoding = Encoding.from_record(graph, network)
         sound = affordable(network, rows if beyond.all() else rows[np.flatnonzero(~beyond)[:1000]], 1000)
         layers = _layers(Machine(graph, hardware, seed), network, encoding, sound)
         if hardware.is_exact and graph.record.gadgets and graph.hardware.is_exact:
             bound = error_bound(graph, network, *corners) / float(ranges.min())
-    found = (*doubts(accuracy, hardware, source), *misfit(graph, hardware), *start_doubts(starts))
+    found = (*doubts(graph, accuracy, hardware, source), *misfit(graph, hardware), *start_doubts(starts))
     return Check(graph, hardware, accuracy, layers, bound, outputs, wanted, starts, found)
 
 

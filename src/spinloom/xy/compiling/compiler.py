@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from spinloom.core.errors import InputError
+from spinloom.core.errors import InputError, choose
 from spinloom.core.files import PathLike
 from spinloom.core.limits import check_memory
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import serial_blas
-from spinloom.xy.compiling.calibration import affordable, calibrate, outliers
-from spinloom.xy.compiling.guarding import guarded
-from spinloom.xy.compiling.tuning import best_exact, best_robust
+from spinloom.xy.compiling.calibration import affordable, outliers
+from spinloom.xy.compiling.methods import METHODS, Job
 from spinloom.xy.data.accuracy import Accuracy
 from spinloom.xy.data.inputs import for_each_input
 from spinloom.xy.data.samples import Given, Samples, read_samples
@@ -32,7 +31,7 @@ from spinloom.xy.machine.verdict import (
 )
 from spinloom.xy.network.layers import Network
 from spinloom.xy.network.passes import with_attenuators, with_fan_in
-from spinloom.xy.task import Task, TaskKind
+from spinloom.xy.task import TaskKind
 
 if TYPE_CHECKING:  # The importers load onnx and onnxruntime, which running a graph should not wait for.
     from spinloom.xy.importers.source import Source
@@ -67,7 +66,7 @@ class Compiled(Summarised):
 
     def summary(self) -> dict[str, str]:
         bears = f"{self.noise_limit:.1g} rad adds an error of {BEARABLE_ERROR:.0%}"
-        if self.graph.hardware.is_exact:
+        if self.graph.hardware.is_exact and not self.graph.record.is_trained:
             bears += "; for a real machine, compile with its hardware file"
         original = {"Cut off": ", ".join(self.cut)} if self.cut else {}
         if found := self.quantised:
@@ -76,6 +75,7 @@ class Compiled(Summarised):
         return {
             **self.graph.summary(),
             "Task": f"{self.graph.task}; the outputs are logits" if self.graph.record.logits else str(self.graph.task),
+            **({"Method": "trained, with the model as its teacher"} if self.graph.record.is_trained else {}),
             **self.accuracy.summary(),
             **original,
             **start_summary(self.start_disagreement),
@@ -92,28 +92,36 @@ def compile(
     output: str | None = None,
     task: str | None = None,
     threshold: float | None = None,
+    method: str = "auto",
     seed: int = 0,
     progress: Progress = silent,
 ) -> Compiled:
     """Compile an ONNX file or model, a `torch.nn.Module`, or a fitted scikit-learn MLP or pipeline.
 
-    `data` holds typical inputs. Four fifths of them make the graph, and the rest check it on its `hardware` against
-    onnxruntime. The `seed` chooses that split, and draws the devices and their noise. For a model with several inputs,
-    `data` is a tuple or a mapping by name with the samples of each, or holds them side by side.
-
-    `logits` stops before a final softmax, which is the default for a classifier on any hardware that is not ideal.
-    `output` names the one output or inner value to compile, in place of all outputs.
-    `task` is classification, multilabel, binary or regression, and `threshold` is what an output must reach in the
-    middle two. Both are by default what the model says.
+    Args:
+        model: Any of those.
+        data: Typical inputs. Four fifths of them make the graph, and the rest check it against onnxruntime. For a
+            model with several inputs, a tuple or a mapping by name with the samples of each, or all side by side.
+        hardware: A preset, a TOML file or a `Hardware`.
+        logits: Whether to stop before a final softmax. By default a classifier does, on hardware that is not ideal.
+        output: The name of the one output or inner value to compile, in place of all outputs.
+        task: classification, multilabel, binary or regression. By default what the model says.
+        threshold: What an output must reach, in a multilabel or binary task. By default the model's, or 0.5.
+        method: `lower` builds each unit from spins. `train` makes the model the teacher of a network of spins. `auto`
+            lowers, and trains where that is impossible or not good enough.
+        seed: For the split of the data, the training, and the devices and their noise.
+        progress: Told of the stages, the tuning and any training.
     """
     from spinloom.xy.importers.frontends import declared_features, declared_inputs, opened
     from spinloom.xy.importers.source import Source
 
-    hardware, model = Hardware.of(hardware), opened(model)
+    method = choose("the method", method, METHODS)
+    hardware = Hardware.of(hardware)
+    model = opened(model)
     width, names = declared_features(model)
     inputs = for_each_input(data, *declared_inputs(model))
     given = Given(inputs[0]) if inputs else read_samples(cast(Samples, data), width, names)
-    progress("Compiling", 0, 4)
+    progress("Compiling", 0, 3)
     source = Source.of(model, inputs or given, bool(logits), output)
     rows = source.rows(inputs or given)
     names = names or (given.names if len(given.names) == rows.shape[1] else ())
@@ -128,10 +136,10 @@ def compile(
     work = 1e7 if source.runner.is_slow else 3e9
     checked = affordable(network, shuffled[: max(1, len(rows) // 5)], MOST_CHECKED, work)
     seen, wanted = shuffled[len(checked) :], source.outputs(checked)
-    progress("Compiling", 1, 4)
+    progress("Compiling", 1, 3)
     with serial_blas():
-        graph = _lowered(network, purpose, hardware, seen, shuffled, seed, progress)
-    progress("Compiling", 3, 4)
+        graph = Job(network, purpose, hardware, seen, shuffled, seed, progress).graph(method)
+    progress("Compiling", 2, 3)
     clean, beyond, _ = intended(graph, checked, seed)
     distortion = np.zeros(0) if beyond.all() else np.sqrt(np.mean((clean - wanted)[~beyond] ** 2, axis=0))
     record = replace(graph.record, logits=bool(logits and source.ending.softmaxes), distortion=distortion)
@@ -147,27 +155,13 @@ def compile(
     accuracy = judge(graph, hardware, checked, wanted, beyond, seed + 1)
     starts = start_disagreement(graph, hardware, checked, seed)
     noise_limit = borne(graph, affordable(network, seen, 256, work=1e7), "phase_noise", 3.0, seed)
-    progress("Compiling", 4, 4)
-    found = (*doubts(accuracy, hardware, source), *start_doubts(starts))
+    progress("Compiling", 3, 3)
+    found = (*doubts(graph, accuracy, hardware, source), *start_doubts(starts))
     rounded = source.quantised_outputs(checked)
     quantised = None if rounded is None else judge(graph, hardware, checked, rounded, beyond, seed + 1)
     return Compiled(
         graph, accuracy, noise_limit, starts, (*found, *wild_values) if found else (), source.cut, quantised
     )
-
-
-def _lowered(
-    network: Network, task: Task, hardware: Hardware, seen: np.ndarray, rows: np.ndarray, seed: int, progress: Progress
-) -> SpinGraph:
-    """The best graph of gadgets, tuned on the `seen` rows.
-
-    On rough hardware ranges have little room to spare, so all `rows` set them: none should be flagged.
-    """
-    calibration = calibrate(network, seen if hardware.is_exact else rows, rough=not hardware.is_exact)
-    progress("Compiling", 2, 4)
-    if hardware.is_exact:
-        return best_exact(network, task, calibration, hardware, seen)
-    return guarded(best_robust(network, task, calibration, hardware, seen, seed, progress), network, rows, seed)
 
 
 def source_of(graph: SpinGraph, model: Any, rows: np.ndarray) -> "Source":
@@ -199,17 +193,20 @@ def network_for(source: "Source", hardware: Hardware) -> Network:
     return network
 
 
-def doubts(accuracy: Accuracy, hardware: Hardware, source: "Source") -> tuple[str, ...]:
-    """Ideal hardware should be all but exact. On any other, an error is expected, and only failure is a doubt."""
-    found = []
+def doubts(graph: SpinGraph, accuracy: Accuracy, hardware: Hardware, source: "Source") -> tuple[str, ...]:
+    """Why a `graph` with this `accuracy` on some `hardware` cannot stand in for its `source`.
+
+    A lowered graph on ideal hardware should be all but exact. Elsewhere an error is expected, and only failure counts.
+    """
+    found, is_exact = [], hardware.is_exact and not graph.record.is_trained
     if accuracy.out_of_range > 0.01 * accuracy.rows:
         found.append(
             f"{accuracy.out_of_range:,} of {accuracy.rows:,} rows left the range where the graph holds. "
             "Calibrate on more samples, or on more typical ones."
         )
     promised = 5e-3 if source.normalises else 1e-3
-    if hardware.is_exact and accuracy.max_error > promised:
+    if is_exact and accuracy.max_error > promised:
         found.append(f"The largest error is {accuracy.max_error:.2g} of an output's range, above {promised:g}.")
-    if not hardware.is_exact:
+    if not is_exact:
         found += accuracy.failures("On this hardware", "the source model")
     return tuple(found)

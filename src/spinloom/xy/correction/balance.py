@@ -77,25 +77,32 @@ def solve(blocks: Iterable[Equations], count: int, overlap: bool) -> tuple[np.nd
     Args:
         blocks: The equations.
         count: Of all unknowns.
-        overlap: Whether two blocks may share an unknown, as the two ends of a reciprocal link do. The blocks' own
-            solutions then precondition conjugate gradients.
+        overlap: Whether two blocks may share an unknown, as the two ends of a reciprocal link do.
 
     Returns:
         The unknowns, and the share of the variance of each that is left, by the block that knows it best.
     """
-    solution, doubt, right = np.zeros(count), np.ones(count), np.zeros(count)
-    places, grams, inverses = [], [], []
-    for unknowns, matrix, values in blocks:
-        inverse, projected = covariance(matrix), matrix.T @ values
-        solution[unknowns] = inverse @ projected
-        doubt[unknowns] = np.minimum(doubt[unknowns], inverse.diagonal())
+    solution, doubt, kept = np.zeros(count), np.ones(count), []
+    for block in blocks:
+        inverse = covariance(block.matrix)
+        projected = block.matrix.T @ block.values
+        solution[block.unknowns] = inverse @ projected
+        doubt[block.unknowns] = np.minimum(doubt[block.unknowns], inverse.diagonal())
         if overlap:
-            right[unknowns] += projected
-            places.append([np.repeat(unknowns, len(unknowns)), np.tile(unknowns, len(unknowns))])
-            grams.append((matrix.T @ matrix).ravel())
-            inverses.append(inverse.ravel())
-    if not places:
-        return solution, doubt
-    pairs = tuple(np.hstack(places))
-    gram, preconditioner = (sparse.csr_array((np.hstack(each), pairs), (count, count)) for each in (grams, inverses))
-    return cg(gram + sparse.eye_array(count), right, rtol=1e-9, maxiter=1000, M=preconditioner)[0], doubt
+            kept.append((block.unknowns, block.matrix.T @ block.matrix, projected))
+    return (_jointly(kept, count) if kept else solution), doubt
+
+
+def _jointly(blocks: list[tuple[np.ndarray, np.ndarray, np.ndarray]], count: int) -> np.ndarray:
+    """Solve (1 + Σ AᵀA) x = Σ Aᵀb by conjugate gradients, with the inverse of each block's part as preconditioner."""
+    diagonal, right = np.ones(count), np.zeros(count)
+    for unknowns, gram, projected in blocks:
+        diagonal[unknowns] += gram.diagonal()
+        right[unknowns] += projected
+    parts = (gram + np.diag(diagonal[unknowns] - gram.diagonal()) for unknowns, gram, _ in blocks)
+    pairs = tuple(np.hstack([(np.repeat(each, len(each)), np.tile(each, len(each))) for each, _, _ in blocks]))
+    grams, inverses = (
+        sparse.csr_array((np.hstack([matrix.ravel() for matrix in matrices]), pairs), (count, count))
+        for matrices in ([gram for _, gram, _ in blocks], map(np.linalg.inv, parts))
+    )
+    return np.asarray(cg(grams + sparse.eye_array(count), right, rtol=1e-10, maxiter=5000, M=inverses)[0])

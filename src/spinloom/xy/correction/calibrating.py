@@ -65,7 +65,7 @@ class Calibrated(Summarised):
         flaws: The gains and detunings, their spreads, and how much of each is still unknown.
         before: The measured outputs, against the design's.
         after: Those that the corrected graph gives on the fitted device.
-        fit: The fitted device under the graph that was measured, against the measured outputs.
+        residual: The median gap between the measured outputs and the fitted device's, over the range, in the worst.
         unmeasured_spins: Working spins that lack a reading, or whose sources do. Their flaws stay unknown.
         doubts: Reasons not to trust the correction in full.
     """
@@ -74,7 +74,7 @@ class Calibrated(Summarised):
     flaws: Flaws
     before: Accuracy
     after: Accuracy
-    fit: Accuracy
+    residual: float
     unmeasured_spins: np.ndarray
     doubts: tuple[str, ...]
 
@@ -204,8 +204,8 @@ def calibrate(
     slope, offset = best_line(predicted, clean)
     corrected = read_through(corrected, slope, offset)
     before, after = (Accuracy.of(each, clean, graph.task, ranges) for each in (outputs, slope * predicted + offset))
-    fit = Accuracy.of(refitted, outputs, graph.task, ranges)
-    result = Calibrated(corrected, flaws, before, after, fit, unmeasured, ())
+    residual = float((np.median(np.abs(refitted - outputs), axis=0) / ranges).max())
+    result = Calibrated(corrected, flaws, before, after, residual, unmeasured, ())
     return replace(
         result,
         doubts=tuple(_doubts(result, design, float((readings.error * np.abs(graph.output_scale) / ranges).max()))),
@@ -260,9 +260,9 @@ def _doubts(result: Calibrated, design: Device, misreading: float) -> list[str]:
             f"{len(result.unmeasured_spins):,} working spins lack their own phase or that of a source, so their "
             f"flaws stay. Measure every spin. They are {first_few(result.unmeasured_spins)}."
         )
-    elif result.fit.rms_error > 2 * (result.after.rms_error + misreading) + 0.01:
+    elif result.residual > result.after.rms_error + misreading + 0.01:
         found.append(
-            f"The fitted device misses the measured outputs by {result.fit.rms_error:.2g} of their range, so the "
+            f"The fitted device misses the measured outputs by {result.residual:.2g} of their range, so the "
             "prediction is too hopeful. The device has more noise, or other flaws, than its hardware file says."
         )
     widest = max(len(around.sources) for around in neighbourhoods(design))

@@ -18,6 +18,7 @@ ROUNDS = 10
 FIRST_DISORDER = 0.1
 FIRST_DETUNING = 0.003  # Of the rate.
 OUTLIER = 3.0  # Standard deviations, beyond which a reading counts less.
+LOCKED = 0.9  # Of its drive. A spin that is detuned further may be drifting, and says nothing.
 MEDIAN_SQUARE = 0.455  # Of a unit normal.
 
 
@@ -77,14 +78,26 @@ class Readings:
         working = around.sources[~np.isin(around.sources, self.device.graph.pinned_spin)]
         return np.asarray(self.is_measured[np.append(working, around.spin)].all(axis=0))
 
+    def expected(self, flaws: Flaws) -> np.ndarray:
+        """e^{iθ} at which to take the slopes of the fit, shaped (spins, samples).
+
+        Slopes taken from the readings share their noise, which biases the fit where margins are small. So a one-way
+        device with these `flaws` supplies them, as instruments. Where couplings act both ways, margins are wide and
+        the fitted device may rest in another minimum, so the readings serve.
+        """
+        if not self.device.is_one_way:
+            return self.spins
+        fitted = flaws.built_into(self.device.graph)
+        phase = Machine(fitted, fitted.hardware.without_flaws()).states(self.rows).phase
+        return np.asarray(np.exp(1j * phase.T))
+
     def equations(self, around: Neighbourhood, flaws: Flaws, expected: np.ndarray) -> Equations:
         """What the samples say of the gains less 1, and of the detuning, each over its spread.
 
         Args:
             around: One spin.
             flaws: As fitted so far.
-            expected: e^{iθ} that those flaws give without noise, shaped (spins, samples). The slopes are taken there,
-                as instruments: taken from the readings, they would share their noise and bias the fit.
+            expected: What `expected` gives for them.
         """
         device, hardware, spin = self.device, self.device.hardware, around.spin
         programmed, gain = device.programmed[around.couplings], flaws.gain[around.couplings]
@@ -97,7 +110,9 @@ class Readings:
         field = around.field(self.spins, programmed * gain * np.exp(is_read * self.error**2 / 2))
         pull = (field * np.conj(self.spins[spin] * unturned)).imag * np.exp(self.error**2 / 2) / strength
         miss = pull + flaws.detuning[spin] * by_detuning
-        values = levers.imag @ (gain - 1) + flaws.detuning[spin] * by_detuning - miss
+        # A spin's couplings and detuning could all shrink together to no effect, and noise must not reward that.
+        slopes = levers.imag - (levers.imag @ gain + flaws.detuning[spin] * by_detuning)[:, None] * levers.real
+        values = slopes @ (gain - 1) + flaws.detuning[spin] * by_detuning - miss
 
         # An error in the reading of a source reaches the spin by that source's share of the drive.
         passed_on = levers.real**2 @ (gain * is_read) ** 2
@@ -105,8 +120,9 @@ class Readings:
         variance += hardware.drive_noise**2 * np.abs(programmed * around.share).sum() / strength
         is_used = self.is_complete(around)
         excess = max(1, np.median((miss**2 / variance)[is_used]) / MEDIAN_SQUARE)
-        weight = is_used / np.sqrt(excess * variance + (miss / OUTLIER) ** 2)
-        matrix = np.column_stack([flaws.disorder * levers.imag, flaws.detuning_spread * by_detuning])
+        is_locked = np.abs(flaws.detuning[spin] * by_detuning) < LOCKED
+        weight = (is_used & is_locked) / np.sqrt(excess * variance + (miss / OUTLIER) ** 2)
+        matrix = np.column_stack([flaws.disorder * slopes, flaws.detuning_spread * by_detuning])
         unknowns = np.append(around.couplings, device.graph.couplings + spin)
         return Equations(unknowns, weight[:, None] * matrix, weight * values)
 
@@ -117,8 +133,7 @@ def fit_flaws(readings: Readings, flaws: Flaws, progress: Progress) -> Flaws:
     everywhere = [around for around in neighbourhoods(device) if readings.is_complete(around).any()]
     for done in range(ROUNDS):
         progress("Fitting the device", done, ROUNDS)
-        fitted = flaws.built_into(graph)
-        expected = np.exp(1j * Machine(fitted, fitted.hardware.without_flaws()).states(readings.rows).phase.T)
+        expected = readings.expected(flaws)
         blocks = (readings.equations(around, flaws, expected) for around in everywhere)
         found = solve(blocks, graph.couplings + graph.n_spins, overlap=not device.is_one_way)
         (gain, detuning), (gain_doubt, detuning_doubt) = (np.split(each, [graph.couplings]) for each in found)

@@ -30,6 +30,11 @@ class Record:
     units: Mapping[str, np.ndarray] = field(default_factory=dict)  # How each unit of those layers is held in spins.
     gadgets: str = ""  # The fitted gadgets of a graph for ideal hardware, as JSON.
 
+    @property
+    def is_trained(self) -> bool:
+        """Whether the spins were trained on a table or after a teacher, and so hold no layers of a model."""
+        return bool(self.output_low.size) and not self.fingerprint.size
+
     def renumbered(self, new_index: np.ndarray) -> "Record":
         """The record of a graph in which old spin k has become spin `new_index[k]`."""
         units = {name: new_index[array] if name.endswith("spin") else array for name, array in self.units.items()}
