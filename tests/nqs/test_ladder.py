@@ -39,6 +39,7 @@ def test_frustrated_clusters_get_the_right_phase_without_exact_diagonalisation(l
     "hamiltonian",
     [
         FERRIMAGNET,
+        nqs.heisenberg(nqs.Lattice.from_edges([(0, leaf) for leaf in range(1, 6)])),
         nqs.heisenberg("chain:7"),
         nqs.j1j2("chain:6", 0.3, longitudinal=2.5),
         nqs.model("tfi", "chain:6", periodic=False),
@@ -120,8 +121,8 @@ def test_a_plainly_broken_symmetry_is_named():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"alpha": 2, "accuracy": 1e-3}, "plain RBM alone"),
-        ({"steps": 10, "momentum": 0}, "plain RBM alone"),
+        ({"alpha": 2, "ansatz": "pairs"}, "plain RBM alone"),
+        ({"ansatz": "rbm", "momentum": 0}, "plain RBM alone"),
         ({"accuracy": 0}, "relative accuracy"),
         ({"time": float("nan")}, "time above 0"),
         ({"ansatz": "pair"}, "Did you mean 'pairs'"),

@@ -66,12 +66,21 @@ def widened(hamiltonian: Hamiltonian, wave_function: WaveFunction, rng: np.rando
 
 @dataclass(frozen=True)
 class Kind:
-    """`first` gives random starts in a sector, and `grown` a richer wave function. A `singlet` needs no reversals."""
+    """One kind of wave function.
+
+    Attributes:
+        first: Gives random starts in a sector.
+        settings: Of its steps.
+        grown: Gives a richer wave function that is nearly the same state.
+        singlet: Whether its total spin is exact, so that reversals add nothing.
+        samples_per_parameter: With fewer in a descent, noise limits it before its size does.
+    """
 
     first: First
     settings: StepSettings
     grown: Growth = split
     singlet: bool = False
+    samples_per_parameter: float = 15
 
 
 def family_of(wave_function: WaveFunction) -> Family:
@@ -154,7 +163,7 @@ SINGLET_PRODUCT = _pair_kind(symmetric=True, with_units=True)
 PRODUCT = _pair_kind(symmetric=False, with_units=True)
 REAL_UNITS = Kind(_first_real_units, replace(COMPLEX_STEPS, diagonal_shift=0.005, learning_rate=1.2))
 COMPLEX_UNITS = Kind(_first_complex_units, COMPLEX_STEPS)
-FILTERS = Kind(lambda *_: [], plain_rbm.STEPS, widened)  # It goes on from the plain RBM.
+FILTERS = Kind(lambda *_: [], plain_rbm.STEPS, widened, samples_per_parameter=300)  # From the plain RBM.
 
 ANSATZES = ("rbm", "projected", "pairs", "product")
 

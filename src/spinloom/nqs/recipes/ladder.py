@@ -10,8 +10,6 @@ from spinloom.nqs.recipes.search import FIRST_EFFORT, Search
 from spinloom.nqs.recipes.trials import Bench, Trial
 from spinloom.nqs.state import Rung
 
-DEFAULT_ACCURACY = 1e-4
-
 
 @dataclass(frozen=True)
 class LadderSettings:
@@ -21,8 +19,7 @@ class LadderSettings:
         search_share: Of what is left, for one round while several trials race. The likeliest take part.
         measuring_share: Of the whole, kept for the energy of the result.
         growth: Of the work from one round to the next.
-        samples_per_parameter: With fewer in a descent, noise limits a wave function before its size does.
-        fewest_per_parameter: Below this, more symmetry is not worth its cost.
+        fewest_per_parameter: Samples. With fewer, a dearer wave function is not worth starting.
         longest_leap: The factor by which the rung before the last may miss the accuracy.
         error_share: Of the accuracy, for the sampling error.
         fewest_measured: Samples, for a variance to be of use.
@@ -31,7 +28,6 @@ class LadderSettings:
     search_share: float = 0.2
     measuring_share: float = 0.1
     growth: float = 2.5
-    samples_per_parameter: float = 15
     fewest_per_parameter: float = 4
     longest_leap: float = 15
     error_share: float = 0.2
@@ -71,8 +67,8 @@ class Ladder:
                 break
             leader = contenders[0]
             seconds = bench.cost(leader).seconds(efforts[trained.index(leader)])
-            is_settled = len(contenders) == 1 and not self._refinements(leader, bench.left - reserve)
-            if is_settled and (self.steps or self.samples):
+            available = bench.left - reserve
+            if (self.steps or self.samples) and len(contenders) == 1 and not self._refinements(leader, available):
                 effort = Effort(self.steps or 4 * FIRST_EFFORT.steps, self.samples or 4 * FIRST_EFFORT.samples)
                 leader = bench.train(leader.successor(leader.wave_function), effort, "Climbing")
                 break
@@ -83,6 +79,12 @@ class Ladder:
                 each for trial in contenders for each in self._successors(trial, seconds, available, len(contenders))
             ]
         return self._rungs(leader) if leader else []
+
+    def can_train(self, trial: Trial, available: float) -> bool:
+        """Whether so much work gives a trial samples enough to be worth starting."""
+        cost = self.bench.cost(trial)
+        enough = max(3 * FIRST_EFFORT.total, self.settings.fewest_per_parameter * cost.parameters)
+        return cost.most_samples_a_step >= FIRST_EFFORT.samples and cost.effort(available, FIRST_EFFORT).total >= enough
 
     def _effort(self, trial: Trial, wanted: float, available: float, rivals: int) -> Effort:
         """A start, or a change of sector, gets a short descent. Any other gets its share of the work."""
@@ -130,11 +132,7 @@ class Ladder:
         if trial.symmetry is None:
             return []
         refined = self.search.refined(trial)
-        if not refined:
-            return []
-        cost = self.bench.cost(refined[0])
-        enough = max(3 * FIRST_EFFORT.total, self.settings.fewest_per_parameter * cost.parameters)
-        return refined if cost.effort(available, FIRST_EFFORT).total >= enough else []
+        return refined if refined and self.can_train(refined[0], available) else []
 
     def _successors(self, trial: Trial, seconds: float, available: float, rivals: int) -> list[Trial]:
         """More symmetry first. Then the largest wave function that the next round has samples enough for."""
@@ -150,7 +148,7 @@ class Ladder:
             effort = cost.effort(share, FIRST_EFFORT)
             has_grown = cost.parameters > bench.cost(best).parameters
             is_affordable = cost.seconds(effort) <= share and cost.most_samples_a_step >= 4 * FIRST_EFFORT.samples
-            if not (has_grown and is_affordable and effort.total >= settings.samples_per_parameter * cost.parameters):
+            if not (has_grown and is_affordable and effort.total >= trial.kind.samples_per_parameter * cost.parameters):
                 return [best]
             best = grown
 

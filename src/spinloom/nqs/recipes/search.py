@@ -109,15 +109,25 @@ class Search:
         hamiltonian = self.hamiltonian
         if self.sector:
             return [self.sector]
-        if hamiltonian.is_isotropic and not hamiltonian.fields("Z").any():  # Here Σz stands for the total spin.
-            if self._is_plain_antiferromagnet:
-                return [Sector(hamiltonian.sites % 2)]
-            return best_magnetisations(magnetisations(hamiltonian), self._rough_energy)
+        if hamiltonian.is_isotropic and not hamiltonian.fields("Z").any():
+            return self._total_spins()
         if self.momentum is not None and not hamiltonian.conserves_magnetisation:
             sectors = parity_sectors(hamiltonian)
             are_kept = all(self.symmetry.keeping(each).momenta(self.momentum) for each in sectors)
             return sectors if are_kept else [Sector()]
         return [likely] if likely else candidate_sectors(hamiltonian, self._rough_energy)
+
+    def _total_spins(self) -> list[Sector]:
+        """Those worth a race, each as the sector with Σz = 2S."""
+        hamiltonian = self.hamiltonian
+        values, rotation = magnetisations(hamiltonian), signs.sign_rotation(hamiltonian)
+        least = Sector(values[0])
+        if self._is_plain_antiferromagnet:
+            return [least]
+        if self.is_positive and rotation is not None and hamiltonian.lengths.max() == 2:
+            return [Sector(abs(hamiltonian.sites - 2 * int(rotation.sum())))]  # Lieb and Mattis.
+        # The gap to the next spin may be lost in the noise of a rough energy, and the least spin is the likeliest.
+        return list(dict.fromkeys([least, *best_magnetisations(values, self._rough_energy)]))
 
     @cached_property
     def _is_plain_antiferromagnet(self) -> bool:
