@@ -73,7 +73,7 @@ def calibrate(network: Network, rows: np.ndarray, rough: bool) -> Calibration:
             least = np.sqrt(operand.weighed((operand.matrix.data * spread[operand.matrix.indices]) ** 2))
             least = np.clip((high - low).max() / 2, least / 16, least)
             spans.append(Span(low, high, np.where(least > 0, least, np.abs(high) + 1e-30)))
-        spread[units] = np.maximum(spread[units], layer.primitive.least_spread(spans))
+        spread[units] = np.maximum(spread[units], layer.primitive.least_spread(spans, rough))
         sums.append(spans)
     return Calibration(features, sums)
 

@@ -15,6 +15,7 @@ from spinloom.core.summary import Summarised
 from spinloom.core.threads import serial_blas
 from spinloom.xy.compiling.calibration import affordable, outliers
 from spinloom.xy.compiling.methods import METHODS, Job
+from spinloom.xy.compiling.robust import wants_twins
 from spinloom.xy.data.accuracy import Accuracy
 from spinloom.xy.data.inputs import for_each_input
 from spinloom.xy.data.samples import Given, Samples, read_samples
@@ -30,7 +31,7 @@ from spinloom.xy.machine.verdict import (
     start_summary,
 )
 from spinloom.xy.network.layers import Network
-from spinloom.xy.network.passes import with_attenuators, with_fan_in
+from spinloom.xy.network.passes import with_attenuators, with_fan_in, with_twins
 from spinloom.xy.task import TaskKind
 
 if TYPE_CHECKING:  # The importers load onnx and onnxruntime, which running a graph should not wait for.
@@ -187,6 +188,8 @@ def network_for(source: "Source", hardware: Hardware) -> Network:
     check_memory(f"a model of {network.n_units:,} units", _FEWEST_BYTES_PER_UNIT * network.n_units)
     if hardware.is_exact:
         network = with_attenuators(network)
+    elif wants_twins(hardware):
+        network = with_twins(network)
     if hardware.max_fan_in:  # Two couplings go to references, or a quarter of all where bits are few.
         references = max(2, hardware.max_fan_in // 4 if hardware.coupling_steps else 0)
         network = with_fan_in(network, max(2, hardware.max_fan_in - references))

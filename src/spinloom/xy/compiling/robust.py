@@ -17,6 +17,7 @@ from spinloom.xy.network.primitives.base import Site
 
 HEADROOM = 3.0  # A weighted sum may reach this many times its calibrated radius; its gadget levels off on the way.
 INPUT_HEADROOM = 1.5
+TWINS_FROM = 3e-3  # Radians of noise.
 
 
 @dataclass(frozen=True)
@@ -184,6 +185,11 @@ def may_pair(hardware: Hardware) -> bool:
     return hardware.max_fan_in is None
 
 
+def wants_twins(hardware: Hardware) -> bool:
+    """Whether the `hardware` is noisy enough to be worth computing some layers twice, and has no limit against it."""
+    return may_pair(hardware) and not hardware.max_spins and max(gadget_noise(hardware)) >= TWINS_FROM
+
+
 def gadget_noise(hardware: Hardware) -> tuple[float, float, float]:
     """The hardware's flaws as a fit sees them. A relative error ε in the couplings turns a spin by about ε / 2m."""
     rounding = 0.05 / (hardware.coupling_steps + 1) if hardware.coupling_steps else 0.0
@@ -203,7 +209,11 @@ def _input_headroom(scaled: np.ndarray) -> np.ndarray | float:
 
 def _polarity(site: Site) -> np.ndarray:
     """Half the units are mirror images, so that their cosines, the cross-talk, cancel in the next sum."""
-    return np.random.default_rng(site.number).choice([-1.0, 1.0], len(site.layer))
+    polarity = np.random.default_rng(site.number).choice([-1.0, 1.0], len(site.layer))
+    if site.layer.has_twins:
+        first, second = polarity.reshape(2, -1)
+        second[:] = -first
+    return polarity
 
 
 def _shared_range(span: Span) -> tuple[np.ndarray, np.ndarray]:

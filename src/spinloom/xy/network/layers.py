@@ -84,11 +84,15 @@ class Affine:
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """Units that each apply a `primitive` to one weighted sum from each of the `operands`."""
+    """Units that each apply a `primitive` to one weighted sum from each of the `operands`.
+
+    If it `has_twins`, its second half repeats its first.
+    """
 
     name: str
     primitive: Primitive
     operands: tuple[Affine, ...]
+    has_twins: bool = False
 
     def __len__(self) -> int:
         return len(self.operands[0])

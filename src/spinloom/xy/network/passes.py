@@ -9,6 +9,10 @@ from scipy import sparse
 from spinloom.xy.network.layers import Affine, Layer, Network
 from spinloom.xy.network.primitives.identity import IDENTITY
 from spinloom.xy.network.primitives.kink import Kink
+from spinloom.xy.network.primitives.ranged import InverseNorm
+
+NARROW_SHARE = 1 / 16  # Of all units.
+MOST_WEIGHTS_TO_TWIN = 5_000_000  # Twins take up to four times the couplings.
 
 Hold = Callable[[Affine], Affine]
 """Adds an identity layer for some sums, and returns its units."""
@@ -70,6 +74,30 @@ def with_fan_in(network: Network, terms: int) -> Network:
         return sums
 
     return _rewritten(network, tree)
+
+
+def with_twins(network: Network) -> Network:
+    """If a `network` divides by the sample's own sums, compute each of its narrow layers twice and read the mean.
+
+    Such a division magnifies noise, and few units cannot average it away. A twin is wired as a mirror image, so the
+    pair's cross-talk cancels as well.
+    """
+    divides = any(isinstance(layer.primitive, InverseNorm) for layer in network.layers)
+    if not divides or network.n_weights > MOST_WEIGHTS_TO_TWIN:
+        return network
+    number, twin = np.tile(np.arange(network.n_units, dtype=np.int32), (2, 1))
+    layers, first = [], network.n_features
+    for layer, _, units in network.sites():
+        operands = tuple((_renumbered(sums, number) + _renumbered(sums, twin)) * 0.5 for sums in layer.operands)
+        own = np.arange(len(layer))
+        layer = replace(layer, operands=operands)
+        if units.stop < network.n_units and len(layer) <= NARROW_SHARE * network.n_units:
+            layer = replace(layer[np.tile(own, 2)], has_twins=True)
+        number[units] = first + own
+        first += len(layer)
+        twin[units] = first - len(own) + own
+        layers.append(layer)
+    return replace(network, layers=tuple(layers))
 
 
 def _rewritten(network: Network, rewrite: Callable[[Layer, Affine, Hold], Affine]) -> Network:

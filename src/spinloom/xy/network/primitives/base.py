@@ -65,8 +65,11 @@ class Primitive(ABC):
         """The primitive for some of its layer's units, in this order."""
         return self
 
-    def least_spread(self, spans: list["Span"]) -> np.ndarray:
-        """The half range that units could have, even if they stayed quiet in calibration."""
+    def least_spread(self, spans: list["Span"], rough: bool) -> np.ndarray:
+        """The half range that units could have even if they stayed quiet, given their operands' `spans`.
+
+        `rough` says that the hardware is not ideal.
+        """
         return np.asarray(np.prod([span.least for span in spans], axis=0) / 2)
 
     def noisy_limits(self, span: "Span", reach: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:

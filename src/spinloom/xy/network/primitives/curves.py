@@ -57,8 +57,9 @@ class Curve(Primitive, Target):
         values = self.function(np.array([low, z.high]))
         return Interval(values.min(axis=0), values.max(axis=0), steepest * z.error + own + 16 * SOURCE_ROUNDING)
 
-    def least_spread(self, spans: list["Span"]) -> np.ndarray:
-        return np.asarray(np.minimum(super().least_spread(spans), 1))
+    def least_spread(self, spans: list["Span"], rough: bool) -> np.ndarray:
+        """A gadget's noise is a share of the curve's whole range, however little of that is used."""
+        return np.asarray(np.clip(super().least_spread(spans, rough), 0.5 if rough else 0, 1))
 
     def noisy_limits(self, span: "Span", reach: np.ndarray) -> None:
         return None

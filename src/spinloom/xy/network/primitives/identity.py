@@ -35,7 +35,7 @@ class Identity(Primitive):
         else:
             lowering.hold(site, span)
 
-    def least_spread(self, spans: list["Span"]) -> np.ndarray:
+    def least_spread(self, spans: list["Span"], rough: bool) -> np.ndarray:
         return spans[0].least
 
     def bound(self, bounding: "Bounding", site: Site) -> Interval:

@@ -108,7 +108,7 @@ class Ranged(Primitive):
             values.min(axis=0), values.max(axis=0), error + 16 * SOURCE_ROUNDING * np.abs(values).max(axis=0)
         )
 
-    def least_spread(self, spans: list["Span"]) -> np.ndarray:
+    def least_spread(self, spans: list["Span"], rough: bool) -> np.ndarray:
         return np.zeros(len(spans[0].low))
 
     def noisy_limits(self, span: "Span", reach: np.ndarray) -> None:
