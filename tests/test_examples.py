@@ -60,3 +60,15 @@ def test_polariton(example):
     assert text.count("condensates") == 2
     assert scores[0] == 100
     assert Path("phases.png").exists()
+
+
+def test_speech(example):
+    """Two made-up words, in which one coefficient rises or falls."""
+    random, labels = np.random.default_rng(0), np.arange(200) % 2
+    lengths = random.integers(8, 30, 200)
+    glides = [np.linspace(-1, 1, length) * (2 * label - 1) for length, label in zip(lengths, labels, strict=True)]
+    frames = np.concatenate(glides)[:, None] * [1, 0] + 0.2 * random.normal(size=(lengths.sum(), 2))
+    np.savez("words.npz", X=frames, lengths=lengths, y=labels)
+    text, scores = example("speech.py words.npz --hidden 4 --epochs 15 --hardware ideal")
+    assert "Reused spins" in text
+    assert min(scores) >= 95

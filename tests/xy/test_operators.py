@@ -1,10 +1,12 @@
 """Fitted functions, normalisation and recurrence in models written by hand, judged by onnxruntime on unseen rows."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from onnx_models import Chain, onnx_outputs, relative_error, slow_spins
+from onnx_models import Chain, onnx_outputs, perceptron, relative_error, slow_spins
 
 from spinloom import InputError, xy
 from spinloom.xy.importers import translate
@@ -157,6 +159,44 @@ def test_opset_6_broadcasts_along_the_axis_that_it_names(axis):
     model.graph.input.append(helper.make_tensor_value_info("w0", onnx.TensorProto.FLOAT, [3]))
     wanted = x + bias.reshape(-1, *[1] * (2 - axis))
     assert relative_error(xy.run(xy.compile(model, x), x), wanted.reshape(20, -1)) < 1e-6
+
+
+def test_a_graph_of_format_1_is_checked_although_its_softmax_is_built_otherwise_today():
+    graph, x = Path(__file__).parents[1] / "data" / "graph-v1-softmax.npz", normal(200, 3)
+    assert not xy.check(graph, perceptron([3, 4, 3], last="Softmax"), x).doubts
+    assert xy.check(graph, perceptron([3, 4, 3], last="Softmax", seed=1), x).doubts
+
+
+def branching(net, condition, operators):
+    branches = {
+        f"{side}_branch": helper.make_graph(
+            [helper.make_node(operator, ["x"], [side])], side, [], [onnx.ValueInfoProto(name=side)]
+        )
+        for side, operator in zip(("then", "else"), operators, strict=True)
+    }
+    return net.model(net("If", condition, **branches))
+
+
+def test_an_input_that_never_changes_is_built_in_and_watched():
+    net, x = Chain([1, 3]), normal(40, 3)
+    model = branching(net, net("Equal", "rate", 16000), ("Tanh", "Relu"))
+    model.graph.input.append(helper.make_tensor_value_info("rate", onnx.TensorProto.INT64, []))
+    compiled = xy.compile(model, {"rate": np.full(40, 16000), "x": x})
+    result = xy.run(compiled, (x[:3], [16000, 16001, 8000]))
+    np.testing.assert_allclose(result.outputs, np.tanh(x[:3]) * [[1], [np.nan], [np.nan]], atol=1e-3)
+
+
+def test_a_branch_on_a_score_is_no_tail_to_cut():
+    net = Chain([1, 1])
+    model = branching(net, net("Greater", net("Sigmoid", "x"), 0.5), ("Tanh", "Relu"))
+    with pytest.raises(InputError, match=r"cannot jump.\n.*--output 't0'"):
+        xy.compile(model, normal(40, 1))
+
+
+def test_limits_that_depend_on_the_sample():
+    net = Chain([1, 4])
+    floor = net("Sub", net("ReduceMax", "x", keepdims=0), 1.0)
+    assert error(net.model(net("Clip", "x", floor)), normal(100, 4)) < 1e-3
 
 
 def test_one_output_is_chosen_and_a_random_tail_is_cut_and_named(cli, tmp_path):

@@ -13,7 +13,7 @@ from spinloom.core.summary import Summarised
 from spinloom.xy.checks.bound import error_bound
 from spinloom.xy.compiling.calibration import affordable
 from spinloom.xy.compiling.compiler import doubts, network_for, source_of
-from spinloom.xy.compiling.lowering import Encoding
+from spinloom.xy.compiling.lowering import Encoding, is_older_form
 from spinloom.xy.data.accuracy import Accuracy, output_ranges
 from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph, wrap
@@ -125,8 +125,7 @@ def check(
     if hardware.varies:
         accuracy = judge(graph, hardware, rows, wanted, beyond, seed)
     layers, bound = tuple[LayerCheck, ...](), None
-    if not graph.record.is_trained:
-        network = network_for(source, graph.hardware)
+    if not graph.record.is_trained and not is_older_form(graph, network := network_for(source, graph.hardware)):
         encoding = Encoding.from_record(graph, network)
         sound = affordable(network, rows if beyond.all() else rows[np.flatnonzero(~beyond)[:1000]], 1000)
         layers = _layers(Machine(graph, hardware, seed), network, encoding, sound)

@@ -10,6 +10,7 @@ from spinloom.xy.network.layers import Network
 
 WORK = 1e9  # Multiply-adds that calibration may spend, beyond the first 32 samples.
 VALUES_PER_PIECE = 2**21
+PINNED = 1e-3  # The range of a whole number that must not change.
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,11 @@ class Span:
 
     @property
     def centre(self) -> np.ndarray:
+        """The middle of each range."""
         return np.asarray((self.low + self.high) / 2)
 
     def radius(self, centre: np.ndarray | float) -> np.ndarray:
+        """How far each sum goes from a `centre`, and at least `least`."""
         return np.asarray(np.maximum(np.maximum(self.high - centre, centre - self.low), self.least))
 
 
@@ -40,12 +43,15 @@ class Calibration:
 
 
 def affordable(network: Network, rows: np.ndarray, most: int, work: float = WORK) -> np.ndarray:
-    """As many of the rows as are worth evaluating, for a network of this size."""
+    """The first of the `rows`: at `most` so many, and as many as a `network` evaluates in `work` multiply-adds."""
     return rows[: min(most, max(32, int(work / (network.n_weights + 20 * network.n_units))))]
 
 
 def calibrate(network: Network, rows: np.ndarray, rough: bool) -> Calibration:
-    """Measure on flat samples in random order. On `rough` hardware a range that is too wide costs accuracy."""
+    """Measure a `network` on `rows`, flat samples in random order.
+
+    On `rough` hardware a range that is too wide costs accuracy, so quiet values are widened less.
+    """
     features = _token_span(network) if network.tokens else _feature_span(network, rows, rough)
     used = affordable(network, rows, len(rows))
 
@@ -79,7 +85,7 @@ def calibrate(network: Network, rows: np.ndarray, rough: bool) -> Calibration:
 
 
 def outliers(rows: np.ndarray) -> list[str]:
-    """A sentence that names the farthest value, if it stretches the range of its feature a hundredfold."""
+    """A sentence that names the farthest value in flat `rows`, if it stretches its feature's range a hundredfold."""
     low, middle, high = np.quantile(rows[:: 1 + rows.size // VALUES_PER_PIECE].astype(float), [0.05, 0.5, 0.95], axis=0)
     usual = np.where(high > low, high - low, np.inf)
     stretch = np.maximum(rows.max(axis=0) - middle, middle - rows.min(axis=0)) / usual
@@ -94,7 +100,7 @@ def outliers(rows: np.ndarray) -> list[str]:
 
 def _token_span(network: Network) -> Span:
     """A token that cannot occur in its place gets so narrow a range that a row which has it there is flagged."""
-    high = np.where(np.arange(network.vocabulary) < np.array(network.tokens)[:, None], 1.0, 1e-3).ravel()
+    high = np.where(np.arange(network.vocabulary) < np.array(network.tokens)[:, None], 1.0, PINNED).ravel()
     return Span(np.zeros(len(high)), high, high / 2)
 
 
@@ -114,6 +120,7 @@ def _feature_span(network: Network, rows: np.ndarray, rough: bool) -> Span:
         squares = (np.bincount(np.minimum(one.indices, len(width)), one.data**2, len(width) + 1) for one in matrices)
         weight = np.sqrt(sum(squares, np.zeros(len(width) + 1))[:-1]) + 1e-100
         wanted = np.clip(4 * np.sqrt(np.mean((weight * width) ** 2)) / weight, np.maximum(width, 1e-6 * wanted), wanted)
+    wanted[list(network.settings)] = PINNED
     start = (low + high - wanted) / 2
     if alike:
         start = np.clip(start, low.min(), high.max() - wanted)

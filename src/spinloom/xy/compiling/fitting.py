@@ -105,14 +105,18 @@ class _Misfit:
 
 
 def misfit(gadget: Gadget, goal: Goal) -> float:
-    """The RMS of error and noise, on a grid fine enough to show a singular point that the fit stepped over."""
+    """The RMS of a `gadget`'s error and noise against a `goal`, in units of the swing.
+
+    The grid is fine enough to show a singular point that the fit stepped over.
+    """
     return float(np.linalg.norm(_Misfit(goal, 20)(gadget)))
 
 
 def refine(gadget: Gadget, goal: Goal, steps: int = 40, frozen: int = 0, flatten: bool = False) -> Gadget:
-    """Improve a gadget, or adapt it to another goal, leaving its first `frozen` spins as they are.
+    """Improve a `gadget`, or adapt it to another `goal`, in about so many `steps`.
 
-    `flatten` minimises the sixth power of the residuals, which nearly minimises the largest.
+    Its first `frozen` spins stay as they are. `flatten` minimises the sixth power of the residuals, which nearly
+    minimises the largest.
     """
     from scipy.optimize import leastsq  # Slow to import, and ideal hardware needs no fit.
 
@@ -148,7 +152,10 @@ def refine(gadget: Gadget, goal: Goal, steps: int = 40, frozen: int = 0, flatten
 
 
 def rounded(gadget: Gadget, goal: Goal, bits: int) -> Gadget:
-    """Round one spin at a time, on the scale of its largest signal drive, and let the later spins make up for it."""
+    """Round a `gadget` to `bits`, one spin at a time, on the scale of that spin's largest signal drive.
+
+    The later spins are fitted to the `goal` again, to make up for it.
+    """
     for spin in range(gadget.size):
         drive = gadget.drive.copy()
         step = np.abs(drive[spin, 2:]).max() / (2 ** (bits - 1) - 1)
@@ -160,7 +167,10 @@ def rounded(gadget: Gadget, goal: Goal, bits: int) -> Gadget:
 
 
 def search(goal: Goal, largest: int, starts: int, seed: int = 0) -> Iterator[Gadget]:
-    """Yield the best gadget found of each size from 1 spin up, growing the best few of the size before."""
+    """Yield the best gadget found for a `goal` of each size from 1 to `largest` spins.
+
+    Each size has `starts` random trials, drawn from the `seed`, which grow the best few of the size before.
+    """
     random, residuals = np.random.default_rng(seed), _Misfit(goal)
     operands = len(residuals.operands)
     best = [replace(goal.blank, drive=np.zeros((0, 1 + operands)))]

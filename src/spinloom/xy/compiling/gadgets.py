@@ -32,6 +32,7 @@ class Gadget:
 
     @property
     def size(self) -> int:
+        """The number of spins in the cascade."""
         return len(self.drive)
 
     def output(self, operands: np.ndarray) -> np.ndarray:
@@ -40,7 +41,11 @@ class Gadget:
         return np.asarray(traced[0] + 1j * traced[1])
 
     def wire(self, builder: GraphBuilder, operands: np.ndarray, carrier: float, polarity: Any = 1.0) -> np.ndarray:
-        """Add a copy for each row of operand spins, and return its spins. Polarity -1 makes a mirror image."""
+        """Add a copy to the `builder` for each row of `operands`, spins on the `carrier` (rad) shaped (copies,
+        operands).
+
+        A `polarity` of -1, for all copies or for each, makes a mirror image. Return each copy's operands and spins.
+        """
         spins = np.pad(operands, ((0, 0), (0, self.size)))
         for spin, row in enumerate(self.drive, operands.shape[1]):
             read = np.flatnonzero(row[2:])
@@ -81,12 +86,15 @@ class Gadget:
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "Gadget":
+        """Undo `fields`."""
         return cls(**{**fields, "drive": np.array(fields["drive"], float)})
 
 
 @kernel
 def trace(drive: np.ndarray, share: float, tangents: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Return cos θ_out, sin θ_out, the noise in the latter and the smallest margin, for tangents (operands, points).
+
+    `drive` and `share` are a Gadget's.
 
     A spin at margin m has the phase variance noise[0]² + noise[1]² / m + noise[2]² / m². It reaches the output through
     dθ_k/dθ_j = a_kj Re(u_j / S_k), summed backwards over the cascade.

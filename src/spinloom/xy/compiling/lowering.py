@@ -29,27 +29,30 @@ class Encoding:
 
     @classmethod
     def blank(cls, network: Network) -> "Encoding":
+        """An encoding to be filled in, for the units of a `network`."""
         spin, partner = np.zeros((2, network.n_units), np.int32)
         share, carrier, offset = np.zeros((3, network.n_units))
         return cls(spin, partner, share, carrier, np.ones(network.n_units), offset, np.ones(network.n_units))
 
     def record(self, network: Network, gadgets: str = "", **units: np.ndarray) -> Record:
-        """What a saved graph keeps, so that its layers can be compared with those of its model later."""
+        """What a saved graph keeps, so that its layers can be compared with those of its `network` later.
+
+        `gadgets` holds the fitted ones as JSON, and `units` any further arrays with an entry for each unit.
+        """
         return Record(fingerprint=_fingerprint(network), units={**vars(self), **units}, gadgets=gadgets)
 
     @classmethod
     def from_record(cls, graph: SpinGraph, network: Network) -> "Encoding":
         """Read what `record` kept, or refuse a graph that was not made from this network."""
-        marks, saved = _fingerprint(network), graph.record.fingerprint
         arrays = [graph.record.units.get(field.name, np.zeros(0)) for field in fields(cls)]
-        if not saved.size or not len(arrays[0]) or len({array.shape for array in arrays}) > 1:
+        if not graph.record.fingerprint.size or not len(arrays[0]) or len({array.shape for array in arrays}) > 1:
             raise InputError("Expected a graph that `xy compile` made; this one does not record the layers of a model.")
-        if marks.shape != saved.shape or not np.allclose(marks, saved, 1e-7, 1e-9 * np.abs(saved).max()):
+        if not _is_made_from(graph, network):
             raise InputError("Expected the model that this graph was compiled from; its layers or weights differ.")
         return cls(*arrays)
 
     def values(self, field: np.ndarray) -> np.ndarray:
-        """Decode every unit from the fields of all spins, shaped (samples, spins)."""
+        """Every unit's value, shaped (samples, units), from each spin's `field`, shaped (samples, spins)."""
         own, partner = (np.sin(np.angle(field[:, spin]) - self.carrier) for spin in (self.spin, self.partner_spin))
         return np.asarray(self.offset + ((1 - self.share) * own - self.share * partner) / self.gain)
 
@@ -62,10 +65,10 @@ def weighted_sums(
     centre: np.ndarray | float = 0.0,
     carrier: float = 0.0,
 ) -> np.ndarray:
-    """Add a spin with tan(θ - carrier) = gain · (z - centre) for each sum z, whose units must be on that carrier.
+    """Add a spin with tan(θ - `carrier`) = `gain` · (z - `centre`) to the `builder` for each z of the `sums`.
 
-    The drives make the sines add up to the imaginary part, and the constant tops the cosines up to a real part of 1.
-    How far the cosines stray from their means is the cross-talk.
+    The `encoding` must have their units on that carrier. The drives make the sines add up to the imaginary part, and
+    the constant tops the cosines up to a real part of 1. How far the cosines stray from their means is the cross-talk.
     """
     matrix, gains = sums.over(len(encoding.spin)), np.broadcast_to(gain, len(sums))
     units = matrix.indices
@@ -80,6 +83,17 @@ def weighted_sums(
         drive = onto(encoding.spin, drives - shared) - onto(encoding.partner_spin, shared)
     real = 1 - sums.weighed(drives * encoding.cosine[units])
     return builder.spins(drive, real + 1j * gains * (matrix @ encoding.offset + sums.bias - centre), carrier)
+
+
+def is_older_form(graph: SpinGraph, network: Network) -> bool:
+    """Whether a `graph` is from version 0.1.0, which built some functions from other layers than the `network` has."""
+    record = graph.record
+    return bool(record.fingerprint.size and not record.findings and not _is_made_from(graph, network))
+
+
+def _is_made_from(graph: SpinGraph, network: Network) -> bool:
+    marks, saved = _fingerprint(network), graph.record.fingerprint
+    return marks.shape == saved.shape and np.allclose(marks, saved, 1e-7, 1e-9 * np.abs(saved).max())
 
 
 def _fingerprint(network: Network) -> np.ndarray:

@@ -47,7 +47,10 @@ def lower_robustly(
     design: Design,
     sample: tuple[np.ndarray, list[list[np.ndarray]]],
 ) -> SpinGraph:
-    """The graph with exact couplings. `sample`, what `network.evaluate` gives for a few rows, sets each spin's mean."""
+    """The graph of a `network` for some `hardware`, with the ranges of a `calibration` and the swings of a `design`.
+
+    Its couplings are not yet rounded. `sample`, what `network.evaluate` gives for a few rows, sets each spin's mean.
+    """
     return RobustLowering(network, calibration, hardware, design, *sample).graph()
 
 
@@ -181,7 +184,7 @@ class RobustLowering:
 
 
 def may_pair(hardware: Hardware) -> bool:
-    """Two spins for a value double the couplings that read it, which is too dear where fan-in is limited."""
+    """Whether the `hardware` can hold a value in two spins. That doubles the fan-in of the spins that read it."""
     return hardware.max_fan_in is None
 
 

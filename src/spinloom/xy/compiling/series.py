@@ -25,7 +25,7 @@ RIDGE = 1e-10  # Rounding errors grow with the weights, so these are kept small.
 
 @lru_cache(256)
 def series_gadget(stretch: "Stretch", tolerance: float) -> Gadget:
-    """The fewest steps whose error is within a tenth of the tolerance, or else the most accurate."""
+    """The fewest steps that follow a `stretch` to a tenth of the `tolerance`, or else the most accurate."""
     errors: dict[Gadget, float] = {}
     for steps in STEPS:
         errors.update(_fitted(stretch, steps, width) for width in WIDTHS)

@@ -25,7 +25,10 @@ class Export:
 
 
 def check_same(exported: np.ndarray, own: np.ndarray, where: str) -> None:
-    """Refuse an output of an export, shaped (samples, values), that differs from that of the user's object."""
+    """Refuse an `exported` output, shaped (samples, values), that differs from the object's `own`.
+
+    `where` describes the samples, for the message.
+    """
     if exported.shape != own.shape:
         difference = f"it gives {exported.shape[1]:,} values for a sample, not {own.shape[1]:,}"
     elif own.dtype.kind != "f":

@@ -23,6 +23,7 @@ class Feed:
 
     @property
     def sample_shape(self) -> tuple[int, ...]:
+        """The shape without any axis that counts samples."""
         return self.shape[self.batched :]
 
 
@@ -76,21 +77,25 @@ def parted(rows: np.ndarray, feeds: Sequence[Feed]) -> list[np.ndarray]:
 
 
 def batch_size(feeds: Sequence[Feed]) -> int:
-    """How many samples the model takes at once. An open batch size counts as 1."""
+    """How many samples a model with these `feeds` takes at once. An open batch size counts as 1."""
     return max(feed.shape[0] if feed.batched else 1 for feed in feeds)
+
+
+def one_batch(feeds: Sequence[Feed], rows: np.ndarray, start: int = 0) -> list[np.ndarray]:
+    """An array for each of the `feeds`, from the flat samples `rows`, from `start` on. Too few are repeated."""
+    parts = parted(rows[np.arange(start, start + batch_size(feeds)) % len(rows)], feeds)
+    return [part.reshape(feed.shape).astype(feed.dtype) for feed, part in zip(feeds, parts, strict=True)]
 
 
 def in_batches(
     run: Callable[[list[np.ndarray]], list[Any]], feeds: Sequence[Feed], rows: np.ndarray
 ) -> list[np.ndarray]:
-    """Each result of `run` for flat samples, shaped (samples, values).
+    """Each result of `run`, shaped (samples, values), for flat samples `rows` that enter at the `feeds`.
 
     It takes one batch at a time, since models often declare an open batch size that they do not honour.
     """
     batch = batch_size(feeds)
     results = []
     for start in range(0, len(rows), batch):
-        parts = parted(rows[np.arange(start, start + batch) % len(rows)], feeds)
-        arrays = [part.reshape(feed.shape).astype(feed.dtype) for feed, part in zip(feeds, parts, strict=True)]
-        results.append([np.reshape(result, (batch, -1)) for result in run(arrays)])
+        results.append([np.reshape(result, (batch, -1)) for result in run(one_batch(feeds, rows, start))])
     return [np.vstack(each)[: len(rows)] for each in zip(*results, strict=True)]

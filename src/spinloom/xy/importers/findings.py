@@ -17,10 +17,11 @@ SPARSEST_CATEGORIES = 16  # The most tokens for each category, where categories 
 
 @dataclass(frozen=True)
 class Findings:
-    """Both `tokens` and `masks` have an entry for each input of the model, or none at all."""
+    """`tokens`, `masks` and `settings` have an entry for each input of the model, or none at all."""
 
     tokens: tuple[int, ...] = ()  # How many there can be, if the samples are tokens and masks throughout.
     masks: tuple[bool, ...] = ()  # Whether the input holds only 0 and 1, beside other inputs.
+    settings: tuple[int | None, ...] = ()  # The value of an input that is one whole number, the same in all samples.
     limits: tuple[str, ...] = ()  # Those of its quantisers that matter.
 
     @classmethod
@@ -29,10 +30,11 @@ class Findings:
         parts, tables = parted(rows, feeds), _table_lengths(graph)
         counts = tuple(tables.get(feed.name, 2) for feed in feeds)
         has_table = any(feed.name in tables for feed in feeds)
-        return cls(
-            tokens=counts if has_table and all(map(_are_tokens, parts, counts)) else (),
-            masks=tuple(_are_tokens(part, 2) for part in parts) if len(feeds) > 1 else (),
-        )
+        if has_table and all(map(_are_tokens, parts, counts)):
+            return cls(tokens=counts)
+        if len(feeds) == 1:
+            return cls()
+        return cls(masks=tuple(_are_tokens(part, 2) for part in parts), settings=tuple(map(_setting, parts, feeds)))
 
     def text(self) -> str:
         """The findings as JSON."""
@@ -42,11 +44,17 @@ class Findings:
     def from_text(cls, text: str) -> "Findings":
         """Undo `text`. An empty `text` stands for no findings."""
         fields = json.loads(text or "{}")
-        return cls(tuple(fields.get("tokens", ())), tuple(fields.get("masks", ())), tuple(fields.get("limits", ())))
+        return cls(**{name: tuple(fields.get(name, ())) for name in vars(cls())})
 
 
 def _are_tokens(values: np.ndarray, count: int) -> bool:
     return bool(values.min() >= 0 and values.max() < count and not (values % 1).any())
+
+
+def _setting(values: np.ndarray, feed: Feed) -> int | None:
+    """Such as a sampling rate, on which the model may branch."""
+    is_setting = feed.dtype.kind in "biu" and values.shape[1] == 1 and (values == values[0]).all()
+    return int(values[0, 0]) if is_setting else None
 
 
 def _table_lengths(graph: onnx.GraphProto) -> dict[str, int]:

@@ -21,7 +21,7 @@ MOST_UNNAMED_INPUTS = 8  # Of a module whose `forward` takes *args.
 
 
 def exported(model: Any, inputs: Sequence[np.ndarray]) -> Export:
-    """The samples of each input give its shape to the exporters. The caller's model is not changed."""
+    """The export of a `model`, which is not changed. `inputs` holds samples for each input, to give its shape."""
     model = opened(model)
     if isinstance(model, onnx.ModelProto):
         return Export(model)
@@ -48,7 +48,7 @@ def opened(model: Any) -> Any:
 
 
 def model_files(path: PathLike) -> set[Path]:
-    """An ONNX file, and the side files that it names."""
+    """The ONNX file at a `path`, and the side files that it names."""
     graph = _without_side_files(path).graph
     tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]
     entries = (entry for tensor in tensors for entry in tensor.external_data)

@@ -34,6 +34,7 @@ class Node:
 
     @property
     def opset(self) -> int:
+        """The model's version of the standard operators."""
         return next((entry.version for entry in self.model.opset_import if entry.domain in ("", "ai.onnx")), 1)
 
     @property
@@ -66,16 +67,21 @@ class Node:
         raise InputError("it can act only on tokens, since spins cannot jump")
 
     def attribute(self, name: str, default: Any = None) -> Any:
+        """The attribute of this `name`, or the `default`."""
         return attribute(self.proto, name, default)
 
     def constant(self, position: int, attribute: str = "", default: Any = None) -> Any:
-        """An input that must not depend on the sample. Older opsets gave some of these as an attribute."""
+        """The input at a `position`, which must not depend on the sample.
+
+        If it is left out, the `attribute` that older opsets gave in its place, or else the `default`.
+        """
         value = self.optional(position, None)
         if isinstance(value, Signal):
             raise InputError(f"its input {self.proto.input[position]!r} must be constant, but depends on the sample")
         return self.attribute(attribute, default) if value is None else value
 
     def numbers(self, position: int, attribute: str = "", default: Any = None) -> np.ndarray:
+        """As `constant` with the same `position`, `attribute` and `default`, as an array of floats."""
         return np.asarray(self.constant(position, attribute, default), float)
 
     def evaluate(

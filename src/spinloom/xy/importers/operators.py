@@ -16,6 +16,9 @@ from spinloom.xy.network.primitives.ranged import Exponential, Logarithm, Sine
 from spinloom.xy.network.signals import Signal
 
 Handler = Callable[[Node], Any]
+"""Returns the node's output, or a list of its outputs."""
+
+_NO_LIMITS = (("min", -np.inf), ("max", np.inf))
 
 
 def _impute(node: Node) -> Signal:
@@ -67,6 +70,13 @@ def _sum(node: Node) -> Signal:
 
 def _sum_of(function: Callable[[Node], Signal], node: Node) -> Signal:
     return _reduce("sum", replace(node, inputs=[function(node), *node.inputs[1:]]))
+
+
+def _clip(node: Node) -> Signal:
+    low, high = (node.optional(place, node.attribute(*default)) for place, default in enumerate(_NO_LIMITS, 1))
+    if isinstance(low, Signal) or isinstance(high, Signal):
+        return node.tracer.minimum(node.tracer.maximum(node.x, low), high)
+    return node.tracer.clip(node.x, float(np.ravel(low)[0]), float(np.ravel(high)[0]))
 
 
 def _absolute(node: Node) -> Signal:
@@ -170,9 +180,7 @@ OPERATORS: dict[str, Handler] = {
     "PRelu": lambda node: node.tracer.kink(node.x, node.numbers(1)),
     "Abs": _absolute,
     "ReduceL1": partial(_sum_of, _absolute),
-    "Clip": lambda node: node.tracer.clip(
-        node.x, node.numbers(1, "min", -np.inf).item(), node.numbers(2, "max", np.inf).item()
-    ),
+    "Clip": _clip,
     "HardSigmoid": _hard_sigmoid,
     "Max": partial(_extreme, "maximum"),
     "Min": partial(_extreme, "minimum"),

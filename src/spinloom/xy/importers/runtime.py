@@ -19,15 +19,22 @@ class Runner:
         self._session: Any = None
 
     def __call__(self, feeds: Mapping[str, Any]) -> list[Any]:
-        if not self.is_slow:
-            try:
-                self._session = self._session or self._fast_session()
-                return list(self._session.run(None, dict(feeds)))
-            except Exception:  # onnxruntime's errors share no base class.
-                from onnx.reference import ReferenceEvaluator
+        """The model's outputs for `feeds`, an array for each input's name. If neither runs it, onnxruntime says why."""
+        try:
+            self._session = self._session or self._fast_session()
+            return list(self._session.run(None, dict(feeds)))
+        except Exception as error:  # onnxruntime's errors share no base class.
+            if self.is_slow:
+                raise
+            from onnx.reference import ReferenceEvaluator
 
-                self._session, self.is_slow = ReferenceEvaluator(self._model), True
-        return list(self._session.run(None, dict(feeds)))
+            try:
+                reference = ReferenceEvaluator(self._model)
+                results = list(reference.run(None, dict(feeds)))
+            except Exception:
+                raise error from None
+            self._session, self.is_slow = reference, True
+            return results
 
     def _fast_session(self) -> Any:
         options = onnxruntime.SessionOptions()

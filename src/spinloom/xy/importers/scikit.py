@@ -16,7 +16,7 @@ from spinloom.xy.task import Task, TaskKind
 
 
 def export_estimator(estimator: Any, samples: np.ndarray) -> Export:
-    """The export gives the estimator's scores alone. Labels follow from them by its task."""
+    """An export that gives the scores of an `estimator` alone, for typical `samples`. Labels follow by its task."""
     try:
         import_extra("sklearn.utils.validation", "sklearn").check_is_fitted(estimator)
         scorer, threshold = _without_threshold(estimator)

@@ -14,7 +14,7 @@ from spinloom.xy.data.inputs import side_by_side
 from spinloom.xy.data.samples import Given, flat_samples, read_samples
 from spinloom.xy.importers import quantised
 from spinloom.xy.importers.exports import Export, check_same
-from spinloom.xy.importers.feeds import Feed, batch_size, feed_of, in_batches
+from spinloom.xy.importers.feeds import Feed, batch_size, feed_of, in_batches, one_batch
 from spinloom.xy.importers.findings import Findings
 from spinloom.xy.importers.frontends import exported
 from spinloom.xy.importers.runtime import Runner
@@ -36,6 +36,7 @@ class Source:
     feeds: tuple[Feed, ...]
     export: Export  # Before any cut.
     ending: Ending
+    example: np.ndarray  # One flat sample, shaped (1, values).
     findings: Findings
     rounding: onnx.ModelProto | None = None  # The quantised original, which gives the same outputs.
 
@@ -63,9 +64,11 @@ class Source:
         ending = Ending(proto.graph, [value.name for value in proto.graph.output])
         if not ending.scores:
             raise InputError("Expected the model's outputs to depend on its input; they are constant or random.")
-        source = cls(_ending_at(proto, ending.scores), feeds, export, ending, Findings())
+        source = cls(_ending_at(proto, ending.scores), feeds, export, ending, np.zeros((1, 0)), Findings())
         rows = source.rows(samples)
-        source = replace(source, findings=findings or Findings.of_inputs(source.model.graph, feeds, rows))
+        source = replace(
+            source, example=rows[:1], findings=findings or Findings.of_inputs(source.model.graph, feeds, rows)
+        )
         if rounding:
             source = source._smoothed(rounding, rows if findings is None else None)
         source = source.with_logits() if logits else source
@@ -103,7 +106,7 @@ class Source:
         """What the model says that its outputs are for. This runs it, so translate it first: that refuses huge ones."""
         if self.export.task:
             return self.export.task
-        shape = np.shape(_run(self.runner, self.feeds, [np.ones(feed.shape, feed.dtype) for feed in self.feeds])[0])
+        shape = np.shape(_run(self.runner, self.feeds, one_batch(self.feeds, self.example))[0])
         return self.ending.task(shape[1:] if self.batch > 1 else shape, self.model.producer_name)
 
     @property
@@ -113,20 +116,24 @@ class Source:
 
     @property
     def classes(self) -> tuple[int | str, ...]:
+        """The names of the classes, if the model has any."""
         return self.task.classes
 
     @property
     def input_shape(self) -> tuple[int, ...]:
+        """That of one sample. Several inputs make a flat one."""
         if len(self.feeds) == 1:
             return self.feeds[0].sample_shape or (1,)
         return (sum(math.prod(feed.sample_shape) for feed in self.feeds),)
 
     @property
     def batch(self) -> int:
+        """How many samples the model takes at once."""
         return batch_size(self.feeds)
 
     @property
     def has_softmax(self) -> bool:
+        """Whether any node is a softmax."""
         return any(map(is_softmax, self.model.graph.node))
 
     @property
@@ -148,6 +155,12 @@ class Source:
         masks = self.findings.masks or (False,) * len(self.feeds)
         return self._by_place([feed.dtype.kind in "biu" or mask for feed, mask in zip(self.feeds, masks, strict=True)])
 
+    @property
+    def settings(self) -> dict[int, int]:
+        """The places of a flat sample whose values are taken as constants, with those values."""
+        values = self._by_place(self.findings.settings).tolist() if self.findings.settings else []
+        return {place: value for place, value in enumerate(values) if value is not None}
+
     def _by_place(self, values: Sequence[Any]) -> np.ndarray:
         if len(values) != len(self.feeds):
             raise InputError(f"Expected a model with the graph's {len(values)} inputs; it has {len(self.feeds)}.")
@@ -155,10 +168,11 @@ class Source:
 
     @cached_property
     def runner(self) -> Runner:
+        """What runs the `model`."""
         return Runner(self.model)
 
     def outputs(self, rows: np.ndarray) -> np.ndarray:
-        """What the model gives for flat samples, shaped (samples, outputs). The user's own object must agree."""
+        """What the model gives for flat `rows`, shaped (samples, outputs). The user's own object must agree."""
         if self.export.original:
             self._compare(rows, "on a sample")
         return np.hstack(_results(self.runner, self.feeds, rows)).astype(float)
@@ -168,7 +182,7 @@ class Source:
         return np.hstack(_results(Runner(self.rounding), self.feeds, rows)).astype(float) if self.rounding else None
 
     def compare_with_original(self, rows: np.ndarray) -> None:
-        """Refuse an export that differs from the user's object on some of these flat samples, or beyond them."""
+        """Refuse an export that differs from the user's object on some of the flat `rows`, or beyond them."""
         rows = rows[:: -(-len(rows) // ROWS_COMPARED)].astype(float)
         self._compare(rows, "on a sample")
         is_whole = (rows == rows.round()).all(axis=0)  # These may be tokens or categories.

@@ -131,7 +131,9 @@ def activation_to_delay(pool: Node) -> Node | None:
     """The activation before a max pool, if it never decreases. max(f(a), f(b)) is then f(max(a, b)), at less cost."""
     maker = pool.maker(0) if pool.proto.op_type in ("MaxPool", "GlobalMaxPool") else None
     rising = ("Relu", "LeakyRelu", "Clip", "HardSigmoid", "Tanh", "Sigmoid", "Softplus", "Elu", "Selu")
-    if maker and maker.proto.op_type in rising and min(maker.attribute("alpha", 0), maker.attribute("gamma", 0)) >= 0:
+    if not maker or any(isinstance(value, Signal) for value in maker.inputs[1:]):
+        return None
+    if maker.proto.op_type in rising and min(maker.attribute("alpha", 0), maker.attribute("gamma", 0)) >= 0:
         return maker
     return None
 

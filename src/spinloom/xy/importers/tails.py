@@ -6,7 +6,7 @@ from functools import cached_property
 import onnx
 import scipy
 
-from spinloom.xy.importers.wiring import KEEPS_VALUES, Wiring, attribute
+from spinloom.xy.importers.wiring import KEEPS_VALUES, Wiring, attribute, names_read
 from spinloom.xy.task import Task, TaskKind
 
 _CHOICES = ("ArgMax", "TopK", "Hardmax", "Multinomial")
@@ -26,7 +26,7 @@ class _Tail:
 
 
 class Ending:
-    """The scores behind some of a graph's values, in the order of these."""
+    """The scores behind the `outputs`, some values of a `graph`, in the order of these."""
 
     def __init__(self, graph: onnx.GraphProto, outputs: list[str]) -> None:
         self._graph = graph
@@ -58,6 +58,7 @@ class Ending:
         return list({node.output[0]: node for node in nodes}.values())
 
     def is_random(self, name: str) -> bool:
+        """Whether the value of this `name` is drawn at random."""
         return name in self._tails and any(node.op_type in _RANDOM for node in self._tails[name].nodes)
 
     @property
@@ -75,7 +76,10 @@ class Ending:
         return [*softmaxes, *(n for n in rounding if wiring.origin(n.input[0], KEEPS_VALUES + _ROUNDING) in results)]
 
     def task(self, shape: tuple[int, ...], producer: str) -> Task:
-        """What the graph says that its scores are for. `shape` is that of one sample's first scores."""
+        """What the graph says that its scores are for.
+
+        `shape` is that of one sample's first scores, and `producer` names the program that wrote the model.
+        """
         last = self._wiring.maker.get(self._wiring.origin(self.scores[0], KEEPS_VALUES + _ROUNDING))
         operator = last.op_type if last else ""
         if operator == "LinearRegressor" or (producer == "skl2onnx" and self._outputs == ["variable"]):
@@ -96,7 +100,7 @@ class Ending:
         return Task()
 
     def _follow(self, node: onnx.NodeProto) -> None:
-        inputs = [name for name in node.input if name in self._wiring.varying]
+        inputs = [name for name in names_read(node) if name in self._wiring.varying]
         before = [self._tails[name] for name in inputs if name in self._tails]
         plain = [name for name in inputs if name not in self._tails]
         nodes = [each for tail in before for each in tail.nodes]
@@ -166,6 +170,7 @@ class Ending:
 
 
 def is_softmax(node: onnx.NodeProto) -> bool:
+    """Whether a `node` ends in a softmax, or in its logarithm."""
     return node.op_type in ("Softmax", "LogSoftmax") or attribute(node, "post_transform") == "SOFTMAX"
 
 

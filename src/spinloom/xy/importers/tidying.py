@@ -40,6 +40,8 @@ def _choose(graph: onnx.GraphProto, output: str) -> None:
 
 def _converted(model: onnx.ModelProto) -> onnx.ModelProto:
     opsets = [entry for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
+    if not opsets:
+        model.opset_import.append(onnx.helper.make_opsetid("", CONVERTED_OPSET))
     if not opsets or opsets[0].version >= OLDEST_OPSET:
         return model
     if all(node.domain == "ai.onnx.ml" for node in model.graph.node):

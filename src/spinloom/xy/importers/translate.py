@@ -54,7 +54,9 @@ def translate(source: Source, rough: bool = False) -> Network:
     if np.abs(output.bias).max() >= INFINITE:
         raise InputError("Expected the model's outputs to be finite; one is always infinite, as a masked score is.")
     last = Layer(OUTPUTS, IDENTITY, (output,))
-    return without_unread_units(Network(source.input_shape, (*tracer.layers, last), source.tokens))
+    return without_unread_units(
+        Network(source.input_shape, (*tracer.layers, last), source.tokens, tuple(source.settings))
+    )
 
 
 class _Walk:
@@ -81,8 +83,12 @@ class _Walk:
                 raise
             except (ValueError, IndexError, TypeError, KeyError) as error:
                 advice = self._advice(proto) if graph is self.model.graph else ""
-                raise _Refusal(f"Cannot compile node {name!r} ({proto.op_type}): {error}.{advice}") from error
-        return [self._value(output.name) for output in graph.output]
+                raise _Refusal(
+                    f"Cannot compile node {name!r} ({proto.op_type}): {str(error).rstrip('.')}.{advice}"
+                ) from error
+        for name in (output.name for output in graph.output if output.name not in self._values):
+            raise InputError(f"Cannot compile {name!r}, an output that is not supported. Choose another with --output.")
+        return [self._values[output.name] for output in graph.output]
 
     def forget(self) -> None:
         """Nodes and their makers are in reference cycles, which would keep every tensor in memory."""
@@ -105,12 +111,12 @@ class _Walk:
 
     def _advice(self, proto: onnx.NodeProto) -> str:
         """Name the last value before a node that spins can give."""
-        waiting = list(proto.input)
+        maker, waiting = Wiring(self.model.graph).maker, list(proto.input)
         for name in waiting:
-            if name in self._makers:
+            if name in self._makers and not self._tracer.is_whole(self._values[name]):
                 return f"\nTo compile the model up to there, pass --output {name!r}."
-            if isinstance(self._values.get(name), Comparison):
-                waiting += Wiring(self.model.graph).maker[name].input
+            if name in maker and isinstance(self._values.get(name), Signal | Comparison):
+                waiting += [earlier for earlier in maker[name].input if earlier not in waiting]
         return ""
 
     def _operator(self, node: Node) -> list[Any]:
@@ -168,13 +174,15 @@ class _Walk:
         return self.through(body, {value.name: given for value, given in zip(body.input, inputs, strict=True)})
 
 
-def _inputs(source: Source, sample: Affine) -> dict[str, Signal]:
+def _inputs(source: Source, sample: Affine) -> dict[str, Any]:
     """The first sample of a fixed batch is traced; the others are zeros, which cost nothing."""
-    signals, first = {}, 0
+    signals, first = dict[str, Any](), 0
     for feed in source.feeds:
         size, total = math.prod(feed.sample_shape), math.prod(feed.shape)
         sums = Affine.stack([sample[np.arange(first, first + size)], Affine.constant(np.zeros(total - size))])
         signals[feed.name] = Signal(feed.shape, sums)
+        if first in source.settings:
+            signals[feed.name] = np.full(feed.shape, source.settings[first], feed.dtype)
         first += size
     return signals
 

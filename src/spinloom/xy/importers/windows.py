@@ -11,6 +11,7 @@ from spinloom.xy.network.signals import Signal, check_size
 
 
 def conv(node: Node) -> Signal:
+    """Conv."""
     x, weights = node.x, node.numbers(1)
     _check_fit(node, weights.shape[1] * node.attribute("group", 1))
     return _filtered(node, weights, [positions for positions, _ in _windows(node, x.shape[2:], weights.shape[2:])])
@@ -60,6 +61,7 @@ def _filtered(node: Node, weights: np.ndarray, windows: list[np.ndarray]) -> Sig
 
 
 def average_pool(node: Node) -> Signal:
+    """AveragePool, one axis after another."""
     x = node.x
     for axis, (positions, padded) in enumerate(_windows(node, x.shape[2:], node.attribute("kernel_shape")), 2):
         counts = (padded if node.attribute("count_include_pad") else positions >= 0).sum(axis=1, keepdims=True)

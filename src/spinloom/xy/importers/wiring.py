@@ -25,13 +25,13 @@ class Wiring:
                 self.varying.update(filter(None, node.output))
 
     def origin(self, name: str, through: tuple[str, ...] = KEEPS_VALUES) -> str:
-        """The value that this one comes from, by way of these operators alone."""
+        """The value from which that of this `name` comes, by way of the operators `through` alone."""
         while name in self.maker and self.maker[name].op_type in through:
             name = self.maker[name].input[0]
         return name
 
     def constant(self, name: str) -> np.ndarray | None:
-        """A value that stands in the file, as a weight or a Constant."""
+        """The value of this `name` if it stands in the file, as a weight or a Constant, perhaps in another shape."""
         name = self.origin(name)
         if name in self._weights:
             return numpy_helper.to_array(self._weights[name])
@@ -41,7 +41,7 @@ class Wiring:
 
 
 def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
-    """A node's attribute, with tensors as arrays and bytes as text."""
+    """A `node`'s attribute of this `name`, with tensors as arrays and bytes as text, or else the `default`."""
     value = next((helper.get_attribute_value(one) for one in node.attribute if one.name == name), default)
     if isinstance(value, onnx.TensorProto):
         return numpy_helper.to_array(value)
@@ -57,7 +57,7 @@ def names_read(node: onnx.NodeProto) -> list[str]:
 
 
 def put_in_order(graph: onnx.GraphProto) -> set[str]:
-    """Keep only the nodes that the outputs need, each after those that it reads. Return the names that are read."""
+    """Keep only the nodes that a `graph`'s outputs need, each after those that it reads. Return the names read."""
     maker = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
     read = {output.name for output in graph.output}
     before: dict[int, list[int]] = {}
@@ -87,7 +87,7 @@ def copied(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def set_outputs(graph: onnx.GraphProto, names: list[str]) -> None:
-    """Make these values the graph's outputs, and drop the nodes that they do not need."""
+    """Make the values with these `names` the outputs of a `graph`, and drop the nodes that they do not need."""
     del graph.output[:], graph.value_info[:]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     put_in_order(graph)

@@ -37,10 +37,12 @@ class Schedule(Summarised):
 
     @property
     def pool(self) -> int:
+        """The physical spins that are used again and again."""
         return self.spins - (self.graph.n_spins - self.graph.spins)
 
     @property
     def steps(self) -> int:
+        """The number of time steps."""
         return int(self.step.max())
 
     @cached_property
@@ -75,13 +77,14 @@ class Schedule(Summarised):
         """The largest difference between the schedule's outputs and the graph's, relative to their range.
 
         Both are computed with the same arithmetic, so a valid schedule gives exactly 0.
-        Without `samples`, it is taken over 64 random ones within the graph's input range.
+        Without `samples`, it is taken over 64 random ones within the graph's input range, drawn from the `seed`.
         """
         rows = probe_samples(self.graph, seed) if samples is None else self.graph.rows(samples)
         expected = Schedule(self.graph, np.arange(self.graph.n_spins), self.graph.level).run(rows)
         return float(np.abs(self.run(rows) - expected).max() / (np.ptp(expected) or 1))
 
     def summary(self) -> dict[str, str]:
+        """Its sizes beside the graph's, as text."""
         return {
             "Spins in all": f"{self.spins:,}, for {self.graph.n_spins:,} in the graph",
             "Reused spins": f"{self.pool:,}",

@@ -24,15 +24,18 @@ class Affine:
 
     @classmethod
     def constant(cls, values: ArrayLike) -> "Affine":
+        """Sums without terms, for the `values` in C order."""
         bias = np.asarray(values, float).ravel()
         return cls(sparse.csr_array((len(bias), 1)), bias)
 
     @classmethod
     def units(cls, first: int, count: int) -> "Affine":
+        """The values of `count` units, from number `first` on."""
         return cls(sparse.eye_array(count, first + count, k=first, format="csr"), np.zeros(count))
 
     @classmethod
     def stack(cls, parts: Sequence["Affine"]) -> "Affine":
+        """The sums of all `parts`, one after another."""
         width = max(part.matrix.shape[1] for part in parts)
         matrix = sparse.vstack([part.over(width) for part in parts], format="csr")
         return cls(matrix, np.concatenate([part.bias for part in parts]))
@@ -59,7 +62,7 @@ class Affine:
         return Affine(matrix, self.bias * factor)
 
     def then(self, weights: sparse.csr_array) -> "Affine":
-        """Fold a linear map into these sums."""
+        """Fold a linear map into these sums. Its `weights` are shaped (new sums, these sums)."""
         matrix = weights @ self.matrix
         matrix.sort_indices()
         return Affine(matrix, weights @ self.bias)
@@ -69,7 +72,7 @@ class Affine:
         return np.bincount(np.repeat(np.arange(len(self)), self.fan_in), weights, len(self)).astype(float)
 
     def over(self, width: int) -> sparse.csr_array:
-        """The matrix, with this many columns."""
+        """The matrix, with `width` columns."""
         return sparse.csr_array((self.matrix.data, self.matrix.indices, self.matrix.indptr), shape=(len(self), width))
 
     def at(self, values: np.ndarray) -> np.ndarray:
@@ -79,6 +82,7 @@ class Affine:
 
     @property
     def fan_in(self) -> np.ndarray:
+        """The number of terms in each sum."""
         return np.asarray(np.diff(self.matrix.indptr))
 
 
@@ -114,12 +118,14 @@ class Network:
     """Layers in order. The primitive of the last is the identity, and its units are the outputs.
 
     If the samples are tokens, `tokens` says how many there can be in each place of a flat sample. The features are then
-    the one-hot expansion of the sample, to the width of the largest such count.
+    the one-hot expansion of the sample, to the width of the largest such count. `settings` numbers the features
+    whose values were built into the layers, and so must not change.
     """
 
     input_shape: tuple[int, ...]
     layers: tuple[Layer, ...]
     tokens: tuple[int, ...] = ()
+    settings: tuple[int, ...] = ()
 
     @cached_property
     def vocabulary(self) -> int:
@@ -128,14 +134,17 @@ class Network:
 
     @property
     def n_features(self) -> int:
+        """The number of units that hold the sample."""
         return math.prod(self.input_shape) * (self.vocabulary or 1)
 
     @cached_property
     def n_units(self) -> int:
+        """The features, and the units of all layers."""
         return self.n_features + sum(map(len, self.layers))
 
     @cached_property
     def n_weights(self) -> int:
+        """The terms of all sums."""
         return sum(operand.matrix.nnz for layer in self.layers for operand in layer.operands)
 
     def sites(self) -> Iterator[Site]:
@@ -146,13 +155,13 @@ class Network:
             first += len(layer)
 
     def features(self, rows: np.ndarray) -> np.ndarray:
-        """The features of flat samples, shaped (samples, features)."""
+        """The features of flat samples, `rows`, shaped (samples, features)."""
         if not self.tokens:
             return rows
         return np.asarray(rows[:, :, None] == np.arange(self.vocabulary)).reshape(len(rows), -1)
 
     def evaluate(self, rows: np.ndarray) -> tuple[np.ndarray, list[list[np.ndarray]]]:
-        """For flat samples, the value of every unit and each layer's weighted sums, all shaped (units, samples)."""
+        """For flat `rows`, the value of every unit and each layer's weighted sums, all shaped (units, samples)."""
         values = np.zeros((self.n_units, len(rows)))
         values[: self.n_features] = self.features(rows).T
         sums = []

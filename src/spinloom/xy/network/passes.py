@@ -19,7 +19,7 @@ Hold = Callable[[Affine], Affine]
 
 
 def without_unread_units(network: Network) -> Network:
-    """Drop the units that no output depends on."""
+    """Drop the units of a `network` that no output depends on."""
     needed = np.zeros(network.n_units, bool)
     needed[: network.n_features] = needed[-len(network.layers[-1]) :] = True
     layers = []
@@ -39,9 +39,9 @@ def without_unread_units(network: Network) -> Network:
 
 
 def with_attenuators(network: Network) -> Network:
-    """Put an identity layer between kinks and a curve.
+    """Put an identity layer between a `network`'s kinks and any fitted primitive that reads them.
 
-    A curve's weighted sum swings widely, so its cross-talk is of first order in the swing of its sources. On ideal
+    A fitted gadget's sum swings widely, so its cross-talk is of first order in the swing of its sources. On ideal
     hardware only kinks swing enough for that to matter, and an identity unit does not.
     """
     is_kink = np.zeros(network.n_units, bool)
@@ -55,7 +55,7 @@ def with_attenuators(network: Network) -> Network:
 
 
 def with_fan_in(network: Network, terms: int) -> Network:
-    """Turn each sum of more than `terms` terms into a tree of partial sums."""
+    """Turn each sum of a `network` that has more than `terms` terms into a tree of partial sums."""
 
     def tree(layer: Layer, sums: Affine, hold: Hold) -> Affine:
         while sums.fan_in.max(initial=0) > terms:

@@ -25,6 +25,7 @@ class Signal:
 
     @classmethod
     def of(cls, value: "Value") -> "Signal":
+        """A `value` as a signal, also if it is constant."""
         return value if isinstance(value, Signal) else cls(np.shape(value), Affine.constant(value))
 
     @property
@@ -48,6 +49,7 @@ class Signal:
         return np.moveaxis(self.index, axes, range(-len(axes), 0)).reshape(*shape, -1)
 
     def broadcast(self, shape: tuple[int, ...]) -> "Signal":
+        """The signal, repeated to a `shape` by NumPy's rules."""
         check_size(math.prod(shape))
         return self.take(np.broadcast_to(self.index, shape))
 
@@ -81,7 +83,7 @@ def aligned(*values: Value) -> tuple[tuple[int, ...], list[Affine]]:
 
 
 def check_size(elements: int, weights: int = 0) -> None:
-    """Refuse a tensor beyond the limits, before it is made."""
+    """Refuse so many `elements`, or `weights`, beyond the limits of a graph, before they are made."""
     if elements > MAX_ELEMENTS or weights > MAX_COUPLINGS:
         raise InputError(
             f"a graph has room for {MAX_ELEMENTS:,} values and {MAX_COUPLINGS:,} couplings; "

@@ -97,11 +97,11 @@ class Tracer:
         return Signal(shape, Affine(matrix, bias))
 
     def held(self, x: Signal) -> Signal:
-        """Keep wide sums in spins of their own, for use in many places."""
+        """`x`, kept in spins of its own if its sums are wide, for use in many places."""
         return self.apply(IDENTITY, x) if x.sums.matrix.nnz > NARROW * len(x.sums) else x
 
     def linear(self, x: Signal, weights: sparse.csr_array, shape: tuple[int, ...]) -> Signal:
-        """Apply a matrix. It folds into the sums, unless that would multiply the couplings of a large layer."""
+        """`weights` @ `x`, in a `shape`. It folds into the sums, unless that multiplies a large layer's couplings."""
         sample = weights[:: max(1, weights.shape[0] // 61)]
         folded = (sample @ x.sums.matrix).nnz * weights.shape[0] // max(1, sample.shape[0])
         if folded > max(MAX_COUPLINGS // 10, 4 * (weights.nnz + x.sums.matrix.nnz)):
@@ -171,7 +171,10 @@ class Tracer:
         return self.apply(Kink(np.broadcast_to(slope, x.shape).astype(float).ravel(), is_broad), x)
 
     def maximum(self, a: Value, b: Value, is_broad: bool = False) -> Signal:
-        """max(a, b) = b + relu(a - b). A constant is the cheaper b, unless it stands for -∞: then it drops out."""
+        """max(`a`, `b`) = b + relu(a - b), where `is_broad` is as for a Kink.
+
+        A constant is the cheaper b, unless it stands for -∞: then it drops out.
+        """
         shape, parts = aligned(a, b)
         both = Affine.stack(parts)
         is_constant, (first, second) = both.fan_in == 0, np.arange(len(both)).reshape(2, -1)
@@ -180,6 +183,7 @@ class Tracer:
         return self.kink(Signal(shape, both[first]) - base, is_broad=is_broad) + base
 
     def minimum(self, a: Value, b: Value) -> Signal:
+        """min(`a`, `b`)."""
         return self.maximum(a * -1.0, b * -1.0) * -1.0
 
     def clip(self, x: Signal, low: float, high: float) -> Signal:
@@ -188,6 +192,7 @@ class Tracer:
         return self.maximum(x, low) - self.kink(x - high) if high < UNBOUNDED else self.maximum(x, low)
 
     def sigmoid(self, x: Signal) -> Signal:
+        """1 / (1 + e^-`x`)."""
         return self.apply(TANH, x * 0.5) * 0.5 + 0.5
 
     def softplus(self, x: Signal) -> Signal:
@@ -198,7 +203,7 @@ class Tracer:
         )
 
     def elu(self, x: Signal, alpha: float, width: float = 1.0) -> Signal:
-        """relu(x) + α (e^{min(x, 0) / width} - 1)."""
+        """relu(`x`) + `alpha` (e^{min(x, 0) / `width`} - 1)."""
         positive = self.kink(x)
         return positive + self.exponential_tail(x, positive, width) * alpha
 
@@ -208,6 +213,7 @@ class Tracer:
         return self.apply(DECAY, depth * (1 / width)) - 1.0
 
     def log_add_exp(self, a: Signal, b: Signal) -> Signal:
+        """log(e^`a` + e^`b`)."""
         return b + self.softplus(a - b)
 
     def softmax(self, x: Signal, index: np.ndarray) -> Signal:
@@ -240,7 +246,7 @@ class Tracer:
         return self.multiply(x, factor), mean, factor
 
     def reduce(self, x: Signal, index: np.ndarray, combine: Callable[[Signal, Signal], Signal]) -> Signal:
-        """Combine x[index] over the last axis of `index`, in pairs, as a tree."""
+        """Join `x`[`index`] over the last axis of the index, as a tree in which `combine` joins two signals."""
         x = x.take(index)
         while (length := x.shape[-1]) > 1:
             pairs = length // 2

@@ -51,15 +51,15 @@ class Primitive(ABC):
 
     @abstractmethod
     def lower_exactly(self, lowering: "ExactLowering", site: Site, spans: list["Span"]) -> None:
-        """Wire a layer for ideal hardware. `spans` are the calibrated ranges of its operands."""
+        """Add the layer of a `site` to a `lowering` for ideal hardware. `spans` are its operands' calibrated ranges."""
 
     @abstractmethod
     def lower_robustly(self, lowering: "RobustLowering", site: Site, spans: list["Span"]) -> None:
-        """Wire a layer for hardware with noise or few bits."""
+        """Add the layer of a `site` to a `lowering` for noise or few bits. `spans` are as for `lower_exactly`."""
 
     @abstractmethod
     def bound(self, bounding: "Bounding", site: Site) -> Interval:
-        """The units' values and errors on ideal hardware, given those of all earlier units."""
+        """The values and errors of a `site`'s units on ideal hardware, given all earlier ones in `bounding`."""
 
     def of_units(self, units: np.ndarray) -> "Primitive":
         """The primitive for some of its layer's units, in this order."""

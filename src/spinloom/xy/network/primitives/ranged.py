@@ -35,26 +35,30 @@ class Ranged(Primitive):
     is_fitted = True
 
     @abstractmethod
-    def function(self, t: np.ndarray) -> np.ndarray: ...
+    def function(self, t: np.ndarray) -> np.ndarray:
+        """f(`t`)."""
 
     @abstractmethod
     def derivative(self, t: np.ndarray, order: int) -> np.ndarray:
-        """A bound on the size of a derivative at t, which is monotonic in t."""
+        """A bound on the size of f's derivative of this `order` at `t`, which is monotonic in t."""
 
     @abstractmethod
     def frames(self, span: "Span", name: str) -> tuple[np.ndarray, np.ndarray]:
-        """Each unit's shift and scale. Refuse a span on which the function has no value."""
+        """Each unit's shift and scale. Refuse a `span` on which f has no value, with the layer's `name`."""
 
     @abstractmethod
     def rescaling(self, shift: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each unit's a and b."""
+        """Each unit's a and b, given its `shift` and `scale`."""
 
     @abstractmethod
     def widened(self, low: float, high: float, headroom: float) -> tuple[float, float]:
-        """A range of t with room for unseen rows, rounded outwards so that layers can share gadgets."""
+        """The range of t from `low` to `high`, with room for unseen rows that grows with the `headroom`.
+
+        It is rounded outwards, so that layers can share gadgets.
+        """
 
     def nodes(self, low: float, high: float, count: int) -> np.ndarray:
-        """Points that are spaced as the function needs."""
+        """`count` values of t from `low` to `high`, spaced as the function needs."""
         return np.linspace(low, high, count)
 
     def yardstick(self, t: np.ndarray) -> np.ndarray:
@@ -62,7 +66,7 @@ class Ranged(Primitive):
         return np.ones(len(t))
 
     def values_between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """Rows of values that include the least and the greatest."""
+        """Rows of values of f that include the least and the greatest between each `low` and `high`."""
         return self.function(np.array([low, high]))
 
     def respond(self, sums: list[np.ndarray]) -> np.ndarray:
@@ -170,6 +174,8 @@ class _OfPositives(Ranged):
 
 @dataclass(frozen=True)
 class Logarithm(_OfPositives):
+    """log z."""
+
     def function(self, t: np.ndarray) -> np.ndarray:
         return np.asarray(np.log(np.maximum(t, 1e-300)))  # Calibration must get as far as `frames`, which refuses.
 
@@ -283,6 +289,8 @@ class Power(_OfPositives):
 
 @dataclass(frozen=True)
 class Exponential(Ranged):
+    """e^z. Each unit's frame ends at the top of its range."""
+
     def function(self, t: np.ndarray) -> np.ndarray:
         return np.asarray(np.exp(t))
 
@@ -312,6 +320,8 @@ class Exponential(Ranged):
 
 @dataclass(frozen=True)
 class Sine(Ranged):
+    """sin z. Each unit's frame starts at the zero nearest to the middle of its range."""
+
     def function(self, t: np.ndarray) -> np.ndarray:
         return np.asarray(np.sin(t))
 
