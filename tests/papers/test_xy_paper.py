@@ -73,3 +73,18 @@ def test_compiled_graphs_beat_the_papers_circuits(result, study):
 def test_the_corrections_are_needed_and_work(result, study):
     for model, accuracy in result.numbers[study]["accuracy"].items():
         assert accuracy < 0.85 if "as printed" in model else accuracy > 0.97
+
+
+@pytest.mark.parametrize("study", ["circles", "moons"])
+def test_the_graphs_are_compared_under_noise_too(result, study):
+    found = result.numbers[study]["under_noise"]
+    assert found["compiled for ideal"][0.01] < 0.6 < 0.9 < found["the paper's blocks"][0.01]
+    assert found["compiled for noisy"][0.01] > 0.97
+
+
+@pytest.mark.parametrize("study", ["circles", "moons"])
+def test_true_hamiltonians_classify_on_45_condensates(result, study):
+    found = result.numbers["hamiltonians"][study]
+    assert found["condensates"] <= 45
+    assert min(found["at_rest"], found["polariton"]) >= 0.97
+    assert found["trained_on_device"] >= max(0.9, found["flawed"] - 0.02)

@@ -5,9 +5,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from matplotlib.patches import Circle, FancyArrowPatch
 from random_graphs import random_graph, samples
 
 from spinloom import xy
+from spinloom.plots.graphs import draw_graph
 
 AWKWARD = '=SUM(A1), "<b>" & $\\frac\x01é'
 
@@ -77,3 +79,17 @@ def test_a_graph_without_layers_is_drawn_by_level(cli):
     assert cli("xy draw graph.npz --out graph.svg").status == 0
     assert "level 3" in Path("graph.svg").read_text()
     assert cli("xy draw graph.npz --out graph.doc").status == 2
+
+
+@pytest.mark.parametrize("reciprocal", [False, True])
+def test_a_drawing_numbers_every_spin_and_no_edge_passes_through_one(reciprocal):
+    graph = random_graph(spins=25, reciprocal=reciprocal)
+    (axes,) = draw_graph(graph).axes
+    assert set(map(str, range(graph.n_spins))) <= {text.get_text() for text in axes.texts}
+    circles = [patch for patch in axes.patches if isinstance(patch, Circle)]
+    centres = np.array([complex(*circle.center) for circle in circles])
+    arrows = [patch._path_original.vertices @ [1, 1j] for patch in axes.patches if isinstance(patch, FancyArrowPatch)]
+    assert len(arrows) == graph.couplings
+    for corners in arrows:
+        points = np.linspace(corners[:-1], corners[1:], 200).ravel()
+        assert np.count_nonzero(np.abs(points[:, None] - centres).min(axis=0) < 1.01 * circles[0].radius) == 2

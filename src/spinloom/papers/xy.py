@@ -10,6 +10,7 @@ from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.papers import xy_block_studies as blocks
 from spinloom.papers import xy_circuits as paper
+from spinloom.papers import xy_machine_studies as machines
 from spinloom.papers import xy_network_studies as networks
 from spinloom.papers.xy_block_studies import Numbers
 from spinloom.plots.report import Section, write_report
@@ -23,7 +24,7 @@ _INTRODUCTION = (
 
 @dataclass(frozen=True, repr=False)
 class Reproduction(Summarised):
-    """The report, and its numbers by section: blocks, f1, f2, circles, moons and self_locking."""
+    """The report, and its numbers by section: blocks, f1, f2, circles, moons, hamiltonians and self_locking."""
 
     path: Path
     numbers: Numbers
@@ -38,13 +39,24 @@ class Reproduction(Summarised):
         for name in ("circles", "moons"):
             scores = self.numbers[name]["accuracy"].items()
             rows |= {f"{name.capitalize()}, {model}": f"{accuracy:.1%} right" for model, accuracy in scores}
+            rows[f"{name.capitalize()}, at 0.01 rad"] = "; ".join(
+                f"{model}: {by_noise[0.01]:.1%}" for model, by_noise in self.numbers[name]["under_noise"].items()
+            )
+            found = self.numbers["hamiltonians"][name]
+            rows[f"{name.capitalize()}, reciprocal"] = (
+                f"{found['polariton']:.1%} right on {found['condensates']} condensates; a flawed device goes from "
+                f"{found['flawed']:.1%} to {found['trained_on_device']:.1%} when trained on"
+            )
         locked = self.numbers["self_locking"]
         rows["Self-locking"] = f"{locked['spins']} spins in {locked['steps']} steps"
         return {**rows, "Report": str(self.path)}
 
 
 def reproduce(out_dir: PathLike, *, quick: bool = False, seed: int = 0, progress: Progress = silent) -> Reproduction:
-    """Write `xy.html` in `out_dir`, with Figures 1 to 8, Tables 1 to 4 and both programs. `quick` uses fewer points."""
+    """Write `xy.html` in `out_dir`, with Figures 1 to 8, Tables 1 to 4 and both programs, and a true XY machine.
+
+    `quick` uses fewer points, the `seed` draws them, and `progress` is told of each section.
+    """
     path = check_writable(Path(out_dir) / "xy.html")
     count = 1000 if quick else 10_000
     studies: dict[str, Callable[[], tuple[Section, Numbers]]] = {
@@ -53,6 +65,7 @@ def reproduce(out_dir: PathLike, *, quick: bool = False, seed: int = 0, progress
         "f2": partial(networks.function_study, 4, "F2", paper.F2, paper.f2_circuit(), seed),
         "circles": partial(networks.circles, count, seed),
         "moons": partial(networks.moons, count, seed),
+        "hamiltonians": partial(machines.hamiltonians, 200 if quick else 2000, seed),
         "self_locking": blocks.self_locking,
         "optimal_couplings": partial(blocks.optimal_couplings, 15 if quick else 57),
     }

@@ -83,8 +83,13 @@ def function_fit(function: TanhNetwork, circuit: SpinGraph, compiled: SpinGraph)
     return figure
 
 
-def decision_maps(points: np.ndarray, labels: np.ndarray, network: TanhNetwork, models: Mapping[str, Scores]) -> Figure:
-    """The top and middle rows of Figures 5 and 6: each model's boundary, over the surface of its score."""
+def decision_maps(
+    points: np.ndarray, labels: np.ndarray, network: TanhNetwork | None, models: Mapping[str, Scores]
+) -> Figure:
+    """The top and middle rows of Figures 5 and 6: the boundary of each of the `models`, over the surface of its score.
+
+    Some `points` are drawn with their `labels`, and the first panel gets the zeros of any `network`'s hidden sums.
+    """
     figure, axes = panels(len(models), 2, width=2.7, height=2.6)
     x, y = np.meshgrid(*(np.linspace(side.min() - 0.1, side.max() + 0.1, 90) for side in points.T))
     grid = np.column_stack([x.ravel(), y.ravel()])
@@ -99,7 +104,7 @@ def decision_maps(points: np.ndarray, labels: np.ndarray, network: TanhNetwork, 
             location="bottom",
             ticks=MaxNLocator(3),
         )
-    for unit in network.sums(grid).T:
+    for unit in network.sums(grid).T if network else ():
         axes[0].contour(x, y, unit.reshape(x.shape), levels=[0], colors="black", linewidths=0.8)
     return figure
 

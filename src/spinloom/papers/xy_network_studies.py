@@ -13,6 +13,8 @@ from spinloom.papers.xy_figures import DOMAIN, Scores
 from spinloom.plots.graphs import draw_graph
 from spinloom.plots.report import Picture, Section, Table
 
+NOISES = (0.0, 1e-6, 0.01)  # rad
+
 
 def function_study(
     figure: int, name: str, function: paper.TanhNetwork, circuit: xy.SpinGraph, seed: int
@@ -101,6 +103,9 @@ def _classification(
         for kind, name, graph in (("paper", "program corrected", program), ("compiled", "compiled", compiled))
     }
     graphs["compiled"]["max_error"] = float(np.abs(xy.simulate(compiled, points) - logits).max() / np.ptp(logits))
+    robust = xy.compile(network.to_onnx(), data(seed + 1)[0], hardware="noisy", method="lower", seed=seed).graph
+    rivals = {"the paper's blocks": program, "compiled for ideal": compiled, "compiled for noisy": robust}
+    under_noise = {name: _under_noise(graph, points, labels, seed) for name, graph in rivals.items()}
     mapped = {name: models[name] for name in (source, "program as printed", "program corrected", "compiled")}
     parts: list[str | Picture | Table] = [
         note,
@@ -114,10 +119,26 @@ def _classification(
             "black, and below them each model's score.",
         ),
         _comparison(graphs, f"Against the network of {source}. The paper's program gives a class, and no logits."),
+        Table(
+            {
+                "Graph": list(rivals),
+                "Working spins": [graph.spins for graph in rivals.values()],
+                **{f"{noise:g} rad": [f"{found[noise]:.1%}" for found in under_noise.values()] for noise in NOISES},
+            },
+            "Accuracy under phase noise. A graph compiled for ideal hardware owes its precision to tiny swings.",
+        ),
         Picture(draw_graph(program), f"Figure {figure}, bottom. The corrected program."),
         Picture(draw_graph(compiled), "The compiled network, without the values of its couplings."),
     ]
-    return Section(title, parts), {"accuracy": accuracy, **graphs}
+    return Section(title, parts), {"accuracy": accuracy, "under_noise": under_noise, **graphs}
+
+
+def _under_noise(graph: xy.SpinGraph, points: np.ndarray, labels: np.ndarray, seed: int) -> dict[float, float]:
+    """The accuracy at each of the NOISES."""
+    models = {
+        noise: partial(xy.simulate, graph, hardware=xy.Hardware(phase_noise=noise), seed=seed) for noise in NOISES
+    }
+    return {noise: float(np.mean((_scores(model)(points) > 0) == labels)) for noise, model in models.items()}
 
 
 def _scores(model: Scores) -> Scores:

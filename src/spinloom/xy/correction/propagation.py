@@ -66,7 +66,8 @@ class Tuned(Summarised):
     """The couplings that a device has learnt.
 
     Attributes:
-        graph: To program into that device. On any other, or in `run`, its corrections are errors.
+        graph: To program into that device. On any other, or in `run`, its corrections are errors. If
+            training did not help, it is the graph that was given.
         before: The device's outputs against the targets, on some of the samples, with the graph as it was given.
         after: The same with this graph.
         samples: The rows that were shown, each settled once freely and twice under a nudge.
@@ -140,9 +141,14 @@ def train_on_device(
         of_outputs = lesson[batch].gradient(graph.decode(free[:, graph.output_spin]) / unit)
         learner.step(rows[batch], free, of_outputs * graph.output_scale / unit, rate * one_cycle(step / steps))
         progress("Training on the device", (step + 1) * ROWS_AT_ONCE, steps * ROWS_AT_ONCE)
-    after = score()
+    tuned, after = learner.graph, score()
+    is_worse = (
+        (after.agreement or 0) < (before.agreement or 0) if lesson.are_classes else after.rms_error > before.rms_error
+    )
+    if is_worse:  # On a device that was good already, the noise of the steps can outweigh what they find.
+        tuned, after = graph, before
     doubts = tuple(after.failures("After training on the device,", "the targets"))
-    return Tuned(learner.graph, before, after, steps * ROWS_AT_ONCE + 2 * len(checked), doubts)
+    return Tuned(tuned, before, after, steps * ROWS_AT_ONCE + 2 * len(checked), doubts)
 
 
 def _lesson(graph: SpinGraph, rows: np.ndarray, targets: Any) -> tuple[np.ndarray, np.ndarray, Lesson]:

@@ -18,7 +18,15 @@ from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.hardware import Hardware, HardwareLike
 from spinloom.xy.machine.realise import misfit
 from spinloom.xy.machine.simulation import Machine
-from spinloom.xy.machine.verdict import intended, judge, ranges_of, start_disagreement, start_doubts, start_summary
+from spinloom.xy.machine.verdict import (
+    flawless,
+    intended,
+    judge,
+    ranges_of,
+    start_disagreement,
+    start_doubts,
+    start_summary,
+)
 from spinloom.xy.task import Task
 
 
@@ -29,6 +37,7 @@ class HasGraph(Protocol):
 
 GraphLike = SpinGraph | HasGraph | PathLike
 REFERENCE = "the graph on ideal hardware"
+MARGIN_SLACK = 0.9  # Of the least margin, above which a dip is not counted.
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,6 +113,7 @@ def run(
         *misfit(graph, hardware),
         *(accuracy.failures("On this hardware", REFERENCE) or device_doubts(graph, device, ranges, "On this device")),
         *_lock_doubts(unlocked & ~beyond),
+        *_margin_doubts(graph, hardware, rows[~beyond]),
         *start_doubts(starts),
     ]
     result = Run(outputs, np.flatnonzero(beyond), hardware, graph.task, start_disagreement=starts, doubts=tuple(doubts))
@@ -132,6 +142,20 @@ def device_doubts(
     if is_useless(error, device.rows):
         return [f"{where} the RMS error against what the graph was made to follow is about {error:.2g} of the range."]
     return []
+
+
+def _margin_doubts(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -> list[str]:
+    """A graph keeps its margins on the rows that it was made on, so a few others may dip below."""
+    if not hardware.min_margin or not len(rows):
+        return []
+    stream = Machine(graph, flawless(graph)).stream(rows[:: -(-len(rows) // 2000)])
+    least = np.concatenate([states.margin.min(axis=1) for _, states in stream])
+    share = np.mean(least < MARGIN_SLACK * hardware.min_margin)
+    if share <= 0.01:
+        return []
+    return [
+        f"In {share:.0%} of the rows a margin is below min_margin, {hardware.min_margin:g}: down to {least.min():.2g}."
+    ]
 
 
 def _lock_doubts(unlocked: np.ndarray) -> list[str]:

@@ -49,10 +49,13 @@ def ranges_of(graph: SpinGraph, values: np.ndarray) -> np.ndarray:
 
 def on_devices(graph: SpinGraph, hardware: Hardware, rows: np.ndarray, seed: int) -> Iterator[np.ndarray]:
     """The outputs of as many devices as are worth building: one, if all are alike."""
-    affordable = WORK / (len(rows) * (graph.couplings + 8 * graph.n_spins))
-    count = int(np.clip(affordable, FEWEST_DEVICES, MOST_DEVICES)) if hardware.varies else 1
-    for device in range(count):
+    for device in range(_device_count(graph, hardware, len(rows), WORK)):
         yield Machine(graph, hardware, MOST_DEVICES * seed + device).outputs(rows).outputs
+
+
+def _device_count(graph: SpinGraph, hardware: Hardware, rows: int, work: float) -> int:
+    affordable = work / (rows * (graph.couplings + 8 * graph.n_spins))
+    return int(np.clip(affordable, FEWEST_DEVICES, MOST_DEVICES)) if hardware.varies else 1
 
 
 def judge(
@@ -107,7 +110,7 @@ def borne(graph: SpinGraph, rows: np.ndarray, key: str, most: float, seed: int =
     value, passed, failed = most * (1e-12 if graph.hardware.is_exact else 1e-3), 1e-18, most
     for _ in range(12):
         flawed = replace(base, **{key: value})  # type: ignore[arg-type]
-        devices = range(seed, seed + (FEWEST_DEVICES if flawed.varies else 1))
+        devices = range(seed, seed + _device_count(graph, flawed, len(rows), WORK / 100))
         moved = [Machine(graph, flawed, device).outputs(rows).outputs - clean for device in devices]
         ratio = float((np.sqrt(np.mean(np.square(moved), axis=(0, 1))) / allowed).max()) + 1e-12
         if 0.7 < ratio < 1.4:
