@@ -48,7 +48,16 @@ def packed(model, x, lengths):
     return nn.utils.rnn.pad_packed_sequence(sequence, batch_first=True)[0].sum(1) + last[0]
 
 
+def at_last_token(model, x):
+    states, last = model.gru(model.embedding(x))[0], (x != 0).sum(1) - 1
+    return states[torch.arange(len(x)), last] + states.gather(1, last[:, None, None].expand(-1, 1, 3))[:, 0]
+
+
 MODELS = {
+    "state at the last token": lambda: (
+        Model(at_last_token, embedding=nn.Embedding(7, 4), gru=nn.GRU(4, 3, batch_first=True)),
+        [TOKENS],
+    ),
     "transformer on padded tokens": lambda: (
         Model(
             lambda m, x: m.encoder(m.embedding(x), src_key_padding_mask=x == 0)[:, 0],
@@ -124,6 +133,16 @@ def test_the_torchscript_exporter(name):
 )
 def test_the_module_itself(name):
     assert_follows(name, lambda module, inputs: module)
+
+
+def test_the_attention_operator_with_a_mask_as_an_input():
+    net, mask = Chain([1, 1, 5, 4], opset=23), MASKS[:, None, :].repeat(5, 1) > 0
+    model = net.model(net("Attention", "x", "x", "x", "mask"))
+    model.graph.input.append(onnx.helper.make_tensor_value_info("mask", onnx.TensorProto.BOOL, [1, 5, 5]))
+    x = torch.tensor(REALS[100:])
+    wanted = nn.functional.scaled_dot_product_attention(x, x, x, torch.tensor(mask[100:])).numpy().reshape(60, -1)
+    compiled = xy.compile(model, (REALS[:100], mask[:100]))
+    assert relative_error(xy.run(compiled, (REALS[100:], mask[100:])), wanted) < 1e-3
 
 
 def test_tokens_are_one_hot_spins_and_only_tokens_are_taken(tmp_path):

@@ -11,7 +11,7 @@ from spinloom.core.errors import InputError
 from spinloom.xy.importers import moves, spellings
 from spinloom.xy.importers.algebra import matmul
 from spinloom.xy.importers.nodes import Node
-from spinloom.xy.network.signals import UNBOUNDED, Signal, check_size, select
+from spinloom.xy.network.signals import INFINITE, UNBOUNDED, Signal, check_size, select
 from spinloom.xy.network.tracing import Tracer
 
 MOST_KINKED = 256  # Categories that are told apart by kinks, whose errors grow with their number.
@@ -44,9 +44,11 @@ def cast(node: Node) -> Any:
     raise InputError(f"a signal can be cast only to a floating-point type, not to {dtype}, since spins cannot jump")
 
 
-def compare(node: Node) -> Signal | spellings.Comparison:
+def compare(node: Node) -> Signal | spellings.Comparison | np.ndarray:
     """A comparison. That of whole numbers is 0 or 1; any other can only go to a Where."""
     tracer, kind = node.tracer, node.proto.op_type
+    if any(not isinstance(value, Signal) and np.isinf(value).all() for value in node.inputs):
+        return np.asarray(_COMPARISONS[kind](*map(_infinite_part, node.inputs)))
     if table := tracer.tabulated(lambda values: _COMPARISONS[kind](*values), *node.inputs):
         return table
     a, b = node.inputs[::-1] if kind.startswith("Less") else node.inputs
@@ -96,6 +98,30 @@ def gather(node: Node) -> Any:
     return y.take(np.moveaxis(y.index.reshape(indices.shape + rows.shape[1:]), range(rank), range(axis, axis + rank)))
 
 
+def gather_nd(node: Node) -> Any:
+    """GatherND. Indices that depend on the sample, such as that of a sequence's last token, pick as in `gather`."""
+    table, indices = node.x, node.inputs[1]
+    if not isinstance(indices, Signal) or node.attribute("batch_dims"):
+        return moves.move(node)
+    lengths, rest = table.shape[: indices.shape[-1]], table.shape[indices.shape[-1] :]
+    strides = np.array([math.prod(lengths[axis + 1 :]) for axis in range(len(lengths))])
+    row = node.tracer.weighted(indices, indices.index, strides)
+    chosen = _one_hot(node.tracer, row, np.arange(math.prod(lengths)))
+    return matmul(node.tracer, chosen, table.reshaped(math.prod(lengths), -1)).reshaped(*row.shape, *rest)
+
+
+def gather_elements(node: Node) -> Any:
+    """GatherElements. Indices that depend on the sample pick as in `gather`."""
+    table, indices, tracer = node.x, node.inputs[1], node.tracer
+    if not isinstance(indices, Signal):
+        return moves.move(node)
+    axis = range(len(table.shape))[node.attribute("axis", 0)]
+    within = tuple(slice(None if each == axis else length) for each, length in enumerate(indices.shape))
+    lines = tracer.held(table).take(np.expand_dims(np.moveaxis(table.index[within], axis, -1), axis))
+    terms = tracer.multiply(_one_hot(tracer, indices, np.arange(table.shape[axis])), lines)
+    return tracer.weighted(terms, terms.index, 1.0)
+
+
 def one_hot(node: Node) -> Signal:
     """OneHot."""
     depth, (off, on) = int(node.numbers(1).item()), node.numbers(2)
@@ -109,6 +135,12 @@ def one_hot_encoder(node: Node) -> Signal:
     if not node.attribute("cats_int64s"):
         raise InputError("its categories must be whole numbers; number them, and fit the model again")
     return _one_hot(node.tracer, node.x, np.array(node.attribute("cats_int64s")))
+
+
+def _infinite_part(value: Signal | np.ndarray) -> np.ndarray:
+    """±∞ where a value is infinite, and else 0."""
+    bias = Signal.of(value).sums.bias.reshape(value.shape)
+    return np.where(np.abs(bias) >= INFINITE, np.copysign(np.inf, bias), 0.0)
 
 
 def _equal(tracer: Tracer, x: Signal) -> Signal:

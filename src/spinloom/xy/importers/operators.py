@@ -95,7 +95,7 @@ def _extreme(how: str, node: Node) -> Any:
     return reduce(getattr(node.tracer, how), sorted(node.inputs, key=lambda value: not isinstance(value, Signal)))
 
 
-_MOVES = ("Transpose", "Slice", "GatherElements", "GatherND", "Split", "Tile", "Expand", "Pad", "Trilu", "Compress")
+_MOVES = ("Transpose", "Slice", "Split", "Tile", "Expand", "Pad", "Trilu", "Compress")
 _MORE_MOVES = ("DepthToSpace", "SpaceToDepth", "ReverseSequence", "ArrayFeatureExtractor")
 
 SEQUENCES: dict[str, Handler] = {
@@ -131,6 +131,8 @@ OPERATORS: dict[str, Handler] = {
     "Mod": _modulo,
     "Where": discrete.where,
     "Gather": discrete.gather,
+    "GatherND": discrete.gather_nd,
+    "GatherElements": discrete.gather_elements,
     "OneHot": discrete.one_hot,
     "OneHotEncoder": discrete.one_hot_encoder,
     # Linear.
