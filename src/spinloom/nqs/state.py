@@ -1,6 +1,7 @@
 """A trained state: a ladder of wave functions for one Hamiltonian."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +17,7 @@ from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.signs import has_sign_problem
 from spinloom.nqs.wavefunctions.protocol import WaveFunction
 from spinloom.nqs.wavefunctions.rbm.machine import RBM
+from spinloom.nqs.wavefunctions.sums.projected import network_of
 
 LARGEST_TRUSTED_ERROR = 5e-3  # Relative. Beyond it, a state is often in the wrong phase.
 
@@ -101,6 +103,14 @@ class State(Summarised):
         return self.branches[0].rbm
 
     @property
+    def network(self) -> Any:
+        """A new copy of the trained `torch.nn.Module`. Any signs, projection and pair product lie outside it."""
+        network = network_of(self.wave_function)
+        if network is None:
+            raise InputError(f"This needs a state that was trained with a network; got one with {self.wave_function}.")
+        return network.module()
+
+    @property
     def energy(self) -> Estimate:
         """That of the best rung, with its sampling error."""
         return self.rungs[-1].energy
@@ -184,11 +194,17 @@ class State(Summarised):
         save_state(self, path)
 
     @classmethod
-    def load(cls, path: PathLike) -> "State":
-        """Read a state that `save` or `spinloom nqs train` wrote to `path`."""
+    def load(cls, path: PathLike, network: Any = None) -> "State":
+        """Read a state that `save` or `spinloom nqs train` wrote.
+
+        Args:
+            path: Its file.
+            network: If it was trained with one, a `torch.nn.Module` of the same definition, which is left as it is.
+                A copy takes the saved weights, on the module's device.
+        """
         from spinloom.nqs.state_files import load_state
 
-        return load_state(path)
+        return load_state(path, network)
 
     @property
     def _scale(self) -> float:

@@ -16,12 +16,15 @@ from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.lattice import Lattice
 from spinloom.nqs.wavefunctions import storage
 from spinloom.nqs.wavefunctions.rbm.machine import RBM
+from spinloom.nqs.wavefunctions.sums.network import WrongNetworkError
 
 KIND = "spinloom state"
 VERSION = 2
+_MAY_BE_INFINITE = ("history", "network_constants")  # Such as the mask of an attention layer.
 
 
 def save_state(state: State, path: PathLike) -> None:
+    """Write a `state` to `path`, whole or not at all."""
     hamiltonian, lattice = state.hamiltonian, state.hamiltonian.lattice
     variables: dict[str, Any] = {
         "edges": (("edge", "end"), lattice.edges),
@@ -55,15 +58,18 @@ def save_state(state: State, path: PathLike) -> None:
     save_dataset(path, KIND, VERSION, xr.Dataset(variables, attrs=description))
 
 
-def load_state(path: PathLike) -> State:
+def load_state(path: PathLike, module: Any = None) -> State:
+    """Read the state at `path`. One that holds a network needs a PyTorch `module` of the same definition."""
     dataset = load_dataset(path, KIND, VERSION)
     try:
-        return _state(dataset)
+        return _state(dataset, module)
+    except WrongNetworkError as error:
+        raise InputError(f"{path}: {error}") from error
     except (KeyError, ValueError, TypeError, IndexError) as error:
         raise InputError(f"Expected a whole state in {path}; a part is missing or damaged ({error}).") from error
 
 
-def _state(data: xr.Dataset) -> State:
+def _state(data: xr.Dataset, module: Any) -> State:
     about = data.attrs
     request = json.loads(about.get("request", "{}"))
     state = State(
@@ -71,7 +77,7 @@ def _state(data: xr.Dataset) -> State:
         tuple(_branch(*_parts(f"branch{index}_", data)) for index in range(about["branches"])),
         None if np.isnan(about["exact_energy"]) else float(about["exact_energy"]),
         int(about["seed"]),
-        tuple(_rung(*_parts(f"rung{index}_", data)) for index in range(about.get("rungs", 0))),
+        tuple(_rung(*_parts(f"rung{index}_", data), module) for index in range(about.get("rungs", 0))),
         request.get("magnetisation"),
         tuple(request["momentum"]) if request.get("momentum") else None,
         request.get("accuracy"),
@@ -125,7 +131,7 @@ def _parts(prefix: str, data: xr.Dataset) -> tuple[Estimate, dict[str, Any]]:
     energy = Estimate(*arrays.pop("energy").tolist())
     for name in [name for name in arrays if f"{name}_imag" in arrays]:
         arrays[name] = arrays[name] + 1j * arrays.pop(f"{name}_imag")
-    if not all(np.isfinite(array).all() for name, array in arrays.items() if name != "history"):
+    if not all(np.isfinite(array).all() for name, array in arrays.items() if name not in _MAY_BE_INFINITE):
         raise ValueError("the weights are not finite")
     return energy, arrays | data[prefix + "energy"].attrs
 
@@ -139,5 +145,5 @@ def _branch(energy: Estimate, parts: Mapping[str, Any]) -> Branch:
     )
 
 
-def _rung(energy: Estimate, parts: Mapping[str, Any]) -> Rung:
-    return Rung(parts["rung"], storage.from_arrays(parts), energy, parts["history"])
+def _rung(energy: Estimate, parts: Mapping[str, Any], module: Any) -> Rung:
+    return Rung(parts["rung"], storage.from_arrays(parts, module), energy, parts["history"])

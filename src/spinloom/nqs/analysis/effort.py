@@ -17,8 +17,7 @@ def evaluation_seconds(hamiltonian: Hamiltonian, wave_function: WaveFunction) ->
     moves = len(hamiltonian.connections.moves)
     passes = _PASS * max(hamiltonian.sites, moves, 16)
     if isinstance(wave_function, Projected):
-        operations = sum(factor.operations(moves / 2) for factor in wave_function.factors)
-        return passes + 2 * _OPERATION * operations * wave_function.terms.count
+        return passes + 2 * _OPERATION * wave_function.operations(moves / 2)
     if not isinstance(wave_function, RBM):
         return passes + _UNKNOWN_LINK * moves
     is_ring = wave_function.translation and wave_function.weights.ndim == 2 and hamiltonian.is_ising

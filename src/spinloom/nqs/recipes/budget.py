@@ -57,7 +57,7 @@ class Cost:
         else:
             assert isinstance(wave_function, Projected)
             links = moves / 2 if hamiltonian.conserves_magnetisation else moves
-            operations = wave_function.terms.count * sum(each.operations(links) for each in wave_function.factors)
+            operations = wave_function.operations(links)
         family = family_of(wave_function)
         seconds = operations / _OPERATIONS_PER_SECOND + hamiltonian.sites * _SECONDS_PER_SITE
         return cls(seconds, family.size * family.dtype.itemsize // 8, wave_function.is_complex)

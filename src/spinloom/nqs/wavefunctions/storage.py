@@ -10,15 +10,16 @@ from spinloom.nqs.system.sectors import Sector
 from spinloom.nqs.system.symmetry import Character
 from spinloom.nqs.wavefunctions.protocol import WaveFunction
 from spinloom.nqs.wavefunctions.rbm.machine import RBM
+from spinloom.nqs.wavefunctions.sums.network import Network
 from spinloom.nqs.wavefunctions.sums.pairs import Pairs
 from spinloom.nqs.wavefunctions.sums.projected import Projected
 from spinloom.nqs.wavefunctions.sums.units import HiddenUnits
 
-_FACTORS: dict[str, Any] = {"pairs": Pairs, "units": HiddenUnits}
+_FACTORS: dict[str, Any] = {"pairs": Pairs, "units": HiddenUnits, "network": Network}
 
 
 def to_arrays(wave_function: WaveFunction) -> dict[str, Any]:
-    """Arrays, numbers and text."""
+    """All that defines a `wave_function`, as arrays, numbers and text. Of a network, that leaves out its code."""
     arrays = sector_arrays(wave_function.sector, wave_function.sites)
     if isinstance(wave_function, RBM):
         return arrays | {
@@ -27,13 +28,18 @@ def to_arrays(wave_function: WaveFunction) -> dict[str, Any]:
     assert isinstance(wave_function, Projected)
     kinds = [next(name for name, kind in _FACTORS.items() if isinstance(each, kind)) for each in wave_function.factors]
     for name, part in zip([*kinds, "character"], [*wave_function.factors, wave_function.character], strict=True):
-        values = {field.name: getattr(part, field.name) for field in fields(part)}  # type: ignore[arg-type]
-        arrays |= {f"{name}_{key}": value for key, value in values.items() if value is not None}
+        arrays |= {f"{name}_{key}": value for key, value in _values(part).items() if value is not None}
     return arrays | {"factors": " ".join(kinds)}
 
 
-def from_arrays(arrays: Mapping[str, Any]) -> WaveFunction:
-    """Undo `to_arrays`."""
+def _values(part: Any) -> dict[str, Any]:
+    if isinstance(part, Network):
+        return part.arrays()
+    return {field.name: getattr(part, field.name) for field in fields(part)}
+
+
+def from_arrays(arrays: Mapping[str, Any], module: Any = None) -> WaveFunction:
+    """Undo `to_arrays`. If the `arrays` are those of a network, it needs a PyTorch `module` of the same definition."""
     sector = read_sector(arrays)
     if "factors" not in arrays:
         return RBM.of(
@@ -53,7 +59,7 @@ def from_arrays(arrays: Mapping[str, Any]) -> WaveFunction:
     character = part("character")
     if "momentum" in character:
         character["momentum"] = tuple(np.ravel(character["momentum"]).tolist())
-    factors = tuple(_FACTORS[kind](**part(kind)) for kind in str(arrays["factors"]).split())
+    factors = tuple(Network.from_arrays(part(kind), module) if kind == "network" else _FACTORS[kind](**part(kind)) for kind in str(arrays["factors"]).split())
     return Projected(factors, Character(**character), sector)
 
 

@@ -1,6 +1,5 @@
 """Export a PyTorch module."""
 
-import copy
 import io
 import logging
 import warnings
@@ -13,6 +12,7 @@ import numpy as np
 import onnx
 
 from spinloom.core.errors import InputError, import_extra
+from spinloom.core.torch_modules import private_copy
 from spinloom.xy.importers.exports import Export
 
 
@@ -20,7 +20,7 @@ def export_module(module: Any, inputs: Sequence[np.ndarray]) -> Export:
     """`inputs` holds samples for each argument of the module, which is copied and not changed."""
     torch = import_extra("torch", "torch")
     import_extra("onnxscript", "torch")
-    module = _copied(torch, module).cpu().eval()
+    module = private_copy(module).cpu()
     example = _example(torch, module, inputs)
     with _quiet("torch"):
         model = _exported(torch, module, example)
@@ -46,13 +46,6 @@ def _exported(torch: Any, module: Any, example: tuple[Any, ...]) -> onnx.ModelPr
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise InputError(f"PyTorch cannot export this module to ONNX: {cause}") from error
         return onnx.load_from_string(file.getvalue())
-
-
-def _copied(torch: Any, module: Any) -> Any:
-    """Pruning and weight_norm leave computed weights on a module, which `deepcopy` refuses unless they are detached."""
-    values = (value for part in module.modules() for value in vars(part).values())
-    computed = {id(value): value.detach().clone() for value in values if torch.is_tensor(value) and not value.is_leaf}
-    return copy.deepcopy(module, computed)
 
 
 def _example(torch: Any, module: Any, inputs: Sequence[np.ndarray]) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from spinloom.core.vectors import LANES, aligned
 from spinloom.nqs.system.connections import Links
 from spinloom.nqs.wavefunctions.metropolis import PairTables
 from spinloom.nqs.wavefunctions.sums.determinants import PANEL, Outputs, Scratch, pair_terms
-from spinloom.nqs.wavefunctions.sums.terms import Derivatives, Terms, in_lanes
+from spinloom.nqs.wavefunctions.sums.terms import Product, Terms, in_lanes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,9 +67,7 @@ class PairEvaluator:
         self._f = pairs.parameters.take(self._places, out=aligned(self._places.shape), mode="clip")
         self.tables = PairTables(pairs.f, np.full(abs(pairs.magnetisation), -np.sign(pairs.magnetisation), np.float32))
 
-    def multiply(
-        self, spins: np.ndarray, links: Links, values: np.ndarray, for_gradient: bool
-    ) -> tuple[np.ndarray, np.ndarray, Derivatives]:
+    def multiply(self, spins: np.ndarray, links: Links, values: np.ndarray, for_gradient: bool) -> Product:
         values = values * self._signs
         parts = np.array([values.real, values.imag] if np.iscomplexobj(values) else [values])
         rows = np.zeros((len(parts) if for_gradient else 0, len(spins), self._parameters))
@@ -79,7 +77,7 @@ class PairEvaluator:
             aligned((2 * padded, padded, LANES)), aligned((padded, padded, LANES)), aligned((padded, padded, LANES))
         )
         pair_terms(self._f, self._places, spins, self.tables.phantoms, links, parts, found, scratch)
-        return values * found.values, found.ratios, lambda _: rows[0] + 1j * rows[1] if len(rows) > 1 else rows[0]
+        return Product(values * found.values, found.ratios, lambda _: rows[0] + 1j * rows[1] if len(rows) > 1 else rows[0])
 
 
 @lru_cache(maxsize=4)

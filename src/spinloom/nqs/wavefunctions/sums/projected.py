@@ -14,10 +14,12 @@ from spinloom.nqs.system.connections import Links
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.sectors import Sector
 from spinloom.nqs.system.symmetry import Character
-from spinloom.nqs.wavefunctions.protocol import Sampler
+from spinloom.nqs.wavefunctions.protocol import Sampler, WaveFunction
+from spinloom.nqs.wavefunctions.sums.network import Network
 from spinloom.nqs.wavefunctions.sums.terms import Evaluator, Factor, Terms
 
 _NUMBERS_AT_ONCE = 2**19  # Samples × links × terms. They should stay in cache from one kernel to the next.
+_NUMBERS_FOR_NETWORK = 2**22  # The more samples it sees at once, the more of their configurations coincide.
 _FEWEST_AT_ONCE = 4  # Samples that share one pass through the tables.
 
 
@@ -38,7 +40,7 @@ class Evaluation(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Projected:
-    """One or two `factors`, projected onto a `character` within a `sector`. A pair product is the last factor."""
+    """One or two `factors`, projected onto a `character` within a `sector`. A network is first, and pairs are last."""
 
     factors: tuple[Factor, ...]
     character: Character
@@ -54,7 +56,19 @@ class Projected:
 
     @property
     def is_complex(self) -> bool:
-        return any(map(np.iscomplexobj, [self.character.values, *(factor.parameters for factor in self.factors)]))
+        arrays = [self.character.values, *(factor.parameters for factor in self.factors)]
+        return any(map(np.iscomplexobj, arrays)) or bool(self.network and self.network.is_complex)
+
+    @property
+    def network(self) -> Network | None:
+        return self.factors[0] if isinstance(self.factors[0], Network) else None
+
+    def operations(self, links: float) -> float:
+        """The multiply-adds for a sample that has so many `links`."""
+        operations = self.terms.count * sum(factor.operations(links) for factor in self.factors)
+        if self.network:
+            operations += self.network.module_operations(self.terms, links, self.sector.size(self.sites))
+        return operations
 
     @cached_property
     def terms(self) -> Terms:
@@ -82,7 +96,8 @@ class Projected:
         """All that the terms give for the rows of `spins` and their `links`."""
         spins = np.ascontiguousarray(spins, np.float32)
         numbers = self.terms.count * max(self.sites, len(links.chosen) // len(spins))
-        parts = pieces(len(spins), max(_FEWEST_AT_ONCE, _NUMBERS_AT_ONCE // numbers))
+        at_once = _NUMBERS_FOR_NETWORK if self.network else _NUMBERS_AT_ONCE
+        parts = pieces(len(spins), max(_FEWEST_AT_ONCE, at_once // numbers))
         with np.errstate(all="ignore"):  # The sampler gives no weight to what is not finite.
             found = [self._evaluate(spins[part], links.part(part), for_gradient) for part in parts]
         if len(found) == 1:
@@ -95,19 +110,26 @@ class Projected:
     def _evaluate(self, spins: np.ndarray, links: Links, for_gradient: bool) -> Evaluation:
         values = np.tile(self.terms.coefficients, (len(spins), 1))
         ratios, derive = [], []
+        log_units = np.zeros(len(spins))
         for evaluator in self.evaluators:
-            values, own_ratios, own_derivatives = evaluator.multiply(spins, links, values, for_gradient)
+            values, own_ratios, own_derivatives, own_units = evaluator.multiply(spins, links, values, for_gradient)
+            log_units += own_units
             ratios.append(own_ratios)
             derive.append(own_derivatives)
         scaled, shares, units = _normalised(values)
         moved, densities = _moved(scaled, links.starts, ratios[0], ratios[1] if len(ratios) > 1 else None)
         derivatives = tuple(each(values) / units[:, None] for each in derive) if for_gradient else ()
-        return Evaluation(np.log(units), scaled.sum(axis=1), shares, moved, densities, derivatives)
+        return Evaluation(log_units + np.log(units), scaled.sum(axis=1), shares, moved, densities, derivatives)
 
     def __repr__(self) -> str:
         product = " × ".join(map(repr, self.factors))
         traits = [product if self.copies == 1 else f"{self.copies} × ({product})", repr(self.character)]
         return ", ".join(traits if self.sector.is_free else [*traits, str(self.sector)])
+
+
+def network_of(wave_function: WaveFunction) -> Network | None:
+    """The PyTorch factor of a `wave_function`, if it has one."""
+    return wave_function.network if isinstance(wave_function, Projected) else None
 
 
 @kernel

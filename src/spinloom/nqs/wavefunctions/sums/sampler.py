@@ -12,10 +12,12 @@ from spinloom.nqs.wavefunctions.blur import Blur
 from spinloom.nqs.wavefunctions.chains import Block
 from spinloom.nqs.wavefunctions.metropolis import PairTables, UnitTables, metropolis
 from spinloom.nqs.wavefunctions.protocol import Draws
+from spinloom.nqs.wavefunctions.sums import network_walk
 from spinloom.nqs.wavefunctions.sums.projected import Evaluation, Projected
 
 _CANCELLED = 1e-16  # A smaller weight is the rounding of a sum that vanishes.
 _OPERATIONS_PER_BLOCK = 4e8  # Some milliseconds.
+_CHAINS_OF_NETWORK = 2048  # PyTorch wants large batches, and shares each among its own threads.
 _TERMS_PER_SWEEP = 32  # Measuring so many costs several times as much as offering each spin one move.
 
 
@@ -30,8 +32,8 @@ class MixtureSampler:
     def __init__(self, hamiltonian: Hamiltonian, projected: Projected, *, for_gradient: bool = False) -> None:
         self.hamiltonian = hamiltonian
         self.wave_function = projected
-        operations = sum(factor.operations(len(hamiltonian.connections.moves) / 2) for factor in projected.factors)
-        self.chains_per_block = min(256, max(16, _OPERATIONS_PER_BLOCK / (operations * projected.terms.count)))
+        chains = _OPERATIONS_PER_BLOCK / projected.operations(len(hamiltonian.connections.moves) / 2)
+        self.chains_per_block = _CHAINS_OF_NETWORK if projected.network else min(256, max(16, chains))
         self._for_gradient = for_gradient
         self._blur = Blur.if_needed(hamiltonian)
         self._moves = projected.sector.proposals(hamiltonian.connections)
@@ -71,9 +73,12 @@ class MixtureSampler:
         images = terms.images(block.spins, block.kept)
         shape = (len(images), proposals_per_site(terms.count) * projected.sites, 2)
         only_swaps = projected.sector.magnetisation is not None
-        for _ in range(sweeps):
-            random = block.random(int(np.prod(shape))).reshape(shape)
-            metropolis(images, terms.copies[block.kept], self._moves, only_swaps, random, self._units, self._pairs)
+        if projected.network:
+            network_walk.walk(projected.network, self._pairs, images, self._moves, only_swaps, block, sweeps)
+        else:
+            for _ in range(sweeps):
+                random = block.random(int(np.prod(shape))).reshape(shape)
+                metropolis(images, terms.copies[block.kept], self._moves, only_swaps, random, self._units, self._pairs)
         block.spins = terms.originals(images, block.kept)
         return self._blur.applied(block, block.spins) if self._blur else block.spins
 

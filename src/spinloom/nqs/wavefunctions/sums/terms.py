@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -61,21 +61,28 @@ def in_lanes(values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.moveaxis(values.reshape(-1, LANES, *values.shape[1:]), 1, -1))
 
 
+class Product(NamedTuple):
+    """The `values` of the terms with one more factor, in units of e^`log_units`, and its own `ratios` (links, terms).
+
+    Given the values after all factors, `derivatives` gives Σ_k value_k ∂ log ψ_k for this factor's parameters, shaped
+    (samples, parameters).
+    """
+
+    values: np.ndarray
+    ratios: np.ndarray
+    derivatives: Derivatives
+    log_units: np.ndarray | float = 0.0
+
+
 class Evaluator(Protocol):
     """A factor, made ready for the terms of one sum."""
 
     @property
-    def tables(self) -> UnitTables | PairTables:
+    def tables(self) -> UnitTables | PairTables | None:
         """For `metropolis`."""
 
-    def multiply(
-        self, spins: np.ndarray, links: Links, values: np.ndarray, for_gradient: bool
-    ) -> tuple[np.ndarray, np.ndarray, Derivatives]:
-        """Take this factor into the `values` of the terms so far, shaped (samples, terms).
-
-        It returns the new values, its own ratios (links, terms), and a function. Given the values after all factors,
-        that gives Σ_k value_k ∂ log ψ_k for this factor's parameters, shaped (samples, parameters).
-        """
+    def multiply(self, spins: np.ndarray, links: Links, values: np.ndarray, for_gradient: bool) -> Product:
+        """Take this factor into the `values` of the terms so far, shaped (samples, terms)."""
 
 
 class Factor(Protocol):

@@ -9,7 +9,7 @@ from spinloom.core.threads import kernel
 from spinloom.core.vectors import LANES, aligned, load, store
 from spinloom.nqs.system.connections import Links
 from spinloom.nqs.wavefunctions.metropolis import UnitTables
-from spinloom.nqs.wavefunctions.sums.terms import Derivatives, Terms, in_lanes
+from spinloom.nqs.wavefunctions.sums.terms import Product, Terms, in_lanes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,16 +70,14 @@ class UnitEvaluator:
             self._table.reshape(-1, units.hidden + 1, LANES),
         )
 
-    def multiply(
-        self, spins: np.ndarray, links: Links, values: np.ndarray, for_gradient: bool
-    ) -> tuple[np.ndarray, np.ndarray, Derivatives]:
+    def multiply(self, spins: np.ndarray, links: Links, values: np.ndarray, for_gradient: bool) -> Product:
         dtype, hidden = self._table.dtype, self._units.hidden
         own = aligned(values.shape, dtype)
         ratios = aligned((len(links.chosen), values.shape[1]), dtype)
         tanh = aligned((len(spins) if for_gradient else 0, hidden, values.shape[1]), dtype)
         downs = np.pad(spins < 0, ((0, 0), (0, 1))).astype(np.int64)
         _unit_terms(self._table, downs, links, own, ratios, tanh, aligned((3, hidden, LANES), dtype))
-        return values * own, ratios, lambda final: self._derivatives(spins, tanh, final)
+        return Product(values * own, ratios, lambda final: self._derivatives(spins, tanh, final))
 
     def _derivatives(self, spins: np.ndarray, tanh: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Σ_k value_k (g_k s) ⊗ tanh θ_k for each copy: a small matrix product for each sample."""

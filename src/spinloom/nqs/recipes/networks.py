@@ -1,0 +1,166 @@
+"""A user's PyTorch module on the ladder: alone, projected, or times a pair product."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from spinloom.core.errors import InputError
+from spinloom.core.limits import check_memory
+from spinloom.nqs.recipes import kinds
+from spinloom.nqs.recipes.kinds import Kind
+from spinloom.nqs.recipes.ladder import Ladder
+from spinloom.nqs.recipes.search import FIRST_EFFORT, Search
+from spinloom.nqs.recipes.starts import phase_patterns
+from spinloom.nqs.recipes.trials import Trial
+from spinloom.nqs.state import State
+from spinloom.nqs.system import signs
+from spinloom.nqs.system.connections import Links
+from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.system.sectors import Sector
+from spinloom.nqs.system.symmetry import Character
+from spinloom.nqs.training.checkpoint import Checkpoint, entry_of, remembered
+from spinloom.nqs.wavefunctions.protocol import WaveFunction
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
+from spinloom.nqs.wavefunctions.sums.network import Network
+from spinloom.nqs.wavefunctions.sums.projected import Projected, network_of
+
+REAL_STEPS = kinds.REAL_STEPS
+COMPLEX_STEPS = kinds.COMPLEX_STEPS
+
+_PROBES = 17  # Few lattices have so many sites, so a module that mixes up its axes fails on them.
+_SIGN_PROBES = 64
+_BYTES_PER_DERIVATIVE = 40  # In all the copies that a step makes.
+_VANISHING = 1e-8  # Of a projection, beside the size of its terms.
+
+
+def first_network(
+    hamiltonian: Hamiltonian, module: Any, start: State | None, ansatz: str | None, sector: Sector | None
+) -> Network | None:
+    """The network that training starts from, if it has one.
+
+    Args:
+        hamiltonian: The model.
+        module: The user's, or None.
+        start: A saved state, whose weights replace the module's. Its network goes on even if no module is given.
+        ansatz: As `train` takes it. One that has no place for a network leaves that of a start behind.
+        sector: One that the user fixed.
+    """
+    if ansatz in ("rbm", "pairs"):
+        if module is not None:
+            raise InputError(f"Expected the ansatz projected or product with a network, or none; got {ansatz}.")
+        return None
+    saved = network_of(start.wave_function) if start else None
+    if module is None:
+        return saved
+    if start and not saved:
+        raise InputError(f"Expected a start that holds this network; got one with {start.wave_function}.")
+    if saved:
+        return Network.from_arrays(saved.arrays(), module)
+    sector = sector or Sector(hamiltonian.sites % 2 if hamiltonian.conserves_magnetisation else None)
+    network = Network.of(module, sector.random_spins(_PROBES, hamiltonian.sites, np.random.default_rng(0)))
+    needed = _BYTES_PER_DERIVATIVE * FIRST_EFFORT.samples * network.parameters.size
+    check_memory(f"the derivatives of {network}", needed, "Take a smaller network, or freeze some of its layers.")
+    return network
+
+
+def resumed(network: Network, checkpoint: Checkpoint | None) -> Network:
+    """The `network` as the run in a `checkpoint` began. A script that is run again draws other random weights."""
+    if checkpoint is None:
+        return network
+    return Network.from_arrays(remembered(entry_of(checkpoint, "network"), lambda _: network.arrays()), network.module())
+
+
+@dataclass(frozen=True)
+class NetworkSearch(Search):
+    """A search among the wave functions of one `network`. It is projected if an ansatz or a momentum is named."""
+
+    network: Network = field(kw_only=True)
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        return [self.kind(with_pairs=self.ansatz == "product")]
+
+    def kind(self, *, with_pairs: bool) -> Kind:
+        """That of the network, alone or `with_pairs`. It never grows."""
+
+        def first(
+            hamiltonian: Hamiltonian, sector: Sector, character: Character, rng: np.random.Generator
+        ) -> list[WaveFunction]:
+            if not with_pairs:
+                return [Projected((each,), character, sector) for each in self._signed_networks]
+            pairs = kinds.random_pairs(hamiltonian, sector, 1, hamiltonian.is_isotropic and self.sector is None, rng)
+            unsigned = replace(self.network, sign_sites=np.zeros(hamiltonian.sites, bool))
+            return [Projected((unsigned, pairs), character, sector)]
+
+        return Kind(first, COMPLEX_STEPS if self.network.is_complex else REAL_STEPS, lambda _, same, rng: same)
+
+    def first_trials(self, plain: RBM | None = None) -> list[Trial]:
+        """Untrained, and none that the network's own symmetry makes vanish."""
+        if self.ansatz or self.momentum is not None:
+            return [trial for trial in super().first_trials() if not self._vanishes(trial.wave_function)]
+        (kind,), identity = self.kinds, Character.identity(self.hamiltonian.sites)
+        starts = (kind.first(self.hamiltonian, sector, identity, self.bench.rng()) for sector in self._sectors(None))
+        return [Trial(kind, each) for in_sector in starts for each in in_sector]
+
+    def refined(self, trial: Trial) -> list[Trial]:
+        return [each for each in super().refined(trial) if not self._vanishes(each.wave_function)]
+
+    def _vanishes(self, wave_function: WaveFunction) -> bool:
+        assert isinstance(wave_function, Projected)
+        spins = wave_function.sector.random_spins(_PROBES, wave_function.sites, np.random.default_rng(0))
+        return not (abs(wave_function.evaluate(spins, Links.none(spins)).values) > _VANISHING).any()
+
+    @cached_property
+    def _signed_networks(self) -> list[Network]:
+        """With the signs of each classical order, such as Marshall's, unless it brings better ones of its own."""
+        network, hamiltonian = self.network, self.hamiltonian
+        if network.sign_sites.any():
+            return [network]
+        patterns = phase_patterns(hamiltonian, False, np.random.default_rng(0)).values()
+        signed = [replace(network, sign_sites=np.cos(angles) < 0) for angles in patterns]
+        if not network.is_complex:
+            return signed
+        own = _phase_energies(hamiltonian, network)
+        losses = [_phase_energies(hamiltonian, each) - own for each in signed]
+        return [network] if all(each.mean() > 3 * each.std() / np.sqrt(len(each)) for each in losses) else signed
+
+
+def _phase_energies(hamiltonian: Hamiltonian, network: Network) -> np.ndarray:
+    """The off-diagonal local energies of random configurations, if all amplitudes had one size."""
+    sites = hamiltonian.sites
+    sector = Sector(int(network.runner.probes[0].sum()) if hamiltonian.conserves_magnetisation else None)
+    spins = sector.random_spins(_SIGN_PROBES, sites, np.random.default_rng(0))
+    links, elements = hamiltonian.connections.links(spins)
+    if not len(elements):
+        return np.zeros(len(spins))
+    ratios = Projected((network,), Character.identity(sites), sector).ratios(spins, links)
+    return links.sums((elements * np.exp(1j * np.angle(ratios))).real)
+
+
+def climbed(state: State, ladder: Ladder) -> State:
+    """The `state` with the rungs that a `ladder` over a `NetworkSearch` adds. Its own rungs, if any, are the start."""
+    search, hamiltonian = ladder.search, state.hamiltonian
+    assert isinstance(search, NetworkSearch)
+    if state.rungs and not search.ansatz:
+        best = state.wave_function
+        assert isinstance(best, Projected)
+        trials = [Trial(search.kind(with_pairs=len(best.factors) > 1), best)]
+    else:
+        trials = search.first_trials()
+    state = replace(state, higher_rungs=(*state.higher_rungs, *ladder.climb(trials)))
+    if not state.rungs:
+        raise InputError(
+            f"{search.network} has no state of {hamiltonian} with that magnetisation and momentum. "
+            "A network that is the same on all translations has only one momentum."
+        )
+    best = state.wave_function
+    assert isinstance(best, Projected)
+    if len(best.factors) == 1 and not search.network.is_complex and signs.has_sign_problem(hamiltonian):
+        warning = (
+            "The model has a sign problem, so a real log Ψ may miss its ground state. "
+            'Return a complex one, or give ansatz="product".'
+        )
+        return replace(state, warnings=(warning,))
+    return state
