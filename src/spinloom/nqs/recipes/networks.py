@@ -69,7 +69,9 @@ def resumed(network: Network, checkpoint: Checkpoint | None) -> Network:
     """The `network` as the run in a `checkpoint` began. A script that is run again draws other random weights."""
     if checkpoint is None:
         return network
-    return Network.from_arrays(remembered(entry_of(checkpoint, "network"), lambda _: network.arrays()), network.module())
+    return Network.from_arrays(
+        remembered(entry_of(checkpoint, "network"), lambda _: network.arrays()), network.module()
+    )
 
 
 @dataclass(frozen=True)

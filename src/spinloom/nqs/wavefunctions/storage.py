@@ -59,7 +59,10 @@ def from_arrays(arrays: Mapping[str, Any], module: Any = None) -> WaveFunction:
     character = part("character")
     if "momentum" in character:
         character["momentum"] = tuple(np.ravel(character["momentum"]).tolist())
-    factors = tuple(Network.from_arrays(part(kind), module) if kind == "network" else _FACTORS[kind](**part(kind)) for kind in str(arrays["factors"]).split())
+    factors = tuple(
+        Network.from_arrays(part(kind), module) if kind == "network" else _FACTORS[kind](**part(kind))
+        for kind in str(arrays["factors"]).split()
+    )
     return Projected(factors, Character(**character), sector)
 
 

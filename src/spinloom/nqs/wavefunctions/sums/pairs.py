@@ -77,7 +77,9 @@ class PairEvaluator:
             aligned((2 * padded, padded, LANES)), aligned((padded, padded, LANES)), aligned((padded, padded, LANES))
         )
         pair_terms(self._f, self._places, spins, self.tables.phantoms, links, parts, found, scratch)
-        return Product(values * found.values, found.ratios, lambda _: rows[0] + 1j * rows[1] if len(rows) > 1 else rows[0])
+        return Product(
+            values * found.values, found.ratios, lambda _: rows[0] + 1j * rows[1] if len(rows) > 1 else rows[0]
+        )
 
 
 @lru_cache(maxsize=4)
