@@ -205,7 +205,7 @@ def test_training_finds_the_ground_state_and_leaves_the_module_alone(trained):
 def test_its_observables_are_measured(trained):
     state = trained[2]
     operator = nqs.Operator.parse("1 Z0 Z1")
-    psi = np.linalg.eigh(dense.matrix(ISING))[1][:, 0]
+    psi = np.linalg.eigh(dense.matrix(ISING).toarray())[1][:, 0]
     expected = np.vdot(psi, dense.matrix(operator, 6) @ psi).real
     assert nqs.expect(state, operator).mean == pytest.approx(expected, abs=0.02)
 

@@ -1,6 +1,6 @@
 """An example of a PyTorch wave function: two convolutions over a lattice. It needs the `torch` extra."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,9 +15,14 @@ if TYPE_CHECKING:
 else:
     torch = import_extra("torch", "torch")
 
+_GAIN = 4  # Takes the z of random weights to about 1, so that the complex terms start with phases of their own.
+
 
 class Convolutional(torch.nn.Module):
-    """log Ψ = readout(Σ_cells gelu(second(gelu(first(s))))). On a periodic lattice, all translations give one value.
+    """log Ψ = readout(Σ_cells gelu(z)), with z = second(gelu(first(s))). Periodic translations leave it as it is.
+
+    A complex one multiplies Ψ by Σ e^(a + ib), over the cells and the pairs (a, b) of channels of z. Such terms can
+    cancel, and so change the sign of Ψ. A phase that is only added to log Ψ tends to keep the signs it starts from.
 
     Args:
         lattice: A named one, such as "square:4x4" or a Hamiltonian's `lattice`. The sites of a cell are its channels.
@@ -34,22 +39,28 @@ class Convolutional(torch.nn.Module):
         if lattice.kind == "graph":
             raise InputError(f"Expected a named lattice for a convolution; got the {lattice}.")
         dimensions = len(lattice.shape)
-        channels = whole_number("the number of channels", channels)
+        channels = whole_number("the number of channels", channels, 2 if is_complex else 1)
         width = (7 if dimensions == 1 else 3) if width is None else whole_number("the width of a filter", width)
-        convolution = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)[dimensions - 1]
-        size = tuple(min(width, length) for length in lattice.shape)
+        convolution: Any = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)[dimensions - 1]
+        size = tuple(min(width, length) if lattice.periodic else width for length in lattice.shape)
         mode = "circular" if lattice.periodic else "zeros"
         self.first = convolution(lattice.sites_per_cell, channels, size, padding="same", padding_mode=mode)
         self.second = convolution(channels, channels, size, padding="same", padding_mode=mode)
-        self.readout = torch.nn.Linear(channels, 2 if is_complex else 1, bias=False)
+        self.readout = torch.nn.Linear(channels, 1, bias=False)
+        self.is_complex = is_complex
 
     def forward(self, spins: torch.Tensor) -> torch.Tensor:
         """log Ψ, shaped (rows,), of `spins` z = ±1, shaped (rows, sites)."""
         cells = spins.reshape(len(spins), *self.lattice.shape, -1).movedim(-1, 1)
-        hidden = torch.nn.functional.gelu(self.first(cells))
-        features = torch.nn.functional.gelu(self.second(hidden)).flatten(2).sum(2)
-        parts = self.readout(features).unbind(1)
-        return torch.complex(*parts) if len(parts) == 2 else torch.as_tensor(parts[0])
+        z = self.second(torch.nn.functional.gelu(self.first(cells))).flatten(2)
+        logarithm: torch.Tensor = self.readout(torch.nn.functional.gelu(z).sum(2))[:, 0]
+        if not self.is_complex:
+            return logarithm
+        pairs = z.shape[1] // 2
+        sizes = torch.exp(_GAIN * z[:, :pairs])
+        phases = _GAIN * z[:, -pairs:]
+        total = torch.complex((sizes * phases.cos()).sum((1, 2)), (sizes * phases.sin()).sum((1, 2)))
+        return logarithm + total.log()
 
 
 def first_layer(state: State) -> Weights:

@@ -11,9 +11,10 @@ from spinloom.core.limits import check_memory
 from spinloom.nqs.recipes import kinds
 from spinloom.nqs.recipes.kinds import Kind
 from spinloom.nqs.recipes.ladder import Ladder
+from spinloom.nqs.recipes.request import Request
 from spinloom.nqs.recipes.search import FIRST_EFFORT, Search
 from spinloom.nqs.recipes.starts import phase_patterns
-from spinloom.nqs.recipes.trials import Trial
+from spinloom.nqs.recipes.trials import Bench, Trial
 from spinloom.nqs.state import State
 from spinloom.nqs.system import signs
 from spinloom.nqs.system.connections import Links
@@ -25,9 +26,6 @@ from spinloom.nqs.wavefunctions.protocol import WaveFunction
 from spinloom.nqs.wavefunctions.rbm.machine import RBM
 from spinloom.nqs.wavefunctions.sums.network import Network
 from spinloom.nqs.wavefunctions.sums.projected import Projected, network_of
-
-REAL_STEPS = kinds.REAL_STEPS
-COMPLEX_STEPS = kinds.COMPLEX_STEPS
 
 _PROBES = 17  # Few lattices have so many sites, so a module that mixes up its axes fails on them.
 _SIGN_PROBES = 64
@@ -52,6 +50,8 @@ def first_network(
             raise InputError(f"Expected the ansatz projected or product with a network, or none; got {ansatz}.")
         return None
     saved = network_of(start.wave_function) if start else None
+    if saved:
+        saved = replace(saved, sign_sites=np.zeros_like(saved.sign_sites))
     if module is None:
         return saved
     if start and not saved:
@@ -65,7 +65,7 @@ def first_network(
     return network
 
 
-def resumed(network: Network, checkpoint: Checkpoint | None) -> Network:
+def _resumed(network: Network, checkpoint: Checkpoint | None) -> Network:
     """The `network` as the run in a `checkpoint` began. A script that is run again draws other random weights."""
     if checkpoint is None:
         return network
@@ -76,27 +76,23 @@ def resumed(network: Network, checkpoint: Checkpoint | None) -> Network:
 
 @dataclass(frozen=True)
 class NetworkSearch(Search):
-    """A search among the wave functions of one `network`. It is projected if an ansatz or a momentum is named."""
+    """Over the wave functions of a `network` that has no signs yet. An ansatz or a momentum projects it."""
 
     network: Network = field(kw_only=True)
 
     @cached_property
     def kinds(self) -> list[Kind]:
-        return [self.kind(with_pairs=self.ansatz == "product")]
-
-    def kind(self, *, with_pairs: bool) -> Kind:
-        """That of the network, alone or `with_pairs`. It never grows."""
+        """There is one, and it never grows."""
 
         def first(
             hamiltonian: Hamiltonian, sector: Sector, character: Character, rng: np.random.Generator
         ) -> list[WaveFunction]:
-            if not with_pairs:
+            if self.ansatz != "product":
                 return [Projected((each,), character, sector) for each in self._signed_networks]
             pairs = kinds.random_pairs(hamiltonian, sector, 1, hamiltonian.is_isotropic and self.sector is None, rng)
-            unsigned = replace(self.network, sign_sites=np.zeros(hamiltonian.sites, bool))
-            return [Projected((unsigned, pairs), character, sector)]
+            return [Projected((self.network, pairs), character, sector)]
 
-        return Kind(first, COMPLEX_STEPS if self.network.is_complex else REAL_STEPS, lambda _, same, rng: same)
+        return [Kind(first, kinds.REAL_STEPS, lambda _, same, rng: same)]
 
     def first_trials(self, plain: RBM | None = None) -> list[Trial]:
         """Untrained, and none that the network's own symmetry makes vanish."""
@@ -118,8 +114,6 @@ class NetworkSearch(Search):
     def _signed_networks(self) -> list[Network]:
         """With the signs of each classical order, such as Marshall's, unless it brings better ones of its own."""
         network, hamiltonian = self.network, self.hamiltonian
-        if network.sign_sites.any():
-            return [network]
         patterns = phase_patterns(hamiltonian, False, np.random.default_rng(0)).values()
         signed = [replace(network, sign_sites=np.cos(angles) < 0) for angles in patterns]
         if not network.is_complex:
@@ -141,16 +135,23 @@ def _phase_energies(hamiltonian: Hamiltonian, network: Network) -> np.ndarray:
     return links.sums((elements * np.exp(1j * np.angle(ratios))).real)
 
 
-def climbed(state: State, ladder: Ladder) -> State:
-    """The `state` with the rungs that a `ladder` over a `NetworkSearch` adds. Its own rungs, if any, are the start."""
-    search, hamiltonian = ladder.search, state.hamiltonian
-    assert isinstance(search, NetworkSearch)
-    if state.rungs and not search.ansatz:
-        best = state.wave_function
-        assert isinstance(best, Projected)
-        trials = [Trial(search.kind(with_pairs=len(best.factors) > 1), best)]
-    else:
-        trials = search.first_trials()
+def _ansatz_of(start: State | None) -> str | None:
+    saved = start.wave_function if start else None
+    if not isinstance(saved, Projected):
+        return None
+    return "product" if len(saved.factors) > 1 else "projected" if saved.character.order > 1 else None
+
+
+def climbed(state: State, request: Request, bench: Bench) -> State:
+    """The `state` with the rungs that the `bench` finds for the network of a `request`. A start keeps its form."""
+    hamiltonian, ansatz = state.hamiltonian, request.ansatz or _ansatz_of(request.start)
+    request = replace(request, ansatz=ansatz)  # Which checks that it suits this model.
+    assert request.network is not None
+    network = _resumed(request.network, bench.checkpoint)
+    search = NetworkSearch(bench, ansatz, request.sector, request.momentum, network=network)
+    ladder = Ladder(search, request.goal, state.rungs, request.steps, request.samples)
+    goes_on = state.rungs and ansatz == _ansatz_of(state)
+    trials = [Trial(search.kinds[0], state.wave_function)] if goes_on else search.first_trials()
     state = replace(state, higher_rungs=(*state.higher_rungs, *ladder.climb(trials)))
     if not state.rungs:
         raise InputError(

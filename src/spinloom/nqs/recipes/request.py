@@ -13,6 +13,7 @@ from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.sectors import Sector
 from spinloom.nqs.system.signs import has_sign_problem
 from spinloom.nqs.training.checkpoint import digest
+from spinloom.nqs.wavefunctions.sums.network import Network
 
 DEFAULT_ACCURACY = 1e-4
 MOST_SITES_FOR_SUMS = 256
@@ -40,6 +41,7 @@ class Request:
     samples: int | None = None
     seed: int = 0
     start: State | None = None
+    network: Network | None = None
 
     def __post_init__(self) -> None:
         hamiltonian, sites = self.hamiltonian, self.hamiltonian.sites
@@ -59,7 +61,7 @@ class Request:
             raise InputError(
                 f"Expected either {self._describes_rbm}, for the plain RBM alone, or {self._needs_sums}; got both."
             )
-        if sites > MOST_SITES_FOR_SUMS:
+        if sites > MOST_SITES_FOR_SUMS and (self.ansatz or self.momentum is not None):
             raise InputError(f"Expected at most {MOST_SITES_FOR_SUMS} sites for {self._needs_sums}; got {sites:,}.")
         if self.samples is not None:
             whole_number("the samples a step", self.samples, 2, _MOST_SAMPLES_OF_SUMS)
@@ -93,7 +95,8 @@ class Request:
         """Of all that a checkpoint must share with it. The length of the run may differ."""
         kind = (self.alpha or 1, self.symmetry, self.complex_weights, self.biases)
         course = (self.sector, self.momentum, self.samples, self.seed, self.start and self.start.energy.mean)
-        return digest(self.hamiltonian.factors, self.hamiltonian.coefficients, kind, course)
+        layout = [self.network.runner.layout] if self.network else []
+        return digest(self.hamiltonian.factors, self.hamiltonian.coefficients, kind, course, *layout)
 
     @property
     def goes_on_from_start(self) -> bool:
@@ -121,4 +124,6 @@ class Request:
         """An option that was given, and that the plain RBM cannot serve."""
         if self.ansatz not in (None, "rbm"):
             return f"ansatz {self.ansatz}"
-        return None if self.momentum is None else "a momentum"
+        if self.momentum is not None:
+            return "a momentum"
+        return "a network" if self.network else None

@@ -3,12 +3,13 @@
 import math
 import time as clock
 from dataclasses import replace
+from typing import Any
 
 from spinloom.core.errors import choose, whole_number
 from spinloom.core.files import PathLike
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import serial_blas
-from spinloom.nqs.recipes import kinds
+from spinloom.nqs.recipes import kinds, networks
 from spinloom.nqs.recipes.broken_symmetry import broken_symmetry
 from spinloom.nqs.recipes.climbing import climbed
 from spinloom.nqs.recipes.request import Request
@@ -33,6 +34,7 @@ def train(
     accuracy: float | None = None,
     time: float | None = None,
     ansatz: str | None = None,
+    network: Any = None,
     magnetisation: int | None = None,
     momentum: Momentum | None = None,
     alpha: int | None = None,
@@ -50,7 +52,7 @@ def train(
 
     The ladder stops at an estimated error of 1e-4, or after a fixed amount of work. The uniform Ising ring stays on
     its first rung, the plain RBM, unless `accuracy` or `time` is given. Any option that describes an RBM gives the
-    plain RBM alone, and so do `steps` and `samples` unless `ansatz` or `momentum` asks for another.
+    plain RBM alone, and so do `steps` and `samples` unless `ansatz`, `momentum` or `network` asks for another.
 
     Args:
         hamiltonian: Or any operator that `Hamiltonian.of` takes.
@@ -58,6 +60,8 @@ def train(
         time: The seconds to spend. Without an `accuracy`, it spends them all.
         ansatz: "rbm" for the plain RBM alone. "projected" (an RBM), "pairs" (the pair product) and "product" (of the
             two) are projected onto a symmetry sector.
+        network: A `torch.nn.Module` that maps spins z = ±1, shaped (rows, sites), to log Ψ, real or complex, shaped
+            (rows,). A copy is trained in place of the RBM: alone, or as `ansatz` "projected" or "product" says.
         magnetisation: Fixes Σz, which is otherwise searched for.
         momentum: Fixes it likewise, in units of 2π over the length of each axis.
         alpha: The plain RBM's hidden units for each site; 1 by default.
@@ -76,12 +80,14 @@ def train(
     -12.0
     """
     hamiltonian = Hamiltonian.of(hamiltonian)
+    ansatz = ansatz and choose("the ansatz", ansatz, kinds.ANSATZES)
+    sector = None if magnetisation is None else checked_sector(hamiltonian, magnetisation)
     request = Request(
         hamiltonian,
         accuracy,
         time,
-        ansatz and choose("the ansatz", ansatz, kinds.ANSATZES),
-        None if magnetisation is None else checked_sector(hamiltonian, magnetisation),
+        ansatz,
+        sector,
         None if momentum is None else Character.of_momentum(hamiltonian, momentum).momentum,
         alpha,
         symmetry,
@@ -91,6 +97,7 @@ def train(
         samples,
         whole_number("the seed", seed, 0),
         start,
+        networks.first_network(hamiltonian, network, start, ansatz, sector),
     )
     with serial_blas(), checkpoint_at(checkpoint, request.digest) as journal:
         state = _trained(request, journal, progress)
@@ -106,14 +113,14 @@ def _trained(request: Request, checkpoint: Checkpoint | None, progress: Progress
     is_plain = request.is_plain or bool(checkpoint and checkpoint.unread is not None and has_sign_problem(hamiltonian))
     if request.start and request.goes_on_from_start:
         state = replace(request.start, seed=request.seed, accuracy=request.accuracy, warnings=())
-    elif is_plain or (request.momentum is None and not has_sign_problem(hamiltonian)):
+    elif is_plain or (request.momentum is None and not request.network and not has_sign_problem(hamiltonian)):
         seconds = (request.time or math.inf) * (_TRAINING_SHARE if is_plain else _FIRST_RUNG_SHARE)
         steps = request.steps if is_plain else None
         state = replace(state, branches=request.plain_rbm().train(request.sector, steps, checkpoint, progress, seconds))
     if not is_plain:
         budget = request.work if request.time is None else deadline - clock.monotonic()
         bench = Bench(hamiltonian, request.seed, budget, request.time is not None, checkpoint, progress)
-        state = climbed(state, request, bench)
+        state = (networks.climbed if request.network else climbed)(state, request, bench)
     best = state.wave_function
     if isinstance(best, RBM) and not best.translation and (broken := broken_symmetry(hamiltonian, best, request.seed)):
         return replace(state, warnings=(broken,))

@@ -140,7 +140,7 @@ class ModuleRunner:
         return _received(torch.cat(found))
 
     def _pulled_back(self, rows: torch.Tensor, cotangents: torch.Tensor) -> torch.Tensor:
-        """From `rows` (samples, terms, sites) and `cotangents` (samples, parts, terms), (samples, parts, parameters)."""
+        """(samples, parts, parameters), from `rows` (samples, terms, sites) and `cotangents` (samples, parts, ·)."""
         if self._is_vectorised:
             try:
                 with warnings.catch_warnings(action="ignore"), torch.no_grad():  # Of operations that vmap loops over.
