@@ -32,7 +32,7 @@ COMMANDS = [
     ("ring {ring}", "nqs thermal ring.nc --out heat.nc"),
     ("ring {ring}", "nqs export ring.nc --out ring.mpack"),
     ("ring {ring}", "nqs import ring.mpack --lattice chain:{ring} --field 0.8"),
-    ("Heisenberg {square}", "nqs train --model heisenberg --lattice square:{square} --out square.nc"),
+    ("Heisenberg {square}", "nqs train --model heisenberg --lattice square:{square} --ansatz rbm --out square.nc"),
     ("Heisenberg {square}", "nqs measure square.nc"),
     ("open Heisenberg chain {exact}", "nqs exact --model heisenberg --lattice chain:{exact} --open"),
     ("ring 32, fields {fields}", "nqs scan --lattice chain:32 --field {fields} --no-refine --out scan"),

@@ -52,7 +52,6 @@ def _spring(samples, rate, halving, shift, momentum, dtype="float32"):
 PROBLEMS = {
     "heisenberg": Problem("VarBench, Heisenberg 6×6", 6, {}, -96.2628, _spring(512, 0.006, 100, 0.02, 0.95)),
     "tfi": Problem("-115.229, TFI 6×6", 6, {"field": 3.0}, -115.229, _spring(512, 0.008, 1000, 0.01, 0.99)),
-    "j1j2": Problem("VarBench, J1-J2 4×4", 4, {"j2": 0.5}, -33.0147, _spring(256, 0.005, 300, 0.01, 0.98, "complex64")),
 }
 PEER_DEVICES = {"netket": CORES, "quantax": 1}
 OUR_SECONDS, PEER_SECONDS = 100, 60  # Of training, after which a side is stopped.
@@ -103,9 +102,7 @@ def time_to_energy(name):
     ours, energy = _our_descent(hamiltonian, goal)
     cap = max(PEER_SECONDS, 5.5 * min(ours, OUR_SECONDS))  # Always long enough to decide the target.
     task = {"model": name, "side": problem.side, "parameter": next(iter(problem.parameters.values()), 0.0)}
-    # The best start found for the peers: narrow, and with wide imaginary parts where the weights are complex.
-    real, imaginary = np.random.default_rng(0).normal(size=(2, hamiltonian.sites, hamiltonian.sites))
-    task["start"] = 0.01 * real + (0.15j * imaginary if problem.settings["dtype"] == "complex64" else 0)
+    task["start"] = 0.01 * np.random.default_rng(0).normal(size=(hamiltonian.sites,) * 2)  # The peers do best from it.
     for peer, devices in PEER_DEVICES.items():
         path = ask(peer, "square_descent", **task, target=goal, cap=cap, devices=devices, **problem.settings)
         seconds, found, agrees = _first_arrival(hamiltonian, path, goal)

@@ -21,7 +21,7 @@ from harness import CORES, table_head
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument(
-        "names", nargs="*", help="step, dense, scaling, heisenberg, tfi, j1j2, heat, mnist, dynamics, breadth"
+        "names", nargs="*", help="step, dense, scaling, heisenberg, tfi, heat, mnist, dynamics, breadth"
     )
     parser.add_argument("--network", type=Path, help="a trained ONNX model for `mnist`, instead of random weights")
     parser.add_argument("--images", type=Path, help="its inputs (.npy), instead of random strokes")

@@ -58,14 +58,13 @@ def square_descent(model, side, parameter, start, target, cap, dtype, samples, r
     nk = load(devices)
     import jax.numpy as jnp
 
-    graph = nk.graph.Square(side, max_neighbor_order=2 if model == "j1j2" else 1)
+    graph = nk.graph.Square(side)
     hilbert = nk.hilbert.Spin(0.5, side**2, total_sz=None if model == "tfi" else 0)
     if model == "tfi":
         hamiltonian = nk.operator.IsingJax(hilbert, graph, h=parameter, J=-1.0, dtype="float32")
         sampler = nk.sampler.MetropolisLocal(hilbert, n_chains=samples)
     else:
-        terms = {"J": [1.0, parameter], "sign_rule": [True, False]} if model == "j1j2" else {}
-        hamiltonian = nk.operator.Heisenberg(hilbert, graph, dtype="float32", **terms).to_jax_operator()
+        hamiltonian = nk.operator.Heisenberg(hilbert, graph, dtype="float32").to_jax_operator()
         sampler = nk.sampler.MetropolisExchange(hilbert, graph=graph, n_chains=samples)
     rbm = nk.models.RBM(alpha=1, param_dtype=dtype, kernel_init=lambda *_: jnp.asarray(start, dtype))
     state = nk.vqs.MCState(sampler, rbm, n_samples=samples, n_discard_per_chain=0, seed=0, sampler_seed=1)

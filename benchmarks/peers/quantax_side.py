@@ -20,16 +20,13 @@ def square_descent(model, side, parameter, start, target, cap, dtype, samples, r
     qtx.sites.Square(side, Nparticles=None if model == "tfi" else (sites // 2, sites // 2))
     layer = (jax.numpy.asarray(start.T, dtype), jax.numpy.full(sites, 0.01, dtype))
     rbm = qtx.model.RBM_Dense(sites, dtype=dtype)
-    if np.iscomplexobj(start):  # 0.2.1 cannot differentiate its product of logarithms then, so take a plain product.
-        rbm = equinox.tree_at(lambda rbm: rbm.layers[2], rbm, lambda factors: factors.prod())
     rbm = equinox.tree_at(lambda rbm: (rbm.layers[0].weight, rbm.layers[0].bias), rbm, layer)
     # Without a chunk size it compiles again at every step, since the number of connected states changes.
     state = qtx.state.Variational(rbm, max_parallel=(4096, samples, 4096))
     if model == "tfi":
         hamiltonian, moves = qtx.operator.Ising(h=parameter), qtx.sampler.LocalFlip
     else:
-        terms = {"J": [1.0, parameter], "n_neighbor": [1, 2]} if model == "j1j2" else {}
-        hamiltonian, moves = qtx.operator.Heisenberg(msr=True, **terms), qtx.sampler.SpinExchange
+        hamiltonian, moves = qtx.operator.Heisenberg(msr=True), qtx.sampler.SpinExchange
     sampler = moves(state, samples, sweep_steps=sites)
     solver = qtx.optimizer.auto_shift_eig(rshift=0, ashift=shift)
     optimiser = qtx.optimizer.SPRING(state, hamiltonian, solver=solver, mu=momentum)

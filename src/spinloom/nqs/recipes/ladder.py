@@ -56,27 +56,27 @@ class Ladder:
         """Start from untrained `trials`, the likeliest first. Return the last rungs of the winner."""
         bench, settings = self.bench, self.settings
         reserve = settings.measuring_share * bench.left
-        seconds = 0.0  # Of the leader's last descent.
+        share = 0.0
         leader = None
         while trials:
-            available = bench.left - reserve
-            efforts = [self._effort(trial, seconds * settings.growth, available, len(trials)) for trial in trials]
-            trained = self._round(trials, efforts, available)
+            efforts = [self._effort(trial, share) for trial in trials]
+            trained = self._round(trials, efforts, bench.left - reserve)
             contenders = self._contenders(trained)
             if not contenders:
                 break
-            leader = contenders[0]
-            seconds = bench.cost(leader).seconds(efforts[trained.index(leader)])
-            available = bench.left - reserve
-            if (self.steps or self.samples) and len(contenders) == 1 and not self._refinements(leader, available):
+            leader, *rivals = contenders
+            last_seconds = bench.cost(leader).seconds(efforts[trained.index(leader)])
+            if (self.steps or self.samples) and not rivals and not self._refinements(leader, bench.left - reserve):
                 effort = Effort(self.steps or 4 * FIRST_EFFORT.steps, self.samples or 4 * FIRST_EFFORT.samples)
                 leader = bench.train(leader.successor(leader.wave_function), effort, "Climbing")
                 break
-            if self._is_accurate(leader, contenders[1:]) or bench.left - reserve < seconds / 2:
+            if (not rivals and self._is_accurate(leader)) or bench.left - reserve < last_seconds / 2:
                 break
-            available = bench.left - reserve
+            share = self._share(contenders, last_seconds * settings.growth, bench.left - reserve)
             trials = [
-                each for trial in contenders for each in self._successors(trial, seconds, available, len(contenders))
+                each
+                for trial in contenders
+                for each in self._refinements(trial, bench.left - reserve) or [self._grown(trial, share)]
             ]
         return self._rungs(leader) if leader else []
 
@@ -86,18 +86,19 @@ class Ladder:
         enough = max(3 * FIRST_EFFORT.total, self.settings.fewest_per_parameter * cost.parameters)
         return cost.most_samples_a_step >= FIRST_EFFORT.samples and cost.effort(available, FIRST_EFFORT).total >= enough
 
-    def _effort(self, trial: Trial, wanted: float, available: float, rivals: int) -> Effort:
-        """A start, or a change of sector, gets a short descent. Any other gets its share of the work."""
-        cost, parent = self.bench.cost(trial), trial.parent
-        if parent is None or parent.symmetry is not None:
-            return FIRST_EFFORT
-        return cost.effort(self._share(wanted, available, rivals), FIRST_EFFORT)
+    def _effort(self, trial: Trial, share: float) -> Effort:
+        """A start, or a change of sector, gets a short descent. Any other gets its `share` of the work."""
+        is_new = trial.parent is None or trial.parent.character is not trial.character
+        return FIRST_EFFORT if is_new else self.bench.cost(trial).effort(share, FIRST_EFFORT)
 
-    def _share(self, wanted: float, available: float, rivals: int) -> float:
-        """The seconds for one trial. The last round takes all, rather than leave too little for another."""
-        if rivals > 1:
+    def _share(self, contenders: list[Trial], wanted: float, available: float) -> float:
+        """The seconds for one trial. A round takes all that is left if it would leave too little, and not suffice."""
+        if len(contenders) > 1:
             return min(wanted, self.settings.search_share * available / 2)
-        return available if available < (1 + 0.6 * self.settings.growth) * wanted else wanted
+        rough, growth = contenders[0].rough, self.settings.growth
+        # The variance falls about as the root of the work.
+        may_suffice = SAFETY * energy_bias(self.bench.hamiltonian, [rough]) < math.sqrt(growth) * self._tolerance(rough)
+        return min(wanted, available) if may_suffice or available > growth * wanted else available
 
     def _round(self, trials: list[Trial], efforts: list[Effort], available: float) -> list[Trial]:
         """Train as many as the search's share allows, and go on until one has not failed."""
@@ -134,13 +135,9 @@ class Ladder:
         refined = self.search.refined(trial)
         return refined if refined and self.can_train(refined[0], available) else []
 
-    def _successors(self, trial: Trial, seconds: float, available: float, rivals: int) -> list[Trial]:
-        """More symmetry first. Then the largest wave function that the next round has samples enough for."""
-        if refined := self._refinements(trial, available):
-            return refined
-        bench, settings = self.bench, self.settings
-        trial.symmetry = None
-        share = self._share(seconds * settings.growth, available, rivals)
+    def _grown(self, trial: Trial, share: float) -> Trial:
+        """Its successor: the largest wave function that so much work has samples enough for."""
+        bench = self.bench
         best = trial.successor(trial.wave_function)
         while True:
             grown = trial.successor(trial.kind.grown(bench.hamiltonian, best.wave_function, bench.rng()))
@@ -149,18 +146,18 @@ class Ladder:
             has_grown = cost.parameters > bench.cost(best).parameters
             is_affordable = cost.seconds(effort) <= share and cost.most_samples_a_step >= 4 * FIRST_EFFORT.samples
             if not (has_grown and is_affordable and effort.total >= trial.kind.samples_per_parameter * cost.parameters):
-                return [best]
+                return best
             best = grown
 
     def _tolerance(self, energy: Estimate) -> float:
         return self.accuracy * self.bench.hamiltonian.error_scale(energy.mean)
 
-    def _is_accurate(self, leader: Trial, rivals: list[Trial]) -> bool:
+    def _is_accurate(self, leader: Trial) -> bool:
         """A slow mode shows only between two rungs that are both nearly good, so a lone leap must go far beyond."""
         hamiltonian, tolerance = self.bench.hamiltonian, self._tolerance(leader.rough)
         before = leader.parent.rough if leader.parent else self.below[-1].energy if self.below else None
         bias = energy_bias(hamiltonian, [leader.rough])
-        if rivals or before is None or bias > tolerance:
+        if before is None or bias > tolerance:
             return False
         leap = self.settings.longest_leap
         if energy_bias(hamiltonian, [before]) > leap * tolerance and bias > tolerance / leap**2:
@@ -187,8 +184,7 @@ class Ladder:
         """Measure the result as finely as the accuracy asks and the work allows. Leave out rungs that are no better."""
         bench, settings = self.bench, self.settings
         error = settings.error_share * self._tolerance(leader.rough)
-        # Weights and autocorrelation cost about a factor of 3, and `sample_energy` allows for one unseen excitation.
-        wanted = max(3 * leader.rough.variance / error**2, 2 * bench.hamiltonian.excitation_energy / error)
+        wanted = 3 * leader.rough.variance / error**2  # Weights and autocorrelation cost about a factor of 3.
         affordable = min(bench.left, max(2 * settings.measuring_share * bench.counted, 1)) / bench.cost(leader).measure
         samples = max(settings.fewest_measured, min(wanted, affordable - settings.fewest_measured))
         if leader.energy is None or (samples > 2 * settings.fewest_measured and leader.energy.r_hat != 1):

@@ -14,6 +14,7 @@ from spinloom.nqs.wavefunctions.chains import Block, count_chains, current_spins
 from spinloom.nqs.wavefunctions.protocol import Sampler
 
 ROUNDING = 3e-7  # Single precision shifts every sample alike, so no number of them averages it away.
+_EXTREME = 50  # Standard deviations of the local energy, up to that of an excitation.
 _MOST_SUMMED = 2**18
 _PILOT_SWEEPS = 32
 _FEWEST_SPINS = 2**22  # In all samples, so that rare flips are seen.
@@ -71,7 +72,8 @@ def sample_energy(
 
     def with_unseen(found: Estimate, sweeps: int) -> Estimate:
         """Rare configurations have extreme local energies, and the scatter knows nothing of one that was not drawn."""
-        unseen = scale * max(1, found.autocorrelation_time) / (sweeps * len(spins))
+        extreme = min(scale, _EXTREME * math.sqrt(found.variance))
+        unseen = extreme * max(1, found.autocorrelation_time) / (sweeps * len(spins))
         return replace(found, error=math.hypot(found.error, unseen))
 
     sweeps = _PILOT_SWEEPS
@@ -86,7 +88,7 @@ def sample_energy(
         precise = found.error <= 1.35 * goal or sweeps >= affordable
         if attempt and ((precise and found.mixed) or sweeps >= most):
             break
-        for_error = max(sweeps * (found.error / goal) ** 2, scale / (goal * len(spins)))
+        for_error = sweeps * (with_unseen(found, sweeps).error / goal) ** 2
         needed = max(
             min(max(fewest, for_error), affordable),
             _PILOT_SWEEPS,
