@@ -30,11 +30,19 @@ def _empty() -> np.ndarray:
 class Branch:
     """Where the training of a plain RBM ended from one start.
 
-    `energy` comes from fresh samples of `rbm`, or from a full sum. `history` holds the sampled energy of each step.
-    For a translation-invariant RBM, `late_weights` holds the mean filters of each of the equal, consecutive stretches
-    of late steps that were averaged into `rbm`; it is empty otherwise. Where those were smoothed, `unsmoothed_weights`
-    holds them as training left them. An imported RBM has no history; its `name` tells how the file was read, and it is
-    `converged` unless that reading is in doubt.
+    Attributes:
+        name: Of the start. For an imported RBM, it tells how the file was read.
+        rbm: The result.
+        energy: From fresh samples of `rbm`, or from a full sum.
+        converged: Whether training settled. An imported RBM counts as converged unless its reading is in doubt.
+        history: The sampled energy of each step. An imported RBM has none.
+        late_weights: For a translation-invariant RBM, the mean filters of each of the equal, consecutive stretches of
+            late steps that were averaged into `rbm`. It is empty otherwise.
+        unsmoothed_weights: The filters as training left them, if they were then smoothed.
+
+    >>> state = nqs.train(nqs.tfi("chain:8", field=0.5), steps=100)
+    >>> state.branches[0].rbm.hidden
+    8
     """
 
     name: str
@@ -48,7 +56,18 @@ class Branch:
 
 @dataclass(frozen=True, eq=False)
 class Rung:
-    """One `wave_function` of the ladder, its `name`, its `energy`, and the `history` of its steps' energies."""
+    """One wave function of the ladder that `train` climbs.
+
+    Attributes:
+        name: What kind of wave function it is.
+        wave_function: As trained.
+        energy: Of all sites together, with its sampling error.
+        history: The sampled energy of each step.
+
+    >>> state = nqs.train(nqs.tfi("chain:8", field=0.5), steps=100)
+    >>> state.rungs[-1].energy == state.energy
+    True
+    """
 
     name: str
     wave_function: WaveFunction
@@ -70,6 +89,11 @@ class State(Summarised):
         momentum: Likewise, in units of 2π over the length of each axis.
         accuracy: The relative error that was asked for, if any.
         warnings: What training found to be wrong with the result, as sentences.
+
+    >>> state = nqs.train(nqs.tfi("chain:8", field=0.5), steps=100)
+    >>> state.save("state.nc")
+    >>> nqs.State.load("state.nc").amplitudes(np.ones((3, 8))).shape
+    (3,)
     """
 
     hamiltonian: Hamiltonian
@@ -157,6 +181,7 @@ class State(Summarised):
 
     @property
     def converged(self) -> bool:
+        """Whether nothing casts doubt on the result."""
         return not self.doubts
 
     def summary(self) -> dict[str, str]:

@@ -33,9 +33,15 @@ def scaling_error(factor: float, coupling: float, norm: str = "linf", limit: flo
 
 
 def scaling_coupling(factor: float, norm: str = "slope", limit: float = WORKING_DOMAIN) -> float:
-    """J(k): the coupling to the π reference with which one block multiplies by `factor`.
+    """J(k): the coupling to the π reference with which one block multiplies by k.
 
-    "slope" is exact for small signals: 1/k - 1, or 1 - 1/k for k < 0. "l1" and "linf" minimise that error on ±`limit`.
+    Args:
+        factor: k.
+        norm: "slope" is exact for small signals: 1/k - 1, or 1 - 1/k for k < 0. "l1" and "linf" minimise that error.
+        limit: They do so for phases within ± this, in rad.
+
+    >>> xy.scaling_coupling(0.25)
+    3.0
     """
     from scipy.optimize import minimize_scalar
 
@@ -73,7 +79,13 @@ class Spin:
 
 
 class Circuit:
-    """Adds the paper's blocks one after another. Each method returns the spin that holds its result."""
+    """Adds the paper's blocks one after another. Each method returns the spin that holds its result.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> xy.simulate(graph, [[0.2, 0.4]]).round(6)
+    array([[0.3]])
+    """
 
     def __init__(self) -> None:
         self._builder = GraphBuilder()
@@ -81,7 +93,7 @@ class Circuit:
         self._features = 0
 
     def input(self, scale: float = 1.0, offset: float = 0.0) -> Spin:
-        """A spin pinned at scale · x + offset, where x is the next feature of a sample."""
+        """A spin pinned at `scale` · x + `offset` radians, where x is the next feature of a sample."""
         spins = self._builder.inputs([self._features], scale, offset)
         self._builder.watch(spins, 0.0, math.pi)
         self._features += 1
@@ -92,14 +104,14 @@ class Circuit:
         return Spin(self, self._builder.reference(finite_number("a reference's phase", phase)))
 
     def block(self, *terms: tuple[Spin, float]) -> Spin:
-        """The paper's F((θ₁|J₁), (θ₂|J₂), ...): one spin with these couplings."""
+        """The paper's F((θ₁|J₁), (θ₂|J₂), ...): one spin with these `terms`, each a spin and its coupling."""
         if not any(finite_number("a coupling", coupling) for _, coupling in terms):
             raise InputError("Expected a block with at least one coupling other than 0.")
         sources = self._numbers(*(spin for spin, _ in terms))
         return Spin(self, int(self._builder.combine([sources], [-coupling for _, coupling in terms])[0]))
 
     def against_pi(self, x: Spin, coupling: float, *, inverting: bool = False) -> Spin:
-        """F((x|-1), (π|J)), or, if `inverting`, F((x|1), (π|J))."""
+        """F((`x`|-1), (π|J)), or, if `inverting`, F((`x`|1), (π|J)), where J is the `coupling`."""
         return self.block((x, 1 if inverting else -1), (self.constant(math.pi), coupling))
 
     def steered(self, phase: float) -> Spin:
@@ -108,42 +120,42 @@ class Circuit:
         return self.block((self.constant(0), float(real)), (self.constant(math.pi / 2), float(imaginary)))
 
     def scale(self, x: Spin, factor: float, norm: str = "slope", limit: float = WORKING_DOMAIN) -> Spin:
-        """About factor · x, in one spin, with the J(k) of `scaling_coupling`. Factors ½ and 1 are exact."""
+        """About `factor` · `x`, in one spin, by `scaling_coupling` with its `norm` and `limit`. ½ and 1 are exact."""
         return self.against_pi(x, scaling_coupling(factor, norm, limit), inverting=factor < 0)
 
     def negate(self, x: Spin, coupling: float = NEGATION_COUPLING) -> Spin:
-        """About -x, in the paper's six blocks: shrink twice, invert with `coupling`, and grow three times."""
+        """About minus `x`, in the paper's six blocks: shrink twice, invert with `coupling`, and grow three times."""
         x = self.against_pi(self.against_pi(self.against_pi(x, 0.9), 0.9), coupling, inverting=True)
         for _ in range(3):
             x = self.against_pi(x, -0.2)
         return x
 
     def half_sum(self, x: Spin, y: Spin) -> Spin:
-        """(x + y) / 2, exactly, while the two differ by less than π."""
+        """(`x` + `y`) / 2, exactly, while the two differ by less than π."""
         return self.mean(x, y)
 
     def mean(self, *spins: Spin) -> Spin:
-        """The circular mean, which is near the ordinary one for small phases."""
+        """The circular mean of the `spins`, which is near the ordinary one for small phases."""
         return self.block(*((spin, -1) for spin in spins))
 
     def difference(self, x: Spin, y: Spin) -> Spin:
-        """About x - y, held at an eighth of its size, since only small phases negate well."""
+        """About `x` - `y`, held at an eighth of its size, since only small phases negate well."""
         return replace(self.half_sum(self._quarter(x), self.scale(self._quarter(y), -1)), gain=8)
 
     def activation(self, x: Spin, coupling: float = ACTIVATION_COUPLING) -> Spin:
-        """About 1.5 tanh 4x + x/2, in one spin."""
+        """The spin `x` set `against_pi` with this `coupling`. By default it gives about 1.5 tanh 4x + x/2."""
         return self.against_pi(x, coupling)
 
     def saturate(self, x: Spin) -> Spin:
-        """The paper's R(x), about 0.75 tanh 4x: the half sum of the activation and -x/2."""
+        """The paper's R(`x`), about 0.75 tanh 4x: the half sum of the activation and -x/2."""
         return self.half_sum(self.activation(x), self.scale(self.scale(x, 0.5), -1))
 
     def leaky_relu(self, x: Spin) -> Spin:
-        """The soft ramp 1.5 (1 + tanh 0.8 (x - 1.5)) that stands for LeakyReLU, held at a quarter of its size."""
+        """The soft ramp 1.5 (1 + tanh 0.8 (`x` - 1.5)) that stands for LeakyReLU, held at a quarter of its size."""
         return self._ramp(self.scale(self.half_sum(x, self.constant(-1.5)), 0.4))
 
     def maximum(self, x: Spin, y: Spin) -> Spin:
-        """About max(x, y) on ±π/4, held at an eighth of its size: the mean of y + ramp(x - y) and x + ramp(y - x)."""
+        """About max(`x`, `y`) on ±π/4, at an eighth of its size: the mean of y + ramp(x - y) and x + ramp(y - x)."""
 
         def branch(one: Spin, other: Spin) -> Spin:
             shifted = self.half_sum(self.difference(one, other), self.constant(-1.5 / 8))
@@ -152,17 +164,17 @@ class Circuit:
         return replace(self.half_sum(branch(x, y), branch(y, x)), gain=8)
 
     def softmax(self, x: Spin, y: Spin, sharpness: float = 1.0) -> Spin:
-        """The first of the two probabilities for the logits sharpness · (x, y), as ½ + R(gap / 8) / 1.5."""
+        """The first of the two probabilities for the logits `sharpness` · (`x`, `y`), as ½ + R(gap / 8) / 1.5."""
         return replace(self.saturate(self.scale(self.difference(x, y), sharpness)), gain=1 / 1.5, offset=0.5)
 
     def decide(self, x: Spin, repeats: int = 4) -> Spin:
-        """About (π/2) sign x. Repeated activations drive the phase towards ±π, so a last block halves it."""
+        """About (π/2) sign `x`. So many `repeats` of the activation drive the phase towards ±π; a block halves it."""
         for _ in range(whole_number("repeats", repeats, most=40)):
             x = self.activation(x)
         return self.scale(x, 0.5)
 
     def graph(self, *outputs: Spin, scale: float = 1.0) -> SpinGraph:
-        """The circuit so far, with each output read in its own units and multiplied by `scale`."""
+        """The circuit so far, with each of the `outputs` read in its own units and multiplied by `scale`."""
         if not outputs:
             raise InputError("Expected at least one output spin.")
         gains, offsets = scale * np.array([(spin.gain, spin.offset) for spin in outputs]).T

@@ -15,6 +15,11 @@ class GraphBuilder:
     """Adds spins in blocks and returns their numbers. Weights are drives, a = -J: a spin settles at arg(Σ a u + c).
 
     Set `layer` to name the spins that follow.
+
+    >>> builder = xy.GraphBuilder()
+    >>> spin = builder.combine([builder.inputs([0, 1])], weights=1.0)
+    >>> xy.simulate(builder.build(spin), [[0.2, 0.4]]).round(6)
+    array([[0.3]])
     """
 
     def __init__(self) -> None:
@@ -27,7 +32,7 @@ class GraphBuilder:
         self._references: dict[float, int] = {}
 
     def inputs(self, index: ArrayLike, scale: ArrayLike = 1.0, offset: ArrayLike = 0.0) -> np.ndarray:
-        """Add input spins with θ = scale · x[index] + offset."""
+        """Add input spins with θ = `scale` · x[`index`] + `offset`, in radians."""
         spins = self._append(sparse.csr_array((np.size(index), 1)), "inputs")
         self._inputs.append(np.broadcast_arrays(spins, index, scale, offset))
         return spins
@@ -41,7 +46,7 @@ class GraphBuilder:
     def spins(self, drive: Any, constant: ArrayLike = 0.0, carrier: float = 0.0) -> np.ndarray:
         """Add a spin for each row of `drive`, a dense or sparse matrix whose columns are spins 0, 1, 2, ...
 
-        The complex `constant` c stands for c · e^{i carrier}. It is wired to references at the carrier and a quarter
+        The complex `constant` c stands for c · e^{i carrier}. It is wired to references at the `carrier` and a quarter
         turn ahead of it.
         """
         drive = sparse.csr_array(drive, dtype=float)
@@ -60,17 +65,20 @@ class GraphBuilder:
     def combine(
         self, sources: ArrayLike, weights: ArrayLike, constant: ArrayLike = 0.0, carrier: float = 0.0
     ) -> np.ndarray:
-        """Add a spin for each row of `sources`, shaped (spins, fan-in), to which `weights` broadcast."""
+        """Add a spin for each row of `sources`, shaped (spins, fan-in), to which `weights` broadcast.
+
+        The `constant` and the `carrier` are as for `spins`.
+        """
         return self.spins(_rows(np.atleast_2d(sources), weights, self.n_spins), constant, carrier)
 
     def watch(self, spins: ArrayLike, phase: ArrayLike, width: ArrayLike) -> None:
-        """Declare that the graph holds only while these spins stay within `width` of `phase`."""
+        """Declare that the graph holds only while these `spins` stay within `width` of `phase`, both in radians."""
         self._watched.append(np.broadcast_arrays(np.atleast_1d(spins), phase, width))
 
     def build(
         self, outputs: ArrayLike, carrier: ArrayLike = 0.0, scale: ArrayLike = 1.0, offset: ArrayLike = 0.0, **more: Any
     ) -> SpinGraph:
-        """Finish, with y = scale · wrap(θ - carrier) + offset at the `outputs` spins. `more` goes to SpinGraph."""
+        """Finish, with y = `scale` · wrap(θ - `carrier`) + `offset` at the `outputs`. `more` goes to `SpinGraph`."""
         numbers = {name: number for number, name in enumerate(dict.fromkeys(name for name, _ in self._blocks))}
         sizes = [block.shape[0] for _, block in self._blocks]
         readout = np.broadcast_arrays(np.atleast_1d(outputs), carrier, scale, offset)

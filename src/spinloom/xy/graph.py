@@ -41,11 +41,47 @@ _INTEGER_ARRAYS = (*_SPIN_ARRAYS, "input_index", "layer", "site")
 class SpinGraph(Summarised):
     """Spins joined by couplings J. A working spin settles at arg(-Σ J e^{iθ_source}).
 
-    Couplings run one way, unless the graph is `reciprocal`: then its working spins rest in a minimum of
-    Σ J cos(θ_i - θ_j).
-
     An input spin has θ = scale · x[index] + offset, and an output is y = scale · wrap(θ - carrier) + offset.
-    The graph holds for a sample while each watched spin stays within `watch_width` of its `watch_phase`.
+    Spins and features count from 0, and phases are in radians.
+
+    Attributes:
+        n_spins: Inputs, references and working spins together.
+        source: For each coupling, the spin that drives.
+        target: For each coupling, the spin that is driven.
+        coupling: For each coupling, J. Only the ratios among those into one spin set its phase.
+        input_spin: The spins that are pinned to the sample.
+        input_index: For each, its feature in the flattened sample.
+        input_scale: For each, in radians per unit of that feature.
+        input_offset: For each, its phase where that feature is 0.
+        reference_spin: The spins of fixed phase.
+        reference_phase: For each, that phase.
+        output_spin: For each output, the spin that is read.
+        output_carrier: For each, the phase that it is read against.
+        output_scale: For each, in its own units per radian.
+        output_offset: For each, its value at the carrier.
+        watch_spin: The graph holds for a sample while each of these spins stays near its phase.
+        watch_phase: For each, that phase.
+        watch_width: For each, how far it may stray.
+        layer: Each spin's index into `layer_names`, if there are any.
+        layer_names: Of the model's layers.
+        input_shape: Of one sample. By default flat, up to the largest input index.
+        classes: The label of each output, if the source model names them.
+        feature_names: If the model or its calibration samples name them.
+        hardware: That which it was made for.
+        task_kind: What the outputs are for.
+        threshold: What an output must reach, in a multilabel or binary task.
+        reciprocal: Whether couplings act both ways. The working spins then rest in a minimum of Σ J cos(θ_i - θ_j).
+        site: Each spin's place in a topology; -1 for references.
+        input_vocabulary: If not 0, samples are token numbers, and x is their one-hot expansion to this width.
+        measured_gain: Of each coupling, in the device that it is corrected for.
+        measured_detuning: Of each spin of that device, in rad/ps.
+        record: What was learnt while it was made, such as the range of each output.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> graph.save("graph.npz")
+    >>> xy.SpinGraph.load("graph.npz").drive.toarray()[-1]
+    array([1., 1., 0.])
     """
 
     n_spins: int
@@ -65,19 +101,19 @@ class SpinGraph(Summarised):
     watch_spin: np.ndarray = field(default_factory=no_values)
     watch_phase: np.ndarray = field(default_factory=no_values)
     watch_width: np.ndarray = field(default_factory=no_values)
-    layer: np.ndarray = field(default_factory=no_values)  # Each spin's index into `layer_names`, if there are any.
+    layer: np.ndarray = field(default_factory=no_values)
     layer_names: tuple[str, ...] = ()
-    input_shape: tuple[int, ...] = ()  # Of one sample. By default flat, up to the largest input index.
-    classes: tuple[int | str, ...] = ()  # The label of each output, if the source model names them.
-    feature_names: tuple[str, ...] = ()  # If the model or its calibration samples name them.
+    input_shape: tuple[int, ...] = ()
+    classes: tuple[int | str, ...] = ()
+    feature_names: tuple[str, ...] = ()
     hardware: Hardware = IDEAL
     task_kind: TaskKind = TaskKind.UNKNOWN
     threshold: float = 0.5
     reciprocal: bool = False
-    site: np.ndarray = field(default_factory=no_values)  # Each spin's place in a topology; -1 for references.
-    input_vocabulary: int = 0  # If not 0, samples are token numbers, and x is their one-hot expansion to this width.
-    measured_gain: np.ndarray = field(default_factory=no_values)  # Of each coupling, in the device it is corrected for.
-    measured_detuning: np.ndarray = field(default_factory=no_values)  # Of each spin of that device, in rad/ps.
+    site: np.ndarray = field(default_factory=no_values)
+    input_vocabulary: int = 0
+    measured_gain: np.ndarray = field(default_factory=no_values)
+    measured_detuning: np.ndarray = field(default_factory=no_values)
     record: Record = field(default_factory=Record)
 
     def __post_init__(self) -> None:
@@ -147,6 +183,7 @@ class SpinGraph(Summarised):
 
     @property
     def fan_in(self) -> np.ndarray:
+        """The number of couplings into each spin."""
         return np.diff(self.starts)
 
     @property
@@ -155,7 +192,7 @@ class SpinGraph(Summarised):
         return self.matrix(-self.coupling)
 
     def matrix(self, values: np.ndarray) -> sparse.csr_array:
-        """A value for each coupling, as a (target, source) matrix. It shares the graph's indices: do not change it."""
+        """`values`, one for each coupling, as a (target, source) matrix. It shares the graph's indices: leave it be."""
         return sparse.csr_array((values, self.source, self.starts), (self.n_spins, self.n_spins))
 
     @cached_property
@@ -194,14 +231,17 @@ class SpinGraph(Summarised):
 
     @property
     def couplings(self) -> int:
+        """The number of couplings."""
         return len(self.coupling)
 
     @property
     def depth(self) -> int:
+        """The highest `level`."""
         return int(self.level.max())
 
     @property
     def n_features(self) -> int:
+        """The number of values in one sample."""
         return math.prod(self.input_shape)
 
     @property
@@ -211,14 +251,15 @@ class SpinGraph(Summarised):
         return Task(TaskKind.ONE_LABEL if is_implied else self.task_kind, self.classes, self.threshold)
 
     def with_task(self, task: Task) -> "SpinGraph":
+        """The same graph, with its outputs read for another `task`."""
         return replace(self, task_kind=task.kind, classes=task.classes, threshold=task.threshold)
 
     def hardware_or(self, other: HardwareLike | None) -> Hardware:
-        """The hardware that the graph was made for, unless another is given."""
+        """The hardware that the graph was made for, unless some `other` is given."""
         return self.hardware if other is None else Hardware.of(other)
 
     def rows(self, samples: Samples) -> np.ndarray:
-        """Any samples that fit the graph, as finite, flat rows shaped (samples, features)."""
+        """Any `samples` that fit the graph, as finite, flat rows shaped (samples, features)."""
         samples = side_by_side(samples, self.record.input_names, self.record.input_shapes)
         rows = flat_samples(samples, self.input_shape, self.feature_names)
         if self.input_vocabulary:
@@ -230,18 +271,18 @@ class SpinGraph(Summarised):
         return rows
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
-        """The phases of the input spins, for flat samples shaped (samples, features)."""
+        """The phases of the input spins, for flat `rows` shaped (samples, features)."""
         if self.input_vocabulary:
             place, token = np.divmod(self.input_index, self.input_vocabulary)
             return np.asarray((rows[:, place] == token) * self.input_scale + self.input_offset)
         return np.asarray(rows[:, self.input_index] * self.input_scale + self.input_offset)
 
     def decode(self, phase: np.ndarray) -> np.ndarray:
-        """The outputs, from the phases of the output spins shaped (samples, outputs)."""
+        """The outputs, from the `phase` of the output spins, shaped (samples, outputs)."""
         return np.asarray(wrap(phase - self.output_carrier) * self.output_scale + self.output_offset)
 
     def rewired(self, drive: sparse.csr_array, new_index: np.ndarray, **changes: Any) -> "SpinGraph":
-        """The graph with another drive matrix, in which old spin k has become spin `new_index[k]`."""
+        """The graph with another `drive` and any other `changes`, in which old spin k has become `new_index[k]`."""
         moved: dict[str, Any] = {name: new_index[getattr(self, name)] for name in _SPIN_ARRAYS[2:]}
         return replace(self, **{**moved, **edges(drive), "record": self.record.renumbered(new_index), **changes})
 
@@ -256,7 +297,7 @@ class SpinGraph(Summarised):
         }
 
     def save(self, path: PathLike) -> None:
-        """Write one `.npz` file, without pickles."""
+        """Write one `.npz` file at `path`, without pickles."""
         arrays = {name: getattr(self, name) for group in _GROUPS for name in group}
         arrays = {name: array for name, array in arrays.items() if len(array) or name not in _OPTIONAL}
         arrays |= {name: getattr(self, name) for name in ("reciprocal", "input_vocabulary") if getattr(self, name)}
@@ -274,7 +315,7 @@ class SpinGraph(Summarised):
 
     @classmethod
     def load(cls, path: PathLike) -> "SpinGraph":
-        """Read a graph that spinloom or another program wrote, and validate it."""
+        """Read a graph that spinloom or another program wrote to `path`, and validate it."""
         arrays = load_arrays(path, KIND, VERSION)
         missing = [name for group in (("n_spins",), *_REQUIRED) for name in group if name not in arrays]
         if missing:

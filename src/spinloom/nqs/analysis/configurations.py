@@ -19,6 +19,10 @@ def sample(state: State, count: int = 4096, *, seed: int = 0, progress: Progress
         count: How many configurations.
         seed: One seed gives one result.
         progress: Is told how the work goes.
+
+    >>> state = nqs.train(nqs.tfi("chain:8", field=0.5), steps=100)
+    >>> nqs.sample(state, 100).shape
+    (100, 8)
     """
     count = whole_number("the number of samples", count, 1, MOST_DRAWN_SPINS // state.hamiltonian.sites)
     with serial_blas():

@@ -40,9 +40,22 @@ LABELS = {
 
 @dataclass(frozen=True)
 class Observable(Estimate):
-    """A `mean` with its sampling `error`, the estimated size of its `bias`, and the `exact` value or None.
+    """A measured value, with all that is known of its error.
 
-    The `mean` of an operator that is not Hermitian is that of its Hermitian part, and `imaginary` holds the rest.
+    Attributes:
+        mean: The value. For an operator that is not Hermitian, that of its Hermitian part.
+        error: Its standard error, from sampling.
+        variance: Of one sample.
+        autocorrelation_time: The number of draws that are worth one independent draw.
+        r_hat: Compares the halves of all chains. It is near 1 when they all sample one distribution.
+        bias: The estimated size of the error that more samples would not remove.
+        exact: The exact value, or None.
+        imaginary: The rest of an operator that is not Hermitian.
+
+    >>> state = nqs.train(nqs.tfi("chain:8", field=0.5), steps=100)
+    >>> value = nqs.expect(state, nqs.Operator.parse("X0"), variational=True)
+    >>> round(value.exact, 2), abs(value.mean - value.exact) < 0.02
+    (0.26, True)
     """
 
     bias: float = math.nan
@@ -58,9 +71,15 @@ class Observable(Estimate):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Measurement(Summarised):
-    """Observables in `dataset`: each NAME with NAME_error, NAME_bias and, where it is cheap, NAME_exact.
+    """Observables of a state. `measurement["binder"]` gives a number as an `Observable`.
 
-    `measurement["binder"]` gives a number as an `Observable`, and `operators` gives those of the user's own.
+    Attributes:
+        dataset: Each NAME with NAME_error, NAME_bias and, where it is cheap, NAME_exact.
+
+    >>> state = nqs.train(nqs.tfi("chain:8", field=0.5), steps=100)
+    >>> measurement = nqs.measure(state, variational=True)
+    >>> round(measurement["binder"].exact, 2)
+    0.66
     """
 
     dataset: "xr.Dataset"

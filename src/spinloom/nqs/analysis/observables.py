@@ -57,6 +57,11 @@ def measure(
         exact: Put the exact values beside the others, where they are cheap. They play no part in any estimate.
         seed: One seed gives one result.
         progress: Is told how the work goes.
+
+    >>> state = nqs.train(nqs.tfi("chain:8", field=0.5), steps=100)
+    >>> measurement = nqs.measure(state, operators={"far": nqs.Operator.parse("Z0 Z4")}, variational=True)
+    >>> round(measurement.operators["far"].mean, 1)
+    0.9
     """
     hamiltonian, sites = state.hamiltonian, state.hamiltonian.sites
     if origin is not None or not hamiltonian.translation_invariant:
@@ -87,6 +92,10 @@ def expect(
         exact: Put the exact value beside it, where that is cheap.
         seed: One seed gives one result.
         progress: Is told how the work goes.
+
+    >>> state = nqs.train(nqs.tfi("chain:8", field=0.5), steps=100)
+    >>> round(nqs.expect(state, nqs.Operator.parse("Z0 Z4"), variational=True).mean, 1)
+    0.9
     """
     given = {"": _checked_operator(operator, "the operator", state.hamiltonian.sites)}
     request = Request(state.hamiltonian, 0, None)

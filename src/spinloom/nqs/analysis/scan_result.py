@@ -23,19 +23,29 @@ _MOST_ROWS_SHOWN = 200
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scan(Summarised):
-    """A scan's `dataset`, as in its `scan.nc`, and the folder that holds that file and each state."""
+    """The results of `scan`.
+
+    Attributes:
+        dataset: As in its `scan.nc`, with a dimension for each axis of the grid.
+        folder: Holds that file and each state.
+
+    >>> _ = nqs.scan("tfi", "chain:6", field=[2], steps=50, out="scan")
+    >>> nqs.Scan.load("scan").state(field=2).hamiltonian.sites
+    6
+    """
 
     dataset: "xr.Dataset"
     folder: Path
 
     @classmethod
     def load(cls, folder: PathLike) -> "Scan":
-        """Read a scan from its folder, or from the `scan.nc` in it."""
+        """Read a scan from its `folder`, or from the `scan.nc` in it."""
         file = Path(folder, "scan.nc") if Path(folder).is_dir() else Path(folder)
         return cls(load_dataset(file, *FORMAT), file.parent)
 
     @property
     def axes(self) -> tuple[str, ...]:
+        """The names of the grid's dimensions."""
         return tuple(map(str, self.dataset["energy"].dims))
 
     @property
@@ -83,11 +93,11 @@ class Scan(Summarised):
         return doubts
 
     def at(self, **point: Any) -> "xr.Dataset":
-        """The results for one lattice, such as `at(length=256)`, with any refined fields among the others."""
+        """The results for one lattice, with any refined fields among the others. A `point` is like `length=256`."""
         return along_field(self.dataset, self.dataset.sel(point))
 
     def state(self, **point: Any) -> State:
-        """Load the state at a point, such as `state(length=64, field=0.9)`. An axis of one value may be left out."""
+        """Load the state at a `point`, such as `length=64, field=0.9`. An axis of one value may be left out."""
         from spinloom.core.grid import point_name
 
         found = self.dataset["energy"].sel(point)

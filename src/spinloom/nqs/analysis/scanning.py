@@ -51,14 +51,34 @@ def scan(
     progress: Progress = silent,
     **parameters: Values | None,
 ) -> Scan:
-    """Run `train`, `weights` and, given `temperatures`, `thermal` at each point of a grid, into the folder `out`.
+    """Run `train`, `weights` and, given `temperatures`, `thermal` at each point of a grid.
 
-    `parameters` are those of the `model`. The lattice's size and a given `field` are always dimensions; any other
-    option becomes one when it has several values.
+    Each point is saved as it ends, and the same call later does only what is missing. Values are a number, a list, or
+    text such as "0.5:1.5:0.1". The lattice's size and a given `field` are always dimensions; any other option becomes
+    one when it has several values.
 
-    Each point is saved as it ends, and the same call later does only what is missing. Where the tail collapses
-    between two fields, `refine` narrows that gap on the largest lattice by bisection. `scheduler` is the address of a
-    Dask scheduler, a cluster or a client; the numbers do not depend on it.
+    Args:
+        model: A name that `model` takes.
+        lattice: One or several, such as "chain:32,64".
+        out: The folder for the results.
+        periodic: Whether a named lattice has periodic boundaries.
+        alpha: Values, as for `train`.
+        symmetry: As for `train`.
+        complex_weights: As for `train`.
+        biases: As for `train`.
+        magnetisation: Values, as for `train`.
+        steps: Values, as for `train`.
+        samples: Values, as for `train`.
+        seed: Values, as for `train`.
+        temperatures: Values, as for `thermal`.
+        precision: As for `thermal`.
+        refine: Where the tail collapses between two fields, narrow that gap on the largest lattice by bisection.
+        scheduler: The address of a Dask scheduler, a cluster or a client. The numbers do not depend on it.
+        progress: Is told how the work goes.
+        parameters: Values for those of the model, such as `field`.
+
+    >>> nqs.scan("tfi", "chain:6", field=[2], steps=50, out="scan").axes
+    ('length', 'field')
     """
     size_axis, lattices = parse_lattices(lattice, periodic)
     values = parse_options(

@@ -27,14 +27,20 @@ _FORMAT = "spinloom weights", 1
 class Weights(Summarised):
     """W(d), with the largest weight at d = 0 and positive.
 
-    `dataset` holds `profile` and `profile_error` over `distance`, averaged over directions. On a periodic lattice it
-    also holds `map` over the displacements `dx` (and `dy`), and `filters` for a translation-invariant RBM.
+    Attributes:
+        dataset: `profile` and `profile_error` over `distance`, averaged over directions. On a periodic lattice also
+            `map` over the displacements `dx` (and `dy`), and `filters` for a translation-invariant RBM.
+
+    >>> state = nqs.train(nqs.tfi("chain:8", field=0.5), steps=100)
+    >>> nqs.weights(state).dataset["profile"].sizes["distance"]
+    5
     """
 
     dataset: "xr.Dataset"
 
     @property
     def sites(self) -> int:
+        """N, the number of sites."""
         return int(self.dataset.attrs["sites"])
 
     @property
@@ -61,11 +67,12 @@ class Weights(Summarised):
         }
 
     def save(self, path: PathLike) -> None:
-        """Write the dataset as netCDF."""
+        """Write the dataset to `path` as netCDF."""
         save_dataset(path, *_FORMAT, self.dataset)
 
     @classmethod
     def load(cls, path: PathLike) -> "Weights":
+        """Read what `save` or `spinloom nqs weights` wrote to `path`."""
         return cls(load_dataset(path, *_FORMAT))
 
 
@@ -80,6 +87,10 @@ def weights(state: State, branch: Branch | None = None, *, unsmoothed: bool = Fa
         state: Its plain RBM is read.
         branch: One of `state.branches`, if not the lowest.
         unsmoothed: Read the ring's filter as training left it, before its far weights were smoothed.
+
+    >>> state = nqs.train(nqs.tfi("chain:8", field=0.5), steps=100)
+    >>> nqs.weights(state).tail.mean > 0.05  # The ordered phase has a tail.
+    True
     """
     import xarray as xr
 

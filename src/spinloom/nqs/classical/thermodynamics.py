@@ -37,7 +37,15 @@ _EXACT_BY_DEFAULT = 16  # Visible spins up to which the sum is quicker than samp
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Thermodynamics(Summarised):
-    """`dataset` holds each quantity and its `_error` over `temperature`, with `equilibrated` and the `method` used."""
+    """An RBM's thermodynamics as a classical Ising system.
+
+    Attributes:
+        dataset: Each quantity and its `_error` over `temperature`, with `equilibrated` and the `method` used.
+
+    >>> result = nqs.thermal(nqs.RBM.of(np.eye(4)), "0.4:1.4:0.1")
+    >>> round(result.peak_temperature.mean, 1)
+    0.8
+    """
 
     dataset: "xr.Dataset"
 
@@ -48,6 +56,7 @@ class Thermodynamics(Summarised):
 
     @property
     def peak_height(self) -> Estimate:
+        """The specific heat at `peak_temperature`."""
         return Estimate(float(self.dataset["peak_height"]), float(self.dataset["peak_height_error"]))
 
     @property
@@ -78,11 +87,12 @@ class Thermodynamics(Summarised):
         }
 
     def save(self, path: PathLike) -> None:
-        """Write the dataset as netCDF."""
+        """Write the dataset to `path` as netCDF."""
         save_dataset(path, *_FORMAT, self.dataset)
 
     @classmethod
     def load(cls, path: PathLike) -> "Thermodynamics":
+        """Read what `save` or `spinloom nqs thermal` wrote to `path`."""
         return cls(load_dataset(path, *_FORMAT))
 
 
@@ -98,9 +108,18 @@ def thermal(
 ) -> Thermodynamics:
     """Find the thermodynamics of E = -a·s - s W h - b·h. At T = 1, summing out h gives back the wave function.
 
-    Each temperature is sampled until its specific heat has the relative `precision`, unless `sweeps` fixes the length
-    of each chain. The `auto` method sums a small RBM exactly. It samples others by block Gibbs, adds cluster moves
-    where that is slow, and tempers where those are too. The signs and the sector of a state play no part.
+    Args:
+        state: A real RBM, or a state whose plain RBM is meant. Its signs and its sector play no part.
+        temperatures: A number, a list, or a range as text, in the units of the weights.
+        method: auto, exact, gibbs, cluster, tempering or metropolis. `auto` sums a small RBM exactly. It samples others
+            by block Gibbs, adds cluster moves where that is slow, and tempers where those are too.
+        precision: Each temperature is sampled until its specific heat has this relative error.
+        sweeps: Fixes the length of each chain instead.
+        seed: One seed gives one result.
+        progress: Is told how the work goes.
+
+    >>> nqs.thermal(nqs.RBM.of(np.eye(4)), [0.5, 1.0]).dataset["specific_heat"].dims
+    ('temperature',)
     """
     rbm = state.rbm if isinstance(state, State) else state
     grid = check_temperatures(temperatures)

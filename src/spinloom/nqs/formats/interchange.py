@@ -37,9 +37,17 @@ _ROUGH_SAMPLES = 2**15
 
 
 def export(state: State, path: PathLike, *, convention: str | None = None) -> str:
-    """Write the RBM of a `state` in the format that the suffix of `path` names, and say what the file holds.
+    """Write the plain RBM of a state for another program, and say what the file holds.
 
-    The suffix is .npz, .onnx or .mpack. For the last, `convention` is as for `import_state`.
+    Args:
+        state: A trained state.
+        path: Its suffix names the format: .npz, .onnx, or .mpack for NetKet.
+        convention: For .mpack, as for `import_state`.
+
+    >>> state = nqs.train(nqs.tfi("chain:8", field=0.5), steps=100)
+    >>> description = nqs.export(state, "rbm.npz")
+    >>> np.load("rbm.npz")["W"].shape
+    (8, 8)
     """
     suffix = choose("the suffix of the exported file", Path(path).suffix, (".npz", ".onnx", ".mpack"))
     if convention and suffix != ".mpack":
@@ -101,16 +109,29 @@ def import_state(
     seed: int = 0,
     progress: Progress = silent,
 ) -> State:
-    """Read NetKet's `RBM` or `RBMSymm` (.mpack), or arrays as `export` writes them (.npz), and sample the energy.
+    """Read an RBM from another program, and sample its energy.
 
-    NetKet's files do not say whether the operator hid the `marshall` sign, nor over which `group` an `RBMSymm` ran:
-    "translation", "space", "automorphism", "point", or any permutations of the sites, as an array or a data file.
-    Left at None, both are detected. The name of the state's branch tells the reading, and the state has a doubt if
-    the weights do not confirm the group. Where Σz is conserved, `magnetisation` defaults to the least possible.
+    NetKet's files do not say whether the operator hid the Marshall sign, nor over which group an `RBMSymm` ran. Left at
+    None, both are detected. The name of the state's branch tells the reading, and the state has a doubt if the weights
+    do not confirm the group.
 
-    `convention` says what the network's inputs were: "spin" (the default, as of NetKet 3.16), "inverted" (before that,
-    or with `inverted_ordering`) or "qubit". `merge_bonds` counts once, as NetKet's lattices do, the bonds that a short
-    period doubles.
+    Args:
+        path: NetKet's `RBM` or `RBMSymm` (.mpack), or arrays as `export` writes them (.npz).
+        hamiltonian: The model that it was trained for.
+        marshall: Whether the operator hid that sign.
+        group: "translation", "space", "automorphism", "point", or any permutations of the sites, shaped
+            (elements, sites), as an array or a data file.
+        magnetisation: Its Σz. Where that is conserved, the default is the least possible.
+        convention: What the network's inputs were: "spin" (the default, as of NetKet 3.16), "inverted" (before that,
+            or with `inverted_ordering`) or "qubit".
+        merge_bonds: Count once, as NetKet's lattices do, the bonds that a short period doubles.
+        seed: One seed gives one result.
+        progress: Is told how the work goes.
+
+    >>> state = nqs.train(nqs.tfi("chain:8", field=0.5), steps=100)
+    >>> description = nqs.export(state, "rbm.npz")
+    >>> np.allclose(nqs.import_state("rbm.npz", state.hamiltonian).rbm.W, state.rbm.W)
+    True
     """
     hamiltonian = Hamiltonian.of(hamiltonian)
     hamiltonian = with_merged_bonds(hamiltonian) if merge_bonds else hamiltonian

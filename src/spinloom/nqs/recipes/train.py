@@ -75,8 +75,7 @@ def train(
         checkpoint: A file that is written as the run goes. If it exists, the run goes on from it exactly.
         progress: Is told how the work goes.
 
-    >>> from spinloom import nqs
-    >>> round(train(nqs.j1j2("chain:8", 0.5)).energy.mean, 2)
+    >>> round(nqs.train(nqs.j1j2("chain:8", 0.5)).energy.mean, 2)
     -12.0
     """
     hamiltonian = Hamiltonian.of(hamiltonian)

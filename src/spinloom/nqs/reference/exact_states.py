@@ -33,11 +33,20 @@ _CHEAP_MATRIX_ELEMENTS_UP_TO_20_SITES = 80e6
 
 @dataclass(frozen=True, repr=False)
 class ExactResult(Summarised):
-    """The lowest energy of a `hamiltonian`, or of one sector of it, and the `method` that found it.
+    """The lowest energy of a Hamiltonian, or of one sector of it.
 
-    `magnetisation` is Σz of such a state, the smallest of equals, where H conserves it. `momentum` is the one that was
-    asked for. For a trained state, `fidelity` is its weight in the space of all the lowest states, and `rbm_energy`
-    its energy by a full sum.
+    Attributes:
+        hamiltonian: The model.
+        energy: Of all sites together, in the units of its coefficients.
+        method: What found it.
+        magnetisation: Σz of such a state, the smallest of equals, where H conserves it.
+        fidelity: For a trained state, its weight in the space of all the lowest states.
+        rbm_energy: That state's energy by a full sum.
+        momentum: The one that was asked for.
+
+    >>> result = nqs.exact(nqs.heisenberg("chain:4"))
+    >>> round(result.energy, 9), result.magnetisation
+    (-8.0, 0)
     """
 
     hamiltonian: Hamiltonian
@@ -88,8 +97,7 @@ def exact(
         momentum: Look only among those of this momentum, in units of 2π over the length of each axis.
         progress: Is told how the work goes.
 
-    >>> from spinloom import nqs
-    >>> round(exact(nqs.heisenberg("chain:4"), magnetisation=2, momentum=2).energy, 9)
+    >>> round(nqs.exact(nqs.heisenberg("chain:4"), magnetisation=2, momentum=2).energy, 9)
     -4.0
     """
     hamiltonian = Hamiltonian.of(hamiltonian)
@@ -124,7 +132,18 @@ def exact(
 def exact_energy(
     hamiltonian: Hamiltonian, magnetisation: int | None = None, momentum: Momentum | None = None
 ) -> float | None:
-    """`exact` for a `hamiltonian`, `magnetisation` and `momentum` where that takes seconds at most, else None."""
+    """The energy that `exact` finds, where that takes seconds at most, and otherwise None.
+
+    Args:
+        hamiltonian: The model.
+        magnetisation: Look only among the states of this Σz.
+        momentum: Look only among those of this momentum, in units of 2π over the length of each axis.
+
+    >>> round(nqs.exact_energy(nqs.tfi("chain:1000")) / 1000, 4)  # -4/π
+    -1.2732
+    >>> nqs.exact_energy(nqs.heisenberg("square:10x10")) is None
+    True
+    """
     hamiltonian = Hamiltonian.of(hamiltonian)
     if not _is_cheap(hamiltonian, magnetisation, momentum):
         return None

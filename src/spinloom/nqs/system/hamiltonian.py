@@ -21,10 +21,21 @@ LARGEST_COEFFICIENT = 1e250  # Sums of terms, and energies, then stay finite.
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Hamiltonian(Operator):
-    """A Hermitian `Operator` on a `lattice`, with the `name` and the `parameters` of its model.
+    """A Hermitian `Operator` on a lattice.
 
     Build one with a named model such as `tfi`, with `of`, or with `from_terms`. Arithmetic gives a Hamiltonian
     wherever the result is Hermitian.
+
+    Attributes:
+        factors: As for `Operator`.
+        coefficients: Likewise. They set the unit of energy.
+        lattice: Where its sites lie.
+        name: Of its model.
+        parameters: Of that model, by name.
+
+    >>> pinned = nqs.tfi("chain:4") + nqs.Operator.parse("0.1 Z0")
+    >>> pinned.fields("Z").tolist(), pinned.translation_invariant
+    ([0.1, 0.0, 0.0, 0.0], False)
     """
 
     lattice: Lattice
@@ -40,7 +51,7 @@ class Hamiltonian(Operator):
             lattice: Where the sites lie, which gives them distances and momenta. By default it is the graph of the
                 two-site terms.
 
-        >>> Hamiltonian.of(Operator.parse("-1 Z0 Z1\\n0.5 X0 Y1"), "chain:4")
+        >>> nqs.Hamiltonian.of(nqs.Operator.parse("-1 Z0 Z1\\n0.5 X0 Y1"), "chain:4")
         custom on chain:4
         """
         if isinstance(operator, Hamiltonian) and lattice is None:
@@ -90,6 +101,7 @@ class Hamiltonian(Operator):
 
     @property
     def sites(self) -> int:
+        """The number of sites of its lattice."""
         return self.lattice.sites
 
     @cached_property

@@ -20,10 +20,25 @@ Bond = tuple[int, int, tuple[int, ...], int]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Lattice:
-    """Cells numbered in C order over `shape`, whose sites are joined by `edges` (E, 2) with `weights` and `types` (E).
+    """Sites in cells, and the edges that join them.
 
-    The sites of one cell have consecutive numbers. A pair may stand twice: a periodic direction of length 2 has a bond
-    on each side. The `kind` "graph" has one site a cell, and `coordinates` only if they were given.
+    Cells are numbered in C order, and the sites of one cell have consecutive numbers. Build one with `parse`,
+    `regular` or `from_edges`.
+
+    Attributes:
+        kind: The name of a regular lattice, such as "kagome"; or "graph", which has one site a cell.
+        shape: The number of cells along each axis.
+        periodic: Whether the boundaries are joined.
+        edges: Pairs of sites, shaped (E, 2). A pair may stand twice: a periodic direction of length 2 has a bond on
+            each side.
+        weights: The factor on each edge's coupling, shaped (E,).
+        types: Of each edge, counted from 0, shaped (E,).
+        coordinates: Of a graph's sites, if they were given, shaped (sites, dimensions). On the named lattices, nearest
+            neighbours lie 1 apart.
+
+    >>> lattice = nqs.Lattice.parse("kagome:2x3")
+    >>> lattice.sites, lattice.edges.shape
+    (18, (36, 2))
     """
 
     kind: str
@@ -137,14 +152,17 @@ class Lattice:
 
     @property
     def sites(self) -> int:
+        """The number of sites."""
         return math.prod(self.shape) * self.sites_per_cell
 
     @property
     def sites_per_cell(self) -> int:
+        """The number of sites in each cell."""
         return 1 if self.kind == "graph" else len(UNIT_CELLS[self.kind].offsets)
 
     @property
     def has_geometry(self) -> bool:
+        """Whether its sites have positions."""
         return self.kind != "graph" or self.coordinates is not None
 
     @property

@@ -35,6 +35,9 @@ def model(name: str, lattice: Lattice | str, *, periodic: bool = True, **paramet
         lattice: A `Lattice`, its name, or the path of an edge list.
         periodic: Whether a named lattice has periodic boundaries.
         parameters: As the function of that model takes them. None stands for the default.
+
+    >>> len(nqs.model("xxz", "chain:6", periodic=False, delta=0.5).bonds)
+    5
     """
     name = choose("the model", name, MODELS)
     given = {key: value for key, value in parameters.items() if value is not None}
@@ -80,6 +83,9 @@ def tfi(
         coupling: J.
         longitudinal: h.
         power: If given, every pair of sites is coupled, by J over this power of its distance.
+
+    >>> round(nqs.exact(nqs.tfi("chain:8", field=0.5)).energy, 3)
+    -8.509
     """
     return _two_body(lattice, (0, 0, -coupling), field, longitudinal, power)
 
@@ -93,7 +99,18 @@ def heisenberg(
     longitudinal: float = 0.0,
     power: float | None = None,
 ) -> Hamiltonian:
-    """The Heisenberg model, J Σ σ·σ - Γ Σ x - h Σ z. `lattice`, `field`, `coupling`, `longitudinal`, `power`: `tfi`."""
+    """The Heisenberg model, J Σ σ·σ - Γ Σ x - h Σ z, in Pauli matrices: σ·σ is four times S·S.
+
+    Args:
+        lattice: A `Lattice`, its name, or the path of an edge list.
+        field: Γ.
+        coupling: J.
+        longitudinal: h.
+        power: If given, every pair of sites is coupled, more weakly by this power of its distance.
+
+    >>> round(nqs.exact(nqs.heisenberg("chain:4")).energy, 9)
+    -8.0
+    """
     return _two_body(lattice, (coupling, coupling, coupling), field, longitudinal, power)
 
 
@@ -107,7 +124,19 @@ def xxz(
     longitudinal: float = 0.0,
     power: float | None = None,
 ) -> Hamiltonian:
-    """The XXZ model, J Σ (xx + yy + Δ zz) - Γ Σ x - h Σ z, with Δ the `delta`. The rest is as for `tfi`."""
+    """The XXZ model, J Σ (xx + yy + Δ zz) - Γ Σ x - h Σ z.
+
+    Args:
+        lattice: A `Lattice`, its name, or the path of an edge list.
+        delta: Δ.
+        field: Γ.
+        coupling: J.
+        longitudinal: h.
+        power: If given, every pair of sites is coupled, more weakly by this power of its distance.
+
+    >>> round(nqs.exact(nqs.xxz("chain:4", delta=0)).energy, 4)  # -4√2
+    -5.6569
+    """
     return _two_body(lattice, (coupling, coupling, coupling * delta), field, longitudinal, power)
 
 
@@ -115,7 +144,18 @@ def xxz(
 def j1j2(
     lattice: Lattice | str, j2: float = 0.5, *, field: float = 0.0, coupling: float = 1.0, longitudinal: float = 0.0
 ) -> Hamiltonian:
-    """The Heisenberg model with J1 (the `coupling`) and `j2` between second neighbours. The rest is as for `tfi`."""
+    """The J1-J2 model, J1 Σ σ·σ over nearest neighbours + J2 Σ σ·σ over second ones - Γ Σ x - h Σ z.
+
+    Args:
+        lattice: A `Lattice`, or its name.
+        j2: J2.
+        field: Γ.
+        coupling: J1.
+        longitudinal: h.
+
+    >>> round(nqs.exact(nqs.j1j2("chain:8", j2=0.5)).energy, 9)  # Majumdar and Ghosh: -3 for each of four singlets.
+    -12.0
+    """
     nearest = heisenberg(lattice, coupling=coupling, field=field, longitudinal=longitudinal)
     second = [Operator.pauli(2 * axis, nearest.lattice.second_neighbours(), j2) for axis in "XYZ"]
     return Hamiltonian.of(total([nearest, *second]), nearest.lattice)
@@ -132,7 +172,20 @@ def xyz(
     longitudinal: float = 0.0,
     power: float | None = None,
 ) -> Hamiltonian:
-    """The XYZ model, Σ (`jx` xx + `jy` yy + `jz` zz) - Γ Σ x - h Σ z. The rest is as for `tfi`."""
+    """The XYZ model, Σ (Jx xx + Jy yy + Jz zz) - Γ Σ x - h Σ z.
+
+    Args:
+        lattice: A `Lattice`, its name, or the path of an edge list.
+        jx: Jx.
+        jy: Jy.
+        jz: Jz.
+        field: Γ.
+        longitudinal: h.
+        power: If given, every pair of sites is coupled, more weakly by this power of its distance.
+
+    >>> nqs.xyz("chain:4", jx=1, jy=0.5).conserves_magnetisation
+    False
+    """
     return _two_body(lattice, (jx, jy, jz), field, longitudinal, power)
 
 
@@ -146,7 +199,19 @@ def kitaev(
     field: float = 0.0,
     longitudinal: float = 0.0,
 ) -> Hamiltonian:
-    """Kitaev's model: -`jx` xx, -`jy` yy and -`jz` zz on the bonds of types 0, 1 and 2. The rest is as for `tfi`."""
+    """Kitaev's model, -Jx Σ xx - Jy Σ yy - Jz Σ zz - Γ Σ x - h Σ z, with one kind of term on each type of bond.
+
+    Args:
+        lattice: A `Lattice` whose edges have three types, or its name.
+        jx: Jx, on the bonds of type 0.
+        jy: Jy, on those of type 1.
+        jz: Jz, on those of type 2.
+        field: Γ.
+        longitudinal: h.
+
+    >>> round(nqs.exact(nqs.kitaev("honeycomb:2x2")).energy, 4)  # -4√3
+    -6.9282
+    """
     lattice = Lattice.parse(lattice)
     if set(lattice.types) != {0, 1, 2}:
         raise InputError(f"Expected a lattice with three types of bond, such as honeycomb:3x2; got {lattice}.")
@@ -174,6 +239,9 @@ def rydberg(
         rabi: Ω.
         coupling: V, the interaction at distance 1: Ω times the sixth power of the blockade radius.
         power: Of the distance r, if not 6.
+
+    >>> nqs.rydberg("square:3x3", detuning=1.5, rabi=2).fields("X")[:3]
+    array([1., 1., 1.])
     """
     lattice = Lattice.parse(lattice)
     pairs, strengths = _bonds(lattice, 6 if power is None and lattice.has_geometry else power)

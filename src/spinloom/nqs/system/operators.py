@@ -27,11 +27,14 @@ _TERMS_SHOWN = 6
 class Operator:
     """Σ_t coefficients[t] · (a product of Pauli matrices), on sites that count from 0.
 
-    Row t of `factors` holds 4 · site + letter for each matrix of that product, in rising order after any padding of
-    zeros. A row of zeros is the constant. No string stands twice. Operators add, subtract and multiply with each other
-    and with numbers.
+    Build one with `parse`, `pauli` or `of`. Operators add, subtract and multiply with each other and with numbers.
 
-    >>> Operator.parse("X0") * Operator.parse("Y0 Z1") + 2
+    Attributes:
+        factors: Shaped (terms, longest string). Row t holds 4 · site + letter for each matrix of that product, in
+            rising order after any padding of zeros. A row of zeros is the constant. No string stands twice.
+        coefficients: Shaped (terms,).
+
+    >>> nqs.Operator.parse("X0") * nqs.Operator.parse("Y0 Z1") + 2
     2 + 1j Z0 Z1
     """
 
@@ -42,7 +45,10 @@ class Operator:
 
     @staticmethod
     def from_factors(factors: np.ndarray, coefficients: ArrayLike) -> "Operator":
-        """Collect equal strings and drop those that cancel. A row of `factors` may be in any order, a site once."""
+        """Add the `coefficients` of equal strings, and drop those that cancel.
+
+        A row of `factors` may be in any order, and names a site once.
+        """
         values = np.broadcast_to(np.asarray(coefficients, complex), len(factors))
         if not np.isfinite(values).all():
             raise InputError(f"Expected finite coefficients; got {values[~np.isfinite(values)][0]}.")
@@ -66,7 +72,7 @@ class Operator:
             sites: Where they act, shaped (terms, letters). The sites of one term differ.
             coefficients: One number for all terms, or one for each.
 
-        >>> Operator.pauli("XY", [(0, 1), (1, 2)], 0.5)
+        >>> nqs.Operator.pauli("XY", [(0, 1), (1, 2)], 0.5)
         0.5 X0 Y1 + 0.5 X1 Y2
         """
         if not letters or set(letters.upper()) - set(LETTERS):
@@ -118,6 +124,7 @@ class Operator:
 
     @property
     def is_hermitian(self) -> bool:
+        """Whether all its coefficients are real."""
         return bool((abs(self.coefficients.imag) <= _HERMITIAN * self._largest).all())
 
     @property
@@ -132,24 +139,24 @@ class Operator:
         return factors[chosen] >> 2, self.coefficients[chosen].real
 
     def fields(self, letter: str) -> np.ndarray:
-        """The coefficient of X, Y or Z alone, on each site."""
+        """The coefficient of the `letter` X, Y or Z alone, on each site."""
         where, values = self.terms_of(letter)
         return np.bincount(where[:, 0], values, self.sites).astype(float)
 
     def couplings(self, letter: str) -> sp.csr_array:
-        """The symmetric site-by-site matrix of the coefficients of XX, YY or ZZ."""
+        """The symmetric site-by-site matrix of the coefficients of XX, YY or ZZ, as the `letter` says."""
         where, values = self.terms_of(2 * letter)
         upper = sp.csr_array((values, tuple(where.T)), shape=(self.sites, self.sites))
         return upper + upper.T
 
     def moved(self, permutation: np.ndarray, *, flipped: bool = False) -> "Operator":
-        """The operator with site i renamed `permutation[i]`, and with every spin reversed if `flipped`."""
+        """The operator with each site i renamed `permutation[i]`, and with every spin reversed if `flipped`."""
         factors = np.where(self.factors > 0, 4 * permutation[self.factors >> 2] + self.letters, 0)
         readers = np.count_nonzero(self.letters & Z, axis=1)
         return Operator.from_factors(factors, self.coefficients * (-1) ** (readers * flipped))
 
     def commutes_with_total(self, letter: str) -> bool:
-        """Whether it conserves Σx, Σy or Σz. The commutator of a string is a sum over its factors."""
+        """Whether it conserves Σx, Σy or Σz, by `letter`. The commutator of a string is a sum over its factors."""
         axis = LETTERS[letter]
         terms, places = np.nonzero((self.letters != 0) & (self.letters != axis))
         whole_number("the size of a commutator", len(terms) * self.factors.shape[1], 0, 8 * MOST_FACTORS)
@@ -159,7 +166,7 @@ class Operator:
         return Operator.from_factors(turned, self.coefficients[terms] * phases)._largest <= _HERMITIAN * self._largest
 
     def is_close(self, other: "Operator") -> bool:
-        """Whether the two differ by rounding alone."""
+        """Whether it differs from the `other` by rounding alone."""
         return total([self, _scaled(other, -1)])._largest <= _HERMITIAN * self._largest
 
     @property

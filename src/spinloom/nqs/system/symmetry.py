@@ -73,12 +73,15 @@ class Character:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Symmetry:
-    """The symmetries of a `hamiltonian`: their number, `order`, and a `group` that lists at most 2,400 of them.
+    """The permutations of sites, with or without a reversal of all spins, that commute with a Hamiltonian.
 
-    The group permutes the sites and two further points, which change places where all spins are reversed.
+    Attributes:
+        hamiltonian: The model.
+        group: Lists at most 2,400 of them. It permutes the sites and two further points, which change places where all
+            spins are reversed.
+        order: The number of all of them.
 
-    >>> from spinloom import nqs
-    >>> Symmetry.of(nqs.heisenberg("square:6x6")).order
+    >>> nqs.Symmetry.of(nqs.heisenberg("square:6x6")).order
     576
     """
 

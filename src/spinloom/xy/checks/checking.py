@@ -43,14 +43,34 @@ class LayerCheck:
 
 @dataclass(frozen=True, repr=False)
 class Check(Summarised):
-    """`bound` holds for every input in the box, over the smallest output range. It is None on noisy hardware."""
+    """How a graph compares with its model, as a whole and layer by layer.
+
+    Attributes:
+        graph: The one that was checked.
+        hardware: That which it ran on.
+        accuracy: Of its outputs against the model's.
+        layers: The spins, swing (rad), smallest margin and errors of each layer.
+        bound: On the error for every input in the box, over the smallest output range. It is None on noisy hardware.
+        outputs: Shaped (samples, outputs), with NaN in rows that are out of range.
+        source_outputs: The model's, shaped likewise.
+        start_disagreement: The share of the rows in which two random starts rest apart, if they can.
+        doubts: Reasons not to trust the result in full.
+
+    >>> import onnx.parser
+    >>> text = '<ir_version: 8, opset_import: ["": 17]> net (float[N, 2] x) => (float[N, 2] y) { y = Relu(x) }'
+    >>> model = onnx.parser.parse_model(text)
+    >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    >>> result = xy.check(xy.compile(model, x), model, x)
+    >>> result.accuracy.max_error <= result.bound
+    True
+    """
 
     graph: SpinGraph
     hardware: Hardware
     accuracy: Accuracy
     layers: tuple[LayerCheck, ...]
     bound: float | None
-    outputs: np.ndarray  # NaN in rows that are out of range.
+    outputs: np.ndarray
     source_outputs: np.ndarray
     start_disagreement: float | None
     doubts: tuple[str, ...]
@@ -105,8 +125,23 @@ def check(
 ) -> Check:
     """Compare a compiled graph with the model that it came from, on its own hardware or on another.
 
-    `box` is the lowest and the highest input for the guaranteed bound: two numbers, or two samples. By default it is
-    the smallest box that holds the samples. Layers are measured on the first thousand samples at most.
+    Args:
+        graph: A graph, a result that holds one, or its file.
+        model: Anything that `compile` takes.
+        samples: An array, a data frame or a data file, whose first axis counts the samples.
+            Layers are measured on the first thousand at most.
+        hardware: A preset, a TOML file or a `Hardware`. By default, that which the graph was made for.
+        box: The lowest and the highest input for the guaranteed bound: two numbers, or two samples. By default it is
+            the smallest box that holds the samples.
+        seed: For the devices and their noise.
+        progress: Is told how the work goes.
+
+    >>> import onnx.parser
+    >>> text = '<ir_version: 8, opset_import: ["": 17]> net (float[N, 2] x) => (float[N, 2] y) { y = Relu(x) }'
+    >>> model = onnx.parser.parse_model(text)
+    >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    >>> xy.check(xy.compile(model, x), model, x).accuracy.max_error < 1e-4
+    True
     """
     graph = as_graph(graph)
     hardware = graph.hardware_or(hardware)

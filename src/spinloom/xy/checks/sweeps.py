@@ -35,16 +35,26 @@ _SCORES = {"agreement": ("Agreement", ".2%"), "accuracy": ("Accuracy", ".2%"), "
 
 @dataclass(frozen=True, repr=False)
 class Tolerance(Summarised):
-    """`rms`, the worst output's error over its range, and for classifiers `agreement` and, with labels, `accuracy`.
+    """How a graph's outputs suffer as its machine gets worse.
 
-    Each has a standard error, named with `_error`. `yield` is the share of the devices that are good enough.
-    The dimensions are the swept keys of the hardware.
+    Attributes:
+        dataset: `rms`, the worst output's error over its range, and for classifiers `agreement` and, with labels,
+            `accuracy`. Each has a standard error, named with `_error`. `yield` is the share of the devices that are
+            good enough. The dimensions are the swept keys of the hardware.
+        doubts: Reasons not to trust the result in full.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    >>> xy.tolerance(graph, x, noise=[0.01, 0.1]).dataset["rms"].dims
+    ('phase_noise',)
     """
 
     dataset: "xr.Dataset"
     doubts: tuple[str, ...]
 
     def save(self, path: PathLike) -> None:
+        """Write the dataset to `path` as netCDF."""
         save_dataset(path, KIND, VERSION, self.dataset)
 
     def table(self) -> dict[str, list[str]]:
@@ -84,10 +94,29 @@ def tolerance(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Tolerance:
-    """Run one graph at every combination of the values given; the other keys stay as `hardware` (its own) has them.
+    """Run one graph at every combination of the values given, each a number, a list, or a range as text.
 
-    Outputs are compared with those of the source `model`, or without one with the graph's own on ideal hardware.
-    Each point builds `repeats` machines. A `folder` makes the sweep resumable, and a `scheduler` runs it on Dask.
+    Args:
+        graph: A graph, a result that holds one, or its file.
+        samples: An array, a data frame or a data file, whose first axis counts the samples.
+        noise: Values of the phase noise, in rad.
+        bits: Values of the coupling bits.
+        disorder: Values of the relative error of the couplings.
+        labels: The right class of each sample, for the accuracy.
+        model: What the outputs are compared with. By default, the graph itself on ideal hardware.
+        hardware: Gives the keys that are not swept. By default, that which the graph was made for.
+        repeats: The machines that each point builds.
+        folder: Keeps each point, so that a sweep can resume.
+        scheduler: The address of a Dask scheduler, a cluster or a client.
+        seed: For the devices and their noise.
+        progress: Is told how the work goes.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    >>> quiet, loud = xy.tolerance(graph, x, noise=[0.01, 0.1]).dataset["rms"].values
+    >>> round(loud / quiet)
+    10
     """
     from spinloom.core.grid import run_grid
 

@@ -44,25 +44,46 @@ _FEWEST_BYTES_PER_UNIT = 1200  # That compiling takes, measured on a layer that 
 
 @dataclass(frozen=True, repr=False)
 class Compiled(Summarised):
-    """A graph, and how it did on its hardware, over many devices, on rows that were held back."""
+    """A graph, and how it did on its hardware, over many devices, on rows that were held back.
+
+    Attributes:
+        graph: The result.
+        accuracy: Of its outputs against the model's.
+        noise_limit: The phase noise, in radians, that adds an RMS error of 1% of the output range.
+        start_disagreement: The share of the rows in which two random starts rest apart, if they can.
+        doubts: Reasons not to trust the result in full.
+        cut: The nodes at the model's end that were left out: they are random or only pick a class.
+        quantised: Against a quantised model itself; `accuracy` is against its smooth function.
+
+    >>> import onnx.parser
+    >>> text = '<ir_version: 8, opset_import: ["": 17]> net (float[N, 2] x) => (float[N, 2] y) { y = Relu(x) }'
+    >>> model = onnx.parser.parse_model(text)
+    >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    >>> compiled = xy.compile(model, x)
+    >>> compiled.max_error < 1e-4, compiled.doubts
+    (True, ())
+    """
 
     graph: SpinGraph
     accuracy: Accuracy
-    noise_limit: float  # The phase noise, in radians, that adds an RMS error of 1% of the output range.
-    start_disagreement: float | None  # The share of the rows in which two random starts rest apart, if they can.
-    doubts: tuple[str, ...]  # Reasons not to trust the graph in full.
-    cut: tuple[str, ...] = ()  # The nodes at the model's end that were left out: they are random or only pick a class.
-    quantised: Accuracy | None = None  # Against a quantised model itself; `accuracy` is against its smooth function.
+    noise_limit: float
+    start_disagreement: float | None
+    doubts: tuple[str, ...]
+    cut: tuple[str, ...] = ()
+    quantised: Accuracy | None = None
 
     @property
     def max_error(self) -> float:
+        """The largest error of any output, over its range."""
         return self.accuracy.max_error
 
     @property
     def agreement(self) -> float | None:
+        """How often its labels are the model's. None where there are no labels to read."""
         return self.accuracy.agreement
 
     def save(self, path: PathLike) -> None:
+        """Write the graph to the `.npz` file at `path`."""
         self.graph.save(path)
 
     def summary(self) -> dict[str, str]:
@@ -112,6 +133,14 @@ def compile(
             lowers, and trains where that is impossible or not good enough.
         seed: For the split of the data, the training, and the devices and their noise.
         progress: Told of the stages, the tuning and any training.
+
+    >>> import onnx.parser
+    >>> text = '<ir_version: 8, opset_import: ["": 17]> net (float[N, 2] x) => (float[N, 2] y) { y = Relu(x) }'
+    >>> model = onnx.parser.parse_model(text)
+    >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    >>> compiled = xy.compile(model, x)
+    >>> abs(xy.run(compiled, [[0.5, -0.5]]).outputs).round(3)
+    array([[0.5, 0. ]])
     """
     from spinloom.xy.importers.frontends import declared_features, declared_inputs, opened
     from spinloom.xy.importers.source import Source

@@ -43,6 +43,12 @@ class Survey(Summarised):
         graph: The graph that it is for.
         rows: Shaped (samples, features).
         undetermined_couplings: Places in the graph's arrays.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    >>> xy.survey(graph, x, count=50).rows.shape
+    (50, 2)
     """
 
     graph: SpinGraph
@@ -68,6 +74,14 @@ class Calibrated(Summarised):
         residual: The median gap between the measured outputs and the fitted device's, over the range, in the worst.
         unmeasured_spins: Working spins that lack a reading, or whose sources do. Their flaws stay unknown.
         doubts: Reasons not to trust the correction in full.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    >>> device = xy.SimulatedDevice(graph, xy.Hardware(coupling_disorder=0.1))
+    >>> xy.calibrate(graph, device(graph.coupling, x), x).save("corrected.npz")
+    >>> xy.SpinGraph.load("corrected.npz").hardware.calibrated
+    True
     """
 
     graph: SpinGraph
@@ -126,6 +140,12 @@ def survey(graph: GraphLike, samples: Samples, count: int = 1000, *, seed: int =
         samples: Typical inputs. If they are few, rows are added that take each feature from one of two samples.
         count: The rows that will be measured.
         seed: For those rows.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    >>> len(xy.survey(graph, x[:20], count=100).rows)
+    100
     """
     graph, count = as_graph(graph), whole_number("the number of rows", count, 1, MOST_ROWS)
     given, random = graph.rows(samples), np.random.default_rng(seed)
@@ -172,6 +192,14 @@ def calibrate(
         tolerance: The error of one reading, in rad. By default the scatter among the measured references.
         seed: For the noise of the predictions.
         progress: Told of each round of the fit.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    >>> device = xy.SimulatedDevice(graph, xy.Hardware(coupling_disorder=0.1))
+    >>> result = xy.calibrate(graph, device(graph.coupling, x), x)
+    >>> result.after.rms_error < result.before.rms_error / 10
+    True
     """
     graph = as_graph(graph)
     spins, phases, rows = read_measurement(graph, measured, samples, tolerance)

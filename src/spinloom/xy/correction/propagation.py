@@ -46,6 +46,12 @@ class SimulatedDevice:
         graph: Its spins and edges are those that the device has.
         hardware: The noise and the spread of the flaws. By default the graph's own.
         seed: Draws the flaws, as it does for `run`.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> device = xy.SimulatedDevice(graph, xy.Hardware(coupling_disorder=0.1))
+    >>> device(graph.coupling, np.zeros((5, 2))).shape
+    (5, 3)
     """
 
     def __init__(self, graph: GraphLike, hardware: HardwareLike | None = None, seed: int = 0) -> None:
@@ -72,6 +78,14 @@ class Tuned(Summarised):
         after: The same with this graph.
         samples: The rows that were shown, each settled once freely and twice under a nudge.
         doubts: Reasons not to trust the result in full.
+
+    >>> from dataclasses import replace
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> graph = replace(graph, reciprocal=True, hardware=xy.Hardware(back_coupling=1, coupling_disorder=0.2))
+    >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    >>> xy.train_on_device(graph, xy.SimulatedDevice(graph), x, samples=2000).samples <= 2000
+    True
     """
 
     graph: SpinGraph
@@ -118,6 +132,15 @@ def train_on_device(
         rate: The peak learning rate, as a share of a usual coupling.
         seed: For the order of the rows.
         progress: Told of the rows shown.
+
+    >>> from dataclasses import replace
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> graph = replace(graph, reciprocal=True, hardware=xy.Hardware(back_coupling=1, coupling_disorder=0.2))
+    >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    >>> tuned = xy.train_on_device(graph, xy.SimulatedDevice(graph), x, samples=2000)
+    >>> tuned.after.rms_error < tuned.before.rms_error / 2
+    True
     """
     graph, budget = as_graph(graph), whole_number("samples", samples, 4 * ROWS_AT_ONCE, MOST_STEPS)
     if not graph.reciprocal:

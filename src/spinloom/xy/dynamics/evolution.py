@@ -19,38 +19,63 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evolution(Summarised):
-    """Where the spins ended in each sample, and how they got there. Times are in ps."""
+    """Where the spins ended in each sample, and how they got there. Times are in ps, and phases in rad.
+
+    Attributes:
+        model: The dynamics.
+        run: The outputs, NaN in rows that left the range where the graph holds.
+        closed_form: What the spin equation gives on ideal hardware, shaped (samples, outputs).
+        accuracy: Against the closed form.
+        settling_time: When the last spin of each sample locked, without noise. NaN if one never did.
+        unlocked: True where a spin failed to lock, shaped (samples, all spins).
+        traced_spin: The outputs and a spread of other working spins.
+        traced_level: The level of each of those in the graph.
+        trace_time: Shaped (times,).
+        trace_phase: In the first sample, shaped (times, traced spins).
+        seed: Of the run.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> evolution = xy.evolve(graph, [[0.2, 0.4]])
+    >>> evolution.settling_time.shape, evolution.unlocked_spins.size
+    ((1,), 0)
+    """
 
     model: Oscillator
-    run: Run  # The outputs, NaN in rows that left the range where the graph holds.
-    closed_form: np.ndarray  # What the spin equation gives on ideal hardware.
-    accuracy: Accuracy  # Against the closed form.
-    settling_time: np.ndarray  # When the last spin of each sample locked, without noise. NaN if one never did.
-    unlocked: sparse.csr_array  # (samples, all spins): True where a spin failed to lock.
-    traced_spin: np.ndarray  # The outputs and a spread of other working spins.
+    run: Run
+    closed_form: np.ndarray
+    accuracy: Accuracy
+    settling_time: np.ndarray
+    unlocked: sparse.csr_array
+    traced_spin: np.ndarray
     traced_level: np.ndarray
     trace_time: np.ndarray
-    trace_phase: np.ndarray  # (times, traced spins), in the first sample.
+    trace_phase: np.ndarray
     seed: int
 
     @property
     def outputs(self) -> np.ndarray:
+        """Those of the `run`, shaped (samples, outputs)."""
         return self.run.outputs
 
     @property
     def max_error(self) -> float:
+        """The largest error of any output against the closed form, over its range."""
         return self.accuracy.max_error
 
     @property
     def agreement(self) -> float | None:
+        """How often the labels are those of the closed form. None where there are no labels to read."""
         return self.accuracy.agreement
 
     @property
     def unlocked_rows(self) -> np.ndarray:
+        """The rows in which some spin failed to lock."""
         return np.flatnonzero(np.diff(self.unlocked.indptr))
 
     @property
     def unlocked_spins(self) -> np.ndarray:
+        """The spins that failed to lock in some row."""
         return np.unique(self.unlocked.indices)
 
     @property

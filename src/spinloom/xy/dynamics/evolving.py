@@ -44,16 +44,25 @@ def evolve(
 ) -> Evolution:
     """Integrate the working spins, with the inputs and references pinned.
 
-    The `hardware`, by default the graph's own, gives the device, which the `seed` draws as it does for `run`. If the
-    `model` has noise, that replaces the hardware's, and each phase is read as its mean over the last `exposure` ps,
-    by default a quarter of the run.
-
     Kuramoto spins without noise, detuning or back-coupling are given all the time that they need. Any other run
-    without noise ends when the spins are at rest, and by default at 5000 / rate at the latest. With noise the default
-    `duration` is 200 / rate, or longer if the graph has small margins.
+    without noise ends when the spins are at rest, and by default at 5000 / rate at the latest.
 
-    `start`, shaped (samples, working spins), replaces the random phases. `tolerance` bounds the error of each step, in
-    a run of limited duration.
+    Args:
+        graph: A graph, a result that holds one, or its file.
+        samples: An array, a data frame or a data file, whose first axis counts the samples.
+        model: A `Kuramoto` or a `Polariton`, or the name of either. If it has noise, that replaces the hardware's.
+        hardware: A preset, a TOML file or a `Hardware`. By default, that which the graph was made for.
+        duration: In ps. With noise the default is 200 / rate, or longer if the graph has small margins.
+        exposure: With noise, each phase is read as its mean over so many last ps; by default a quarter of the run.
+        start: The phases to start from in place of random ones, in rad, shaped (samples, working spins).
+        tolerance: Bounds the error of each step, in a run of limited duration.
+        seed: Draws the device as it does for `run`, and the starts and the noise.
+        progress: Is told how the work goes.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> xy.evolve(graph, [[0.2, 0.4]]).outputs.round(4)
+    array([[0.3]])
     """
     graph = as_graph(graph)
     model = oscillator(model) if isinstance(model, str) else model

@@ -71,7 +71,16 @@ class Oscillator:
 class Kuramoto(Oscillator):
     """dθ_i/dt = detuning_i + Σ_j K_ij sin(θ_j - θ_i) + noise.
 
-    With a `coherence_time` τ, a spin that locks at the rate κ has the phase variance 1 / (κ τ). None means no noise.
+    Attributes:
+        rate: Σ|K| of a spin, in 1/ps. By default the hardware's.
+        detuning: Of every working spin from the frequency of the inputs and references, in rad/ps.
+        detuning_spread: Of a static Gaussian draw on top of that, in rad/ps. By default the hardware's.
+        coherence_time: τ, in ps. A spin that locks at the rate κ has the phase variance 1 / (κ τ). None means no noise.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> xy.evolve(graph, [[0.0, 0.0]], xy.Kuramoto(rate=0.1, detuning=0.01)).outputs.round(2)  # asin(detuning / rate)
+    array([[0.1]])
     """
 
     name = "kuramoto"
@@ -86,32 +95,49 @@ class Kuramoto(Oscillator):
 
 @dataclass(frozen=True, kw_only=True)
 class Polariton(Oscillator):
-    """One mode ψ and one reservoir n for each condensate.
+    """One mode ψ and one reservoir n for each condensate::
 
         dψ_i/dt = [(R n_i - γ)/2 - i (g |ψ_i|² + g_r n_i)/ħ + i ω_i] ψ_i + Σ_j K_ij ψ_j + noise
         dn_i/dt = P - (γ_r + R |ψ_i|²) n_i
 
-    ω_i is the free-running blueshift plus the detuning. The noise has the strength (R n + γ) / (2 A) for a spot of
-    area A; without a `spot_area` there is none. The defaults are those of the examples of the PHOENIX solver.
+    ω_i is the free-running blueshift plus the detuning. The defaults are those of the examples of the PHOENIX solver.
 
     The blueshift turns a locked phase by about -atan α, and by default the pump is the one at which α vanishes. A
     smaller turn remains, and driven condensates swell. So one-way couplings into each condensate are delayed, and
-    those out of it are weakened, until both effects cancel at its typical drive. These corrections are the exported
-    ones, made for the hardware's pump. `compensate=True` makes them for this `pump`, and False leaves them out.
+    those out of it are weakened, until both effects cancel at its typical drive.
+
+    Attributes:
+        rate: Σ|K| of a spin, in 1/ps. By default the hardware's.
+        detuning: Of every working spin from the frequency of the inputs and references, in rad/ps.
+        detuning_spread: Of a static Gaussian draw on top of that, in rad/ps. By default the hardware's.
+        pump: P over its threshold γ γ_r / R. By default the hardware's.
+        compensate: By default the corrections are the exported ones, made for the hardware's pump. True makes them for
+            this `pump`, and False leaves them out.
+        spot_area: A, in µm². The noise has the strength (R n + γ) / (2 A); without an area there is none.
+        decay: γ, in 1/ps.
+        reservoir_decay: γ_r, in 1/ps.
+        scattering: R, in µm²/ps.
+        interaction: g, in µeV µm².
+        reservoir_interaction: g_r, in µeV µm².
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> xy.evolve(graph, [[0.2, 0.4]], xy.Polariton(pump=1.5)).unlocked_spins.size
+    0
     """
 
     name = "polariton"
     positive = ("rate", "decay", "reservoir_decay", "scattering", "spot_area")
     resting_lag = 1e-6
 
-    pump: float | None = None  # P over its threshold γ γ_r / R. By default the hardware's.
+    pump: float | None = None
     compensate: bool | None = None
-    spot_area: float | None = None  # A, µm²
-    decay: float = 0.16  # γ, 1/ps
-    reservoir_decay: float = 0.24  # γ_r, 1/ps
-    scattering: float = 0.01  # R, µm²/ps
-    interaction: float = 6.0  # g, µeV µm²
-    reservoir_interaction: float = 12.0  # g_r, µeV µm²
+    spot_area: float | None = None
+    decay: float = 0.16
+    reservoir_decay: float = 0.24
+    scattering: float = 0.01
+    interaction: float = 6.0
+    reservoir_interaction: float = 12.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

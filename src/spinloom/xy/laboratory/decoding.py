@@ -47,15 +47,31 @@ class Departure:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Decoded(Summarised):
-    """The outputs that measured phases stand for. Rows that left the graph's range are NaN."""
+    """The outputs that measured phases stand for.
+
+    Attributes:
+        outputs: Shaped (samples, outputs), with NaN in the rows that left the graph's range.
+        out_of_range: The numbers of those rows, from 0.
+        checked: How many spins could be set against an expected phase.
+        departed: The spins that depart from it in some row.
+        first: The lowest of them, in the first row where it does.
+        tolerance: The error allowed in one reading, in rad.
+        accuracy: Against the graph on ideal hardware, if the samples were given.
+        failures: Reasons not to trust the outputs, beyond the departures.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> xy.decode(graph, [[0.2, 0.4, 0.9]]).departed.tolist()  # The last spin should be at 0.3.
+    [2]
+    """
 
     outputs: np.ndarray
-    out_of_range: np.ndarray  # Row numbers.
-    checked: int  # Spins that could be set against an expected phase.
-    departed: np.ndarray  # Spins that depart in some row.
-    first: Departure | None  # The lowest of them, in the first row where it does.
+    out_of_range: np.ndarray
+    checked: int
+    departed: np.ndarray
+    first: Departure | None
     tolerance: float
-    accuracy: Accuracy | None = None  # Against the graph on ideal hardware, if the samples were given.
+    accuracy: Accuracy | None = None
     failures: tuple[str, ...] = ()
 
     @property
@@ -84,14 +100,22 @@ class Decoded(Summarised):
 def decode(
     graph: GraphLike, measured: Samples | Table, *, samples: Samples | None = None, tolerance: float | None = None
 ) -> Decoded:
-    """Turn `measured` phases (an array or a file, in radians) into outputs, and check every spin that can be checked.
+    """Turn measured phases into outputs, and check every spin that can be checked.
 
     The measured references fix the zero of phase in each row. A working spin is set against the phase that its
-    measured sources give it, so the blame falls on a faulty spin and not on those that follow it. Input spins are
-    checked too if the `samples` are given.
+    measured sources give it, so the blame falls on a faulty spin and not on those that follow it.
 
-    `tolerance` is the error of one reading. By default it is 1% of the outputs' swing, and at most 0.01 rad. The noise
-    of the graph's hardware is allowed for on top of it.
+    Args:
+        graph: A graph, a result that holds one, or its file.
+        measured: Phases in radians: an array shaped (samples, spins), or a file of all or some of the spins.
+        samples: The inputs that were set. With them, input spins are checked too.
+        tolerance: The error of one reading, in rad. By default it is 1% of the outputs' swing, and at most 0.01 rad.
+            The noise of the graph's hardware is allowed for on top of it.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> xy.decode(graph, [[0.2, 0.4, 0.3]]).outputs.round(6)
+    array([[0.3]])
     """
     graph = as_graph(graph)
     spins, phases, rows = read_measurement(graph, measured, samples, tolerance)

@@ -41,6 +41,11 @@ def export_graph(graph: GraphLike | Operation, folder: PathLike) -> list[Path]:
 
     Returns:
         Their paths.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> len(xy.export_graph(graph, "laboratory"))
+    5
     """
     settings = graph if isinstance(graph, Operation) else operation(graph)
     graph = settings.graph
@@ -60,7 +65,17 @@ def export_graph(graph: GraphLike | Operation, folder: PathLike) -> list[Path]:
 
 
 def export_schedule(schedule: Schedule, folder: PathLike) -> list[Path]:
-    """Write `pinned.csv`, `steps.csv` and `readout.csv`, which run a `schedule`, in a `folder`. Return the paths."""
+    """Write the tables that run a schedule, and return their paths.
+
+    Args:
+        schedule: From `self_lock`.
+        folder: For `pinned.csv`, `steps.csv` and `readout.csv`.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> [path.name for path in xy.export_schedule(xy.self_lock(graph), "program")]
+    ['pinned.csv', 'steps.csv', 'readout.csv']
+    """
     graph, slot = schedule.graph, schedule.slot
     pinned = graph.pinned_spin
     settings = {name: column[pinned] for name, column in _spin_columns(graph).items() if name not in ("level", "layer")}

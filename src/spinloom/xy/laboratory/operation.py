@@ -24,6 +24,8 @@ MOST_TIMED_COUPLINGS = 200_000  # Beyond this, finding the settling time and the
 class Operation(Summarised):
     """The settings under which the dynamics simulate a graph. A figure that could not be found is None.
 
+    Each tolerance is the amount that adds an RMS error of 1% to the worst output.
+
     Attributes:
         graph: With its hardware, and with its couplings as that hardware can set them.
         level: For each coupling, J in steps of the hardware. NaN where it is set freely.
@@ -32,9 +34,14 @@ class Operation(Summarised):
         delay: For each coupling, the phase in rad that undoes the blueshift of a condensate: K becomes K e^{i delay}.
         pump: The pump that those two are for, over the threshold.
         settling_time: The longest among the rows tried, in ps, from random phases.
-        noise_tolerance: The phase noise in rad, ...
-        detuning_tolerance: the spread of detunings in rad/ps, ...
-        pump_tolerance: and the relative error of the pump, that each add an RMS error of 1% to the worst output.
+        noise_tolerance: Of phase noise, in rad.
+        detuning_tolerance: Of the spread of detunings, in rad/ps.
+        pump_tolerance: Of the relative error of the pump.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> xy.operation(graph, hardware=xy.Hardware(coupling_rate=0.1)).rate
+    array([0.05, 0.05])
     """
 
     graph: SpinGraph
@@ -91,6 +98,11 @@ def operation(
         model: The condensates to correct for, if they are not the default ones. With it, or with a `pump` in the
             hardware, the settling time is that of the polariton equations, and otherwise of Kuramoto's.
         seed: For the starting phases and the trial devices.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> xy.operation(graph).settling_time > 0
+    True
     """
     graph = as_graph(graph)
     condensates, machine = (model or Polariton()).on(graph.hardware_or(hardware))

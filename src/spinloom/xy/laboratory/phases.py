@@ -45,8 +45,17 @@ def check_phases_path(path: PathLike, graph: SpinGraph, rows: int) -> Path:
 def write_phases(path: PathLike, graph: SpinGraph, samples: Samples) -> None:
     """Write every spin's noise-free phase and margin in each sample.
 
-    An `.npz` file holds `phase` and `margin`, shaped (samples, spins). A `.csv` file has the columns row, spin, phase
-    and margin.
+    Args:
+        path: An `.npz` file holds `phase` (rad) and `margin`, shaped (samples, spins). A `.csv` file has the columns
+            row, spin, phase and margin.
+        graph: A `SpinGraph`.
+        samples: An array, a data frame or a data file, whose first axis counts the samples.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> xy.write_phases("phases.npz", graph, [[0.2, 0.4]])
+    >>> np.load("phases.npz")["phase"].round(6)
+    array([[0.2, 0.4, 0.3]])
     """
     rows = graph.rows(samples)
     stream = Machine(graph, flawless(graph)).stream(rows)

@@ -24,7 +24,18 @@ _PHASES_PER_PIECE = 2**21
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Schedule(Summarised):
-    """For each spin of a graph, the `slot` that holds it and the `step` in which it settles (0 if it is pinned)."""
+    """A program that runs a graph on fewer, self-locking spins.
+
+    Attributes:
+        graph: The one that it runs.
+        slot: For each spin of the graph, the physical spin that holds it.
+        step: For each spin, the step in which it settles; 0 if it is pinned.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> xy.self_lock(graph).run([[0.2, 0.4]]).round(6)
+    array([[0.3]])
+    """
 
     graph: SpinGraph
     slot: np.ndarray
@@ -37,12 +48,12 @@ class Schedule(Summarised):
 
     @property
     def pool(self) -> int:
-        """The physical spins that are used again and again."""
+        """The physical spins that the working spins share."""
         return self.spins - (self.graph.n_spins - self.graph.spins)
 
     @property
     def steps(self) -> int:
-        """The number of time steps."""
+        """The number of steps."""
         return int(self.step.max())
 
     @cached_property
@@ -55,7 +66,7 @@ class Schedule(Summarised):
         return [(self.slot[order[start:stop]], by_slot[start:stop]) for start, stop in pairwise(ends)]
 
     def run(self, samples: Samples) -> np.ndarray:
-        """Execute the program with one phase for each slot and no other memory. Return (samples, outputs)."""
+        """Run the program on `samples`, with one phase for each slot and no other memory. Return (samples, outputs)."""
         graph, program = self.graph, self.program
         rows = graph.rows(samples)
 
@@ -77,7 +88,7 @@ class Schedule(Summarised):
         """The largest difference between the schedule's outputs and the graph's, relative to their range.
 
         Both are computed with the same arithmetic, so a valid schedule gives exactly 0.
-        Without `samples`, it is taken over 64 random ones within the graph's input range, drawn from the `seed`.
+        Without `samples`, it is taken over 64 that the `seed` draws within the graph's input range.
         """
         rows = probe_samples(self.graph, seed) if samples is None else self.graph.rows(samples)
         expected = Schedule(self.graph, np.arange(self.graph.n_spins), self.graph.level).run(rows)
@@ -93,10 +104,20 @@ class Schedule(Summarised):
 
 
 def self_lock(graph: GraphLike, *, spins: int | None = None, steps: int | None = None) -> Schedule:
-    """Schedule a graph in few steps on at most `spins` spins in all, or on few spins in at most `steps` steps.
+    """Schedule a graph on self-locking spins, each of which serves several of its spins in turn.
 
-    With both budgets, the fewest spins that meet both. With neither, the fewest spins that cost no extra step.
+    With both budgets, it takes the fewest spins that meet both. With neither, the fewest that cost no extra step.
     The search is a heuristic: its schedules are always valid, but a better one may exist.
+
+    Args:
+        graph: A graph, a result that holds one, or its file.
+        spins: The most spins in all. The steps are then as few as can be found.
+        steps: The most steps. The spins are then as few as can be found.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.negate(circuit.input()))
+    >>> graph.spins, xy.self_lock(graph).pool
+    (6, 2)
     """
     graph = as_graph(graph)
     if graph.reciprocal:

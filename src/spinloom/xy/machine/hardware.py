@@ -45,27 +45,53 @@ class Hardware:
     """A machine of XY spins. The defaults describe an ideal one; None means no limit.
 
     A spin's margin is |Σ J e^{iθ}| / Σ|J|. Its phase has the variance phase_noise² + drive_noise² / margin.
+
+    Attributes:
+        name: What summaries call it.
+        phase_noise: Radians, Gaussian, on every input and working spin.
+        drive_noise: Radians at margin 1, on working spins.
+        coupling_bits: Sign included, on the scale of each spin's largest coupling.
+        coupling_disorder: Relative, Gaussian and static: one draw for each built machine.
+        reference_bits: Reference phases are multiples of 2π / 2^bits.
+        max_fan_in: Couplings into a spin. References count.
+        max_fan_out: Couplings out of a spin.
+        min_margin: The smallest margin allowed.
+        max_spins: Inputs, references and working spins together.
+        max_references: Reference spins.
+        back_coupling: The fraction of each coupling that acts backwards. 1 is a reciprocal machine.
+        coupling_levels: Odd: 5 means 0, ±a and ±2a.
+        topology: Which spins can be coupled: "king:AxB", "square:AxB" or the path of a table of edges.
+        detuning_spread: In rad/ps, Gaussian and static, on every working spin.
+        coupling_rate: Σ|K| of a spin in 1/ps. By default it suits the detuning: see `rate`.
+        pump: Of condensates, over their threshold.
+        pump_error: Relative, Gaussian and static, shared by all condensates of a built machine.
+        calibrated: Stands for the one device whose measured flaws a corrected graph holds.
+
+    >>> xy.Hardware(phase_noise=0.01, back_coupling=1).is_reciprocal
+    True
+    >>> xy.Hardware.of("polariton").max_spins
+    45
     """
 
     name: str = "custom"
-    phase_noise: float = 0.0  # Radians, Gaussian, on every input and working spin.
-    drive_noise: float = 0.0  # Radians at margin 1, on working spins.
-    coupling_bits: int | None = None  # Sign included, on the scale of each spin's largest coupling.
-    coupling_disorder: float = 0.0  # Relative, Gaussian and static: one draw for each built machine.
-    reference_bits: int | None = None  # Reference phases are multiples of 2π / 2^bits.
-    max_fan_in: int | None = None  # References count.
+    phase_noise: float = 0.0
+    drive_noise: float = 0.0
+    coupling_bits: int | None = None
+    coupling_disorder: float = 0.0
+    reference_bits: int | None = None
+    max_fan_in: int | None = None
     max_fan_out: int | None = None
     min_margin: float = 0.0
-    max_spins: int | None = None  # Inputs, references and working spins together.
+    max_spins: int | None = None
     max_references: int | None = None
-    back_coupling: float = 0.0  # The fraction of each coupling that acts backwards. 1 is a reciprocal machine.
-    coupling_levels: int | None = None  # Odd: 5 means 0, ±a and ±2a.
-    topology: Topology | None = None  # Text is taken too: "king:AxB", "square:AxB" or the path of a table of edges.
-    detuning_spread: float = 0.0  # rad/ps, Gaussian and static, on every working spin.
-    coupling_rate: float | None = None  # Σ|K| of a spin in 1/ps. By default it suits the detuning: see `rate`.
-    pump: float | None = None  # Of condensates, over their threshold.
-    pump_error: float = 0.0  # Relative, Gaussian and static, shared by all condensates of a built machine.
-    calibrated: bool = False  # Stands for the one device whose measured flaws a corrected graph holds.
+    back_coupling: float = 0.0
+    coupling_levels: int | None = None
+    topology: Topology | None = None
+    detuning_spread: float = 0.0
+    coupling_rate: float | None = None
+    pump: float | None = None
+    pump_error: float = 0.0
+    calibrated: bool = False
 
     def __post_init__(self) -> None:
         for key in (*_COUNTS, *_AMOUNTS):
@@ -93,7 +119,7 @@ class Hardware:
 
     @classmethod
     def of(cls, hardware: "HardwareLike") -> "Hardware":
-        """Take a Hardware, the name of a preset, or the path of a TOML file."""
+        """Take `hardware` as it is, or from the name of a preset or the path of a TOML file."""
         if isinstance(hardware, Hardware):
             return hardware
         path = Path(hardware)
@@ -112,7 +138,7 @@ class Hardware:
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any], folder: Path = Path()) -> "Hardware":
-        """Build from keys in any letter case, refusing an unknown one. A file of edges is looked for in `folder`."""
+        """Build from `settings` in any letter case, refusing unknown keys. A file of edges is sought in `folder`."""
         keys = [field.name for field in fields(cls) if field.name != "calibrated"]
         chosen: dict[str, Any] = {}
         for spelling, value in settings.items():
@@ -159,6 +185,7 @@ class Hardware:
 
     @property
     def is_reciprocal(self) -> bool:
+        """Whether every coupling acts equally in both directions."""
         return self.back_coupling == 1
 
     @property

@@ -22,7 +22,15 @@ class Misfit(InputError):
 def fit_to_hardware(graph: SpinGraph, hardware: HardwareLike, samples: Samples) -> SpinGraph:
     """The same computation in couplings that the hardware can set, or a refusal that names the limit that binds.
 
-    The `samples` are typical inputs. They give each spin's mean, which absorbs rounding errors, and its margin.
+    Args:
+        graph: One that was built by hand.
+        hardware: A preset, a TOML file or a `Hardware`.
+        samples: Typical inputs. They give each spin's mean, which absorbs rounding errors, and its margin.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> xy.fit_to_hardware(graph, "noisy", [[0.2, 0.4], [-0.3, 0.1]]).hardware.coupling_bits
+    8
     """
     hardware, rows = Hardware.of(hardware), graph.rows(samples)
     fitted = realised(graph, hardware, rows)

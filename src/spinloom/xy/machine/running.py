@@ -42,19 +42,37 @@ MARGIN_SLACK = 0.9  # Of the least margin, above which a dip is not counted.
 
 @dataclass(frozen=True, repr=False)
 class Run(Summarised):
-    """Outputs shaped (samples, outputs), with NaN in the rows that `out_of_range` numbers, from 0."""
+    """What a graph gave on one device.
+
+    Attributes:
+        outputs: Shaped (samples, outputs), with NaN in the rows that left the graph's range.
+        out_of_range: The numbers of those rows, from 0.
+        hardware: That which it ran on.
+        task: What the outputs are for.
+        accuracy: Over many devices, against the graph on a flawless one. None if this is one.
+        device: The same for the device that gave these outputs.
+        start_disagreement: The share of the rows in which two random starts rest apart.
+        doubts: Reasons not to trust the result in full.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> result = xy.run(graph, np.zeros((5, 2)))
+    >>> result.outputs.shape, result.out_of_range.size
+    ((5, 1), 0)
+    """
 
     outputs: np.ndarray
     out_of_range: np.ndarray
     hardware: Hardware
     task: Task
-    accuracy: Accuracy | None = None  # Over many devices, against the graph on a flawless one. None if this is one.
-    device: Accuracy | None = None  # Of the device that gave these outputs.
-    start_disagreement: float | None = None  # The share of the rows in which two random starts rest apart.
+    accuracy: Accuracy | None = None
+    device: Accuracy | None = None
+    start_disagreement: float | None = None
     doubts: tuple[str, ...] = ()
 
     @property
     def classes(self) -> tuple[int | str, ...]:
+        """The label that each output stands for."""
         return self.task.classes
 
     @property
@@ -65,7 +83,7 @@ class Run(Summarised):
         return np.ma.array(labels, mask=np.isnan(self.outputs if labels.ndim > 1 else self.outputs[:, 0]))
 
     def write_labels(self, path: PathLike) -> None:
-        """Write a CSV file of the labels, empty in the rows that are out of range."""
+        """Write the labels to a CSV file at `path`, empty in the rows that are out of range."""
         write_labels(path, self.labels, self.classes)
 
     def __array__(self, dtype: type | None = None, copy: bool | None = None) -> np.ndarray:
@@ -93,10 +111,20 @@ def run(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Run:
-    """Simulate a graph, a result of `compile` or `train`, or a graph file, on some `samples`.
+    """Simulate a graph on its machine, and say how far the outputs can be trusted.
 
-    The `hardware` is by default the one that it was made for. The `seed` draws the device whose outputs are returned,
-    and its noise. Where devices differ, many more are built for the `accuracy`.
+    Args:
+        graph: A graph, a result that holds one, or its file.
+        samples: An array, a data frame or a data file, whose first axis counts the samples.
+        hardware: A preset, a TOML file or a `Hardware`. By default, that which the graph was made for.
+        seed: Draws the device whose outputs are returned, and its noise. Where devices differ, many more are built for
+            the `accuracy`.
+        progress: Is told how the work goes.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> xy.run(graph, [[0.2, 0.4]], hardware="noisy").outputs.round(1)
+    array([[0.3]])
     """
     graph = as_graph(graph)
     hardware, rows = graph.hardware_or(hardware), graph.rows(samples)

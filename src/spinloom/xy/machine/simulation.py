@@ -50,12 +50,37 @@ class Settled(NamedTuple):
 
 
 def simulate(graph: SpinGraph, samples: Samples, *, hardware: HardwareLike = IDEAL, seed: int = 0) -> np.ndarray:
-    """The outputs, shaped (samples, outputs), whether or not a sample is in the graph's range."""
+    """The outputs, shaped (samples, outputs), whether or not a sample is in the graph's range.
+
+    Args:
+        graph: A `SpinGraph`.
+        samples: An array, a data frame or a data file, whose first axis counts the samples.
+        hardware: A preset, a TOML file or a `Hardware`. The default is ideal, whatever the graph was made for.
+        seed: Draws the device and its noise.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> xy.simulate(graph, [[0.2, 0.4], [1.0, 0.0]]).round(6)
+    array([[0.3],
+           [0.5]])
+    """
     return Machine(graph, Hardware.of(hardware), seed).outputs(graph.rows(samples)).outputs
 
 
 def spin_states(graph: SpinGraph, samples: Samples, *, hardware: HardwareLike = IDEAL, seed: int = 0) -> SpinStates:
-    """The phase and margin of every spin in every sample."""
+    """The `phase` (rad) and the `margin` of every spin in every sample, each shaped (samples, spins).
+
+    Args:
+        graph: A `SpinGraph`.
+        samples: An array, a data frame or a data file, whose first axis counts the samples.
+        hardware: A preset, a TOML file or a `Hardware`. The default is ideal, whatever the graph was made for.
+        seed: Draws the device and its noise.
+
+    >>> circuit = xy.Circuit()
+    >>> graph = circuit.graph(circuit.half_sum(circuit.input(), circuit.input()))
+    >>> xy.spin_states(graph, [[0.2, 0.4]]).phase.round(6)
+    array([[0.2, 0.4, 0.3]])
+    """
     return Machine(graph, Hardware.of(hardware), seed).states(graph.rows(samples))
 
 

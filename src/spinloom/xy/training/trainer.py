@@ -96,6 +96,11 @@ class Trained(Summarised):
         refitted: Whether training then went on with all rows.
         passed_over: The columns of ids and text.
         doubts: Reasons not to trust the graph in full.
+
+    >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    >>> trained = xy.train(x, x.sum(axis=1), hardware=xy.Hardware(max_spins=8), refit=False)
+    >>> trained.held_out, trained.score.mean > 0.9
+    (40, True)
     """
 
     graph: SpinGraph
@@ -163,6 +168,11 @@ def train(
 
     Returns:
         The graph, with one output for each class in sorted order or for each value, and its figures.
+
+    >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    >>> trained = xy.train(x, np.where(x[:, 0] > 0, "right", "left"), hardware=xy.Hardware(max_spins=8), refit=False)
+    >>> xy.run(trained, [[0.8, 0.1]]).labels.tolist()
+    ['right']
     """
     machine, examples = Hardware.of(hardware), read_examples(data, target, task)
     seen, held = _split(examples, np.random.default_rng(seed))

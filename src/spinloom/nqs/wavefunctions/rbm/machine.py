@@ -20,9 +20,23 @@ if TYPE_CHECKING:
 class RBM:
     """Ψ(s) = Π_{i in sign_sites} s_i · exp(Σ a_i s_i) · Π_j 2 cosh θ_j, with θ_j = b_j + Σ_i W_ij s_i and s_i = ±1.
 
-    `weights` is W itself, (N, M), unless `translation` is set. It then holds alpha filters shaped like the lattice,
-    (alpha, *shape), with W[i, f·N + j] = weights[f, i - j]. Where `magnetisation` is given, Ψ vanishes unless Σs
-    equals it, and likewise outside any `parities` of a `Sector`. `a`, `b` and `weights` are all real or all complex.
+    `a`, `b` and `weights` are all real or all complex. Build one with `of`.
+
+    Attributes:
+        a: The visible biases, shaped (N,).
+        b: The hidden biases, shaped (M,).
+        weights: W itself, (N, M), unless `translation` is set.
+        translation: Whether `weights` holds alpha filters shaped like the lattice, `(alpha, *shape)`, with
+            W[i, f·N + j] = weights[f, i - j].
+        sign_sites: A mask of the sites whose spins multiply Ψ, shaped (N,).
+        magnetisation: If given, Ψ vanishes unless Σs equals it.
+        parities: Pairs of some sites and the product of their spins, outside which Ψ vanishes.
+
+    >>> rbm = nqs.RBM.of(np.zeros((1, 8)), translation=True)
+    >>> rbm
+    8 visible and 8 hidden units, translation-invariant, real, no biases
+    >>> rbm.W.shape
+    (8, 8)
     """
 
     a: np.ndarray
@@ -48,16 +62,13 @@ class RBM:
         """Build an RBM, with zeros for what is left out.
 
         Args:
-            weights: W, shaped (sites, hidden units), or with `translation` the filters, (alpha, *lattice shape).
+            weights: W, shaped (sites, hidden units), or with `translation` the filters, `(alpha, *lattice.shape)`.
             a: The visible biases: one, or one for each site.
             b: The hidden biases: one for each hidden unit, or for each filter.
             translation: Whether each filter stands for all its translations.
             sign_sites: A mask of the sites whose spins multiply Ψ, as in Marshall's sign.
             magnetisation: The Σz outside which Ψ vanishes.
             parities: Pairs of some sites and the product of their spins, outside which Ψ vanishes.
-
-        >>> RBM.of(np.zeros((1, 8)), translation=True)
-        8 visible and 8 hidden units, translation-invariant, real, no biases
         """
         weights = np.asarray(weights)
         visible, hidden = (weights[0].size, weights.size) if translation else weights.shape
@@ -69,26 +80,32 @@ class RBM:
 
     @property
     def sites(self) -> int:
+        """N, the number of spins."""
         return self.a.size
 
     @property
     def sector(self) -> Sector:
+        """The `magnetisation` and the `parities` together."""
         return Sector(self.magnetisation, self.parities)
 
     @property
     def visible(self) -> int:
+        """N, the number of visible units."""
         return self.a.size
 
     @property
     def hidden(self) -> int:
+        """M, the number of hidden units."""
         return self.b.size
 
     @property
     def is_complex(self) -> bool:
+        """Whether its parameters are complex."""
         return self.weights.dtype.kind == "c"
 
     @property
     def has_biases(self) -> bool:
+        """Whether any of `a` and `b` is not zero."""
         return bool(self.a.any() or self.b.any())
 
     @property
@@ -97,10 +114,11 @@ class RBM:
         return self.spread(self.weights)
 
     def with_weights(self, weights: np.ndarray) -> "RBM":
+        """The same RBM with other `weights`, shaped as its own."""
         return RBM(self.a, self.b, weights, self.translation, self.sign_sites, self.magnetisation, self.parities)
 
     def spread(self, values: np.ndarray) -> np.ndarray:
-        """Lay out one value for each weight as W is laid out."""
+        """Lay out `values`, one for each weight, as W is laid out."""
         return values.take(_filter_index(values.shape)) if self.translation else values
 
     def log_amplitude(self, spins: np.ndarray) -> np.ndarray:
