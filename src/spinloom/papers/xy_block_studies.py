@@ -23,6 +23,7 @@ _LEGEND = (
 
 
 def responses() -> tuple[Section, Numbers]:
+    """The section on the basic blocks and their responses, with its numbers."""
     x, (u, v) = DOMAIN[:, None], (side.reshape(-1, 1) for side in np.meshgrid(DOMAIN[::10], DOMAIN[::10]))
     pairs = np.hstack([u, v])
     cases: dict[str, tuple[str, Callable[..., Spin], np.ndarray, np.ndarray]] = {
@@ -69,6 +70,7 @@ def responses() -> tuple[Section, Numbers]:
 
 
 def self_locking() -> tuple[Section, Numbers]:
+    """The section on self-locking spins, with its numbers."""
     graph = paper.figure_7_circuit()
     schedule = xy.self_lock(graph, spins=8, steps=8)
     difference = schedule.verify(DOMAIN[:, None])
@@ -81,6 +83,7 @@ def self_locking() -> tuple[Section, Numbers]:
 
 
 def optimal_couplings(points: int) -> tuple[Section, Numbers]:
+    """The section on the best coupling for each factor, with its numbers."""
     factors = [-1, -0.5, -0.25, 0.1, 0.25, 0.75, 1.25, 2]
     numbers = {norm: [xy.scaling_coupling(factor, norm) for factor in factors] for norm in ("slope", "l1", "linf")}
     headings = ("J for small signals", "J best in L¹", "J best in L∞")

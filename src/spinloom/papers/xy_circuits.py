@@ -37,12 +37,14 @@ class TanhNetwork:
     output: Sequence[Sequence[float]]
 
     def sums(self, x: np.ndarray) -> np.ndarray:
+        """The hidden units' weighted sums, shaped (samples, units)."""
         return _affine(x, self.hidden)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return _affine(np.tanh(self.sums(x)), self.output)
 
     def to_onnx(self) -> onnx.ModelProto:
+        """The same function as an ONNX model."""
         weights: dict[str, np.ndarray] = {}
         for name, rows in (("hidden", np.array(self.hidden)), ("output", np.array(self.output))):
             weights |= {f"{name}_weight": rows[:, :-1].T, f"{name}_bias": rows[:, -1]}

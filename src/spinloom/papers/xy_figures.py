@@ -25,6 +25,7 @@ def response(block: Callable[[Circuit, Spin], Spin], x: np.ndarray = DOMAIN) -> 
 
 
 def activation_target(x: np.ndarray) -> np.ndarray:
+    """1.5 tanh 4x + x/2, which the paper's activation block approximates."""
     return np.asarray(1.5 * np.tanh(4 * x) + x / 2)
 
 

@@ -19,6 +19,7 @@ NOISES = (0.0, 1e-6, 0.01)  # rad
 def function_study(
     figure: int, name: str, function: paper.TanhNetwork, circuit: xy.SpinGraph, seed: int
 ) -> tuple[Section, Numbers]:
+    """The section of a `figure` that sets a `function` of some `name` beside its `circuit` and its compiled graph."""
     compiled = xy.compile(function.to_onnx(), np.linspace(DOMAIN[0], DOMAIN[-1], 256)[:, None], seed=seed).graph
     exact = function(DOMAIN[:, None])
     numbers = {
@@ -40,6 +41,7 @@ def function_study(
 
 
 def circles(count: int, seed: int) -> tuple[Section, Numbers]:
+    """The section on the circles, scored on `count` points that the `seed` draws."""
     programs = {kind: paper.circles_program(corrected=kind == "corrected") for kind in ("as printed", "corrected")}
     models: dict[str, Scores] = {
         "Table 1": _scores(paper.TABLE_1),
@@ -57,6 +59,8 @@ def circles(count: int, seed: int) -> tuple[Section, Numbers]:
 
 
 def moons(count: int, seed: int) -> tuple[Section, Numbers]:
+    """The section on the moons, scored on `count` points that the `seed` draws."""
+
     def centred(seed: int) -> tuple[np.ndarray, np.ndarray]:
         points, labels = paper.moons(count, seed)
         return points - paper.MOONS_SHIFT, labels

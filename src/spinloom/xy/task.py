@@ -9,6 +9,8 @@ from spinloom.core.errors import InputError, choose, finite_number
 
 
 class TaskKind(StrEnum):
+    """How labels are read off the outputs, if they are."""
+
     ONE_LABEL = "one label"  # The class with the largest output.
     SEVERAL_LABELS = "several labels"  # Every class whose output reaches the threshold.
     THRESHOLD = "threshold"  # The second of two classes if the last output reaches the threshold, as with one sigmoid.
@@ -34,6 +36,7 @@ class Task:
 
     @property
     def classifies(self) -> bool:
+        """Whether the model is known to give labels."""
         return self.kind not in (TaskKind.REGRESSION, TaskKind.UNKNOWN)
 
     def has_labels(self, outputs: int) -> bool:

@@ -10,16 +10,17 @@ from spinloom.core.threads import parallel_map, pieces
 from spinloom.xy.compiling.calibration import VALUES_PER_PIECE, affordable
 from spinloom.xy.compiling.guarding import guarded
 from spinloom.xy.compiling.tuning import for_task, outputs_of
+from spinloom.xy.data.accuracy import output_ranges
 from spinloom.xy.data.tails import feature_extremes
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.hardware import Hardware
 from spinloom.xy.machine.realise import check_limits
 from spinloom.xy.network.layers import Network
 from spinloom.xy.task import Task
+from spinloom.xy.training.inputs import watched, without_idle_inputs
 from spinloom.xy.training.lessons import Jitter, Lesson, Units
 from spinloom.xy.training.pupil import Hardship
 from spinloom.xy.training.school import School
-from spinloom.xy.training.trainer import watched
 
 QUESTIONS = 40_000  # Rows that the model answers, ...
 MOST_VALUES = 30_000_000  # unless they would hold more numbers than this.
@@ -60,15 +61,14 @@ def taught(
     parts = pieces(len(questions), int(np.clip(VALUES_PER_PIECE // network.n_units, 8, 4096)))
     with np.errstate(all="ignore"):
         answers = np.vstack(parallel_map(lambda part: outputs_of(network, questions[part]), parts))
-    is_sound = (np.abs(answers - typical.mean(axis=0)) <= 2 * np.ptp(typical, axis=0) + 1e-9 * np.ptp(typical)).all(
-        axis=1
-    )
-    features, outputs = Units.of_features(seen), Units.of_outputs(typical, task)
-    lesson = Lesson(features.standard(questions[is_sound]), outputs.standard(answers[is_sound]), are_classes=False)
+    is_sound = _is_near(answers, typical)
+    questions, answers = questions[is_sound], answers[is_sound]
+    features, outputs = Units.of_features(seen), Units.of_outputs(answers, task)
+    lesson = Lesson(features.standard(questions), outputs.standard(answers), are_classes=False)
     hidden = network.n_units - network.n_features - typical.shape[1]
     width = int(np.clip(SPINS_FOR_A_UNIT * hidden, max(32, typical.shape[1]), 512))
     pupil = School(lesson, hardware, STEPS, seed, progress).graduate([Hardship(1e-3, Jitter(), steadiness=0.3)], width)
-    graph = replace(pupil.graph(features, outputs), input_shape=network.input_shape)
+    graph = replace(without_idle_inputs(pupil.graph(features, outputs)), input_shape=network.input_shape)
     check_limits(graph, hardware, seen)
     return guarded(for_task(watched(graph, rows, room=0.25), task, typical), network, rows, seed)
 
@@ -82,3 +82,9 @@ def _questions(network: Network, seen: np.ndarray, random: np.random.Generator) 
     low, high = feature_extremes(seen)
     questions = first + towards * (second - first) + blur * seen.std(axis=0)
     return np.asarray(np.clip(questions, low - BEYOND * (high - low), high + BEYOND * (high - low)))
+
+
+def _is_near(answers: np.ndarray, typical: np.ndarray) -> np.ndarray:
+    """Which answers lie within two ranges of the typical ones, or else are the nearer half. A wild one would rule."""
+    distance = (np.abs(answers - typical.mean(axis=0)) / output_ranges(typical, Task())).max(axis=1)
+    return np.asarray(distance <= max(2, np.nanmedian(distance)))

@@ -11,6 +11,7 @@ _UNIT = "unit_"
 
 
 def no_values() -> np.ndarray:
+    """The empty array that stands for what is not known."""
     return np.zeros(0)
 
 

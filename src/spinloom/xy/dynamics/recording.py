@@ -50,6 +50,7 @@ def watch(state: np.ndarray, slope: np.ndarray, drive: np.ndarray, time: float, 
 
 @kernel
 def expose(state: np.ndarray, weight: float, total: np.ndarray) -> None:
+    """Add each e^{iθ} of the `state`, times the `weight`, to the `total`."""
     for spin in range(state.shape[1]):
         for lane in range(state.shape[2]):
             x, y = state[0, spin, lane], state[1, spin, lane]

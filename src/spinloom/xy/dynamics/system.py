@@ -24,6 +24,8 @@ LEAST_COHERENCE = 0.5  # Under noise, a spin is unlocked if its mean e^{iθ} ove
 
 
 class Block(NamedTuple):
+    """What a run leaves of some samples. The first axis counts them, and times are in ps."""
+
     outputs: np.ndarray
     settling_time: np.ndarray
     unlocked: sparse.csr_array  # (samples, all spins)

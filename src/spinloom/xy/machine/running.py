@@ -31,6 +31,8 @@ from spinloom.xy.task import Task
 
 
 class HasGraph(Protocol):
+    """A result that holds a graph, as those of `compile`, `train` and `calibrate` do."""
+
     @property
     def graph(self) -> SpinGraph: ...
 

@@ -33,6 +33,7 @@ class SpinStates:
 
     @property
     def phase(self) -> np.ndarray:
+        """In rad, from -π to π."""
         return np.asarray(np.angle(self.field))
 
     @property

@@ -44,6 +44,7 @@ class Topology:
 
     @cached_property
     def n_sites(self) -> int:
+        """The number of sites, whether or not they have a link."""
         return self.shape[0] * self.shape[1] if self.shape else max(map(max, self.links)) + 1
 
     @cached_property

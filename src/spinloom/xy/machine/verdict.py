@@ -88,10 +88,12 @@ def start_disagreement(graph: SpinGraph, hardware: Hardware, rows: np.ndarray, s
 
 
 def start_summary(disagreement: float | None) -> dict[str, str]:
+    """The line of a summary for a `start_disagreement`, if there is one."""
     return {} if disagreement is None else {"Two starts disagree": f"in {disagreement:.2%} of the rows"}
 
 
 def start_doubts(disagreement: float | None) -> list[str]:
+    """A sentence if a `start_disagreement` is too large."""
     if disagreement is None or disagreement <= RIVAL_STARTS:
         return []
     return [f"Two random starts come to rest at different answers in {disagreement:.1%} of the rows."]

@@ -76,6 +76,7 @@ class Weighted(Layer):
         self.register_buffer("mean_source", torch.zeros(2, shape[1] * groups))
 
     def forward(self, phase: torch.Tensor) -> torch.Tensor:
+        """The phases of this layer from each `phase` of the one before, with samples along the first axis."""
         parts, mean = (phase.cos(), phase.sin()), self.mean_source
         if self.training:
             mean = torch.stack([part.mean([0, *range(2, phase.dim())]) for part in parts])
@@ -205,6 +206,7 @@ class Activation(Layer):
         self.coupling = coupling
 
     def forward(self, phase: torch.Tensor) -> torch.Tensor:
+        """The activation of each `phase`, in the same shape."""
         x, y = phase.cos() + self._built_coupling, phase.sin()
         return self._disturbed(torch.atan2(y, x), x, y, 1 + abs(self._built_coupling))
 

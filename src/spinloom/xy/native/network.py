@@ -73,6 +73,7 @@ class Network(torch.nn.Module):
         return [layer for layer in self.layers if isinstance(layer, Layer)]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """The class scores, shaped (samples, outputs), for samples `x` along the first axis."""
         phase = self.input_scale * x.reshape(-1, *self.input_shape) + self.input_offset
         if self.training and self.hardware.phase_noise:
             phase = phase + self.hardware.phase_noise * torch.randn_like(phase)

@@ -13,7 +13,6 @@ from spinloom.core.threads import serial_blas
 from spinloom.xy.data.accuracy import LEAST_YIELD, Accuracy, is_useless, output_ranges
 from spinloom.xy.data.listing import first_few
 from spinloom.xy.data.samples import Samples
-from spinloom.xy.data.tails import feature_extremes, ordinary_limits
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.hardware import Hardware, HardwareLike
 from spinloom.xy.machine.realise import misfit
@@ -29,6 +28,7 @@ from spinloom.xy.task import Task
 from spinloom.xy.training.baseline import HIDDEN, Baseline
 from spinloom.xy.training.descent import BATCH
 from spinloom.xy.training.examples import Examples, read_examples
+from spinloom.xy.training.inputs import watched, without_idle_inputs
 from spinloom.xy.training.lessons import Jitter, Lesson, Units
 from spinloom.xy.training.pupil import Hardship
 from spinloom.xy.training.school import School
@@ -213,19 +213,6 @@ def train(
     return replace(result, doubts=(*_doubts(result, answers), *misfit(graph, machine, examples.rows)))
 
 
-def watched(graph: SpinGraph, rows: np.ndarray, room: float) -> SpinGraph:
-    """The `graph`, with limits on its inputs that pass rows like these flat `rows`, and `room` times their range."""
-    low, high = feature_extremes(rows)
-    least, most = ordinary_limits(rows[:20_000], graph.n_features)
-    is_bounded = (low < rows.min(axis=0)).any() or (high > rows.max(axis=0)).any()  # As pixels are.
-    low, high = low - room * (high - low), high + room * (high - low)
-    limits = np.array([low, high] if is_bounded else [np.minimum(low, least), np.maximum(high, most)])
-    phase = graph.encode(limits)
-    return replace(
-        graph, watch_spin=graph.input_spin, watch_phase=phase.mean(axis=0), watch_width=0.5001 * np.ptp(phase, axis=0)
-    )
-
-
 def _split(examples: Examples, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The rows to train on and those to hold out, in random order. Each class gives its share to both."""
     order = random.permutation(len(examples.rows))
@@ -257,7 +244,9 @@ def _width(rows: int, features: int) -> int:
 
 def _finished(graph: SpinGraph, examples: Examples) -> SpinGraph:
     task = examples.task
-    graph = watched(graph, examples.rows, CLASSIFIER_ROOM if task.classifies else 0.0).with_task(task)
+    graph = watched(without_idle_inputs(graph), examples.rows, CLASSIFIER_ROOM if task.classifies else 0.0).with_task(
+        task
+    )
     typical = intended(graph, examples.rows[:: math.ceil(len(examples.rows) / MOST_HELD_OUT)]).outputs
     record = replace(graph.record, output_low=typical.min(axis=0), output_high=typical.max(axis=0))
     return replace(graph, input_shape=examples.input_shape, feature_names=examples.feature_names, record=record)
