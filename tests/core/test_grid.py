@@ -102,8 +102,8 @@ def test_other_settings_are_refused(tmp_path):
     run_grid(powers, AXES, folder=tmp_path, settings={"steps": 5}, processes=False)
     with pytest.raises(InputError, match="steps was 5, and is now 6"):
         run_grid(powers, AXES, folder=tmp_path, settings={"steps": 6})
-    with pytest.raises(InputError, match="rate was"):
-        run_grid(powers, {**AXES, "rate": [1.0]}, folder=tmp_path, settings={"steps": 5})
+    with pytest.raises(InputError, match="more was unset"):
+        run_grid(powers, {**AXES, "more": [1.0]}, folder=tmp_path, settings={"steps": 5})
     (tmp_path / "settings.json").unlink()
     with pytest.raises(InputError, match="missing or damaged"):
         run_grid(powers, AXES, folder=tmp_path)

@@ -2,11 +2,12 @@ import tracemalloc
 from functools import partial
 from pathlib import Path
 
+import dense
 import numpy as np
 import pauli
 import pytest
 import scipy.stats
-from expectations import assert_within_bars, mean, observables, vector_of
+from expectations import assert_within_bars, ground_vector, mean, observables, vector_of
 from models import GENERAL
 from sums import random_rbm, random_sum
 
@@ -150,7 +151,55 @@ def test_measure_refuses_bad_options(cli, options):
     assert cli(f"nqs measure state.nc {options}").status == 2
 
 
+def test_the_table_shows_every_inequivalent_bond_and_names_a_broken_symmetry():
+    weights = np.kron(np.eye(4), [[0.9], [-0.9]])  # One of the two dimer coverings.
+    state = pauli.state_of(nqs.j1j2("chain:8", 0.5), nqs.RBM.of(weights, magnetisation=0))
+    found = measure(state, samples=2000)
+    assert "H treats the bonds" in found.summary()["Broken symmetry"]
+    assert next(label for label in found.summary() if label.startswith("Bond")) == "Bond 0-1 and 3 alike"
+    assert measure(state, origin=1, samples=2000).table()["From site 1 to"][:2] == ["0", "2"]
+
+
+def test_orders_follow_their_definitions():
+    state = summed_state(nqs.heisenberg("triangular:3x3"), "complex", which=1)
+    found, psi, lattice = nqs.measure(state, exact=False), vector_of(state), state.hamiltonian.lattice
+    spins, density = pauli.all_spins(9), abs(psi) ** 2
+    here, right, up, both = lattice.translated(np.array([(0, 0), (1, 0), (0, 1), (1, 1)]))
+    triangles = np.vstack([np.column_stack([here, right, up]), np.column_stack([right, both, up])])
+    turns = (("XYZ", 1), ("YZX", 1), ("ZXY", 1), ("XZY", -1), ("YXZ", -1), ("ZYX", -1))
+    turned = dense.matrix(sum(nqs.Operator.pauli(each, triangles, sign / 18) for each, sign in turns), 9) @ psi
+    assert found["chirality"].mean == pytest.approx(np.vdot(psi, turned).real, abs=1e-9)
+    assert found["chiral_order"].mean == pytest.approx(np.vdot(turned, turned).real)
+    phases = np.exp(1j * lattice.positions @ found.dataset.wave_vector.data[1:].T)
+    dimers = [
+        density @ abs((spins[:, a] * spins[:, b]) @ phases / 9) ** 2
+        for a, b in ((here, right), (here, up), (right, up))
+    ]
+    assert found["dimer_order"].mean == pytest.approx(np.max(dimers))
+
+
+def test_the_binder_ratio_and_the_correlation_length_of_a_ring():
+    psi, spins = ground_vector(nqs.tfi("chain:8", 1.2)), pauli.all_spins(8)
+    data = nqs.measure(nqs.train(nqs.tfi("chain:8", 1.2), steps=20), samples=1).dataset
+    second, fourth = (psi**2 @ spins.sum(axis=1) ** power for power in (2, 4))
+    beside = psi**2 @ abs(spins @ np.exp(2j * np.pi * np.arange(8) / 8)) ** 2
+    assert data.binder_exact == pytest.approx(1 - fourth / (3 * second**2))
+    assert data.correlation_length_exact == pytest.approx(np.sqrt(second / beside - 1) / (2 * np.sin(np.pi / 8)))
+
+
+def test_operators_are_read_from_files(cli):
+    nqs.train(nqs.tfi("chain:6", 2), steps=40).save("state.nc")
+    Path("hop.txt").write_text("1 X0 X2\n1j X1\n")
+    Path("far.txt").write_text("1 Z6\n")
+    hop = cli("nqs measure state.nc --operator hop.txt --samples 500 --json").json["operators"]["hop"]
+    for part in (hop, hop["imaginary"]):
+        assert 0.8 < part["exact"] == pytest.approx(part["mean"], abs=4 * part["error"] + 2 * part["bias"])
+    assert "reaches site 6" in cli("nqs measure state.nc --operator far.txt").err
+    assert "share one" in cli("nqs measure state.nc --operator hop.txt --operator other/hop.txt").err
+
+
 def test_the_first_format_still_opens():
+    assert "Energy" in str(nqs.Measurement.load(DATA / "measurement-v1.nc"))
     assert nqs.Measurement.load(DATA / "measurement-v1.nc").dataset.sizes["site"] == 6
 
 

@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from spinloom.core.threads import limit_threads
 from spinloom.nqs.analysis import scan_points
 from spinloom.nqs.analysis.scan_points import parse_lattices
 
+BINDER = "nqs scan --lattice chain:4,8 --field 0.7,1,1.3 --steps 60 --no-refine --operator flip.txt --out scan"
 SMALL = "nqs scan --lattice chain:4,6 --field 2,3 --steps 60 --temperatures 0.5,1 --no-refine"
 
 
@@ -94,6 +96,43 @@ def test_a_failed_point_is_reported_and_the_rest_kept(jumping_tail, cli):
     assert result.status == 3
     assert result.json["energy"] == [[pytest.approx(-0.437), None]]
     assert "field=7.0 failed" in result.err
+
+
+def test_a_scan_gains_points_in_its_folder(jumping_tail, cli):
+    cli("nqs scan --lattice chain:8 --field 0.5 --longitudinal 0,1 --out scan")
+    first = Path("scan/points/length=8,field=0.5,longitudinal=1.0.nc")
+    written = first.stat().st_mtime_ns
+    grown = cli("nqs scan --lattice chain:4 --field 0.7 --longitudinal 1 --out scan --json").json
+    assert (grown["length"], grown["field"], grown["longitudinal"]) == ([4, 8], [0.5, 0.7], [0, 1])
+    assert np.isfinite(grown["energy"]).all()
+    assert first.stat().st_mtime_ns == written
+    assert cli("nqs scan --lattice chain:4 --open --field 0.7 --longitudinal 2 --out scan").status == 2
+
+
+def test_a_scan_in_a_field_shows_the_magnetisation(cli):
+    with limit_threads(1):
+        run = cli("nqs scan --model xxz --lattice chain:4 --longitudinal 1,3,5 --steps 60 --out s --figure s.png")
+    assert nqs.Scan.load("s").dataset.sector_magnetisation.values.tolist() == [[0, 2, 4]]
+    assert "Σz/N" in run.out
+    assert "tail" not in run.out
+
+
+def test_a_scan_records_observables_and_their_binder_crossing(cli, monkeypatch):
+    monkeypatch.setattr(scan_points, "measure", partial(nqs.measure, samples=2000))
+    Path("flip.txt").write_text("1 X0\n")
+    with limit_threads(1):
+        found = cli(f"{BINDER} --figure scan.png --json").json
+    assert abs(found["binder_crossing"] - 1) < 0.05 + 2 * found["binder_crossing_error"] < 0.15
+    assert found["operators"]["flip"]["mean"][1][1] == pytest.approx(1 / (8 * np.sin(np.pi / 16)), abs=0.015)
+    assert "Binder crossing" in cli(BINDER).out
+
+
+def test_a_scan_records_gaps_and_sectors_without_a_plain_rbm(tmp_path):
+    with limit_threads(1):
+        scan = nqs.scan("j1j2", "chain:4", j2=0.25, gap=True, accuracy=1e-3, out=tmp_path)
+    assert scan.dataset.gap.item() == pytest.approx(4, abs=0.02)
+    assert scan.dataset.sector.item().startswith("Σz = 0, k = 0")
+    assert list(scan.table()) == ["length", "Energy", "Σz/N", "Gap"]
 
 
 def test_an_edited_edge_list_is_another_setting(monkeypatch, tmp_path):

@@ -13,6 +13,8 @@ from spinloom import InputError, __version__
 from spinloom.cli import (
     nqs_analysis,
     nqs_measuring,
+    nqs_scanning,
+    nqs_spectrum,
     nqs_states,
     nqs_training,
     studies,
@@ -35,7 +37,13 @@ def _group(purpose: str, *parts: typer.Typer) -> typer.Typer:
 app = _group("Neural networks and spin systems, in both directions.", studies.app)
 app.add_typer(
     _group(
-        "Find and study ground states as RBMs.", nqs_training.app, nqs_states.app, nqs_measuring.app, nqs_analysis.app
+        "Find and study ground states as RBMs.",
+        nqs_training.app,
+        nqs_states.app,
+        nqs_measuring.app,
+        nqs_spectrum.app,
+        nqs_analysis.app,
+        nqs_scanning.app,
     ),
     name="nqs",
 )

@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -50,6 +50,7 @@ def run_grid(
     *,
     folder: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
+    growing: Collection[str] = (),
     keep: Callable[[Point, Any], xr.Dataset] = lambda point, result: xr.Dataset(dict(result)),
     is_whole: Callable[[Point], bool] = lambda point: True,
     scheduler: Any = None,
@@ -63,11 +64,12 @@ def run_grid(
     it runs in this process, so it may also write files. With a `folder`, a later call does only the points that
     are missing or damaged, or of which `is_whole` says that those files are.
     `settings` names, in JSON's types, all else that the results depend on: a folder with other settings is refused.
+    The values along the axes may change, and the lists among the settings that `growing` names may gain items.
     `scheduler` is the address of a Dask scheduler, a cluster or a client. Without one, the local cores are used,
     in `processes` or else in threads. Points run last to first, so let rising values be the slower ones.
     """
     points = _points(axes)
-    files = {} if folder is None else _claim(Path(folder), axes, settings or {}, points)
+    files = {} if folder is None else _claim(Path(folder), axes, settings or {}, growing, points)
     saved = {index: load_or_clear(file, *_POINT_FORMAT) for index, file in files.items()}
     done = {index: dataset for index, dataset in saved.items() if is_whole(points[index]) and dataset is not None}
     jobs = {index: partial(function, **points[index]) for index in reversed(range(len(points))) if index not in done}
@@ -93,7 +95,11 @@ def run_grid(
 
 
 def _claim(
-    folder: Path, axes: Mapping[str, Sequence[Any]], settings: Mapping[str, Any], points: list[Point]
+    folder: Path,
+    axes: Mapping[str, Sequence[Any]],
+    settings: Mapping[str, Any],
+    growing: Collection[str],
+    points: list[Point],
 ) -> dict[int, Path]:
     """Record the settings in the folder, unless it holds results of others. Return the file of each point."""
     record = check_writable(folder / _RECORD)
@@ -102,17 +108,29 @@ def _claim(
     files = {index: folder / "points" / f"{point_name(point)}.nc" for index, point in enumerate(points)}
     check_writable(files[0])
     if record.exists() or any(files[0].parent.glob("[!.]*.nc")):
-        _compare(record, json.loads(text))
+        _compare(record, json.loads(text), axes, growing)
     with atomic_path(record) as scratch:
         scratch.write_text(text + "\n", encoding="utf-8")
     return files
 
 
-def _compare(record: Path, wanted: dict[str, Any]) -> None:
+def saved_settings(folder: Path) -> dict[str, Any]:
+    """The settings and the values of the axes of the last run in `folder`, or nothing if there was none."""
+    return _read_record(folder / _RECORD) if (folder / _RECORD).is_file() else {}
+
+
+def _read_record(record: Path) -> dict[str, Any]:
     try:
-        found = dict(json.loads(record.read_bytes()))
+        return dict(json.loads(record.read_bytes()))
     except (FileNotFoundError, TypeError, ValueError) as error:
         raise InputError(f"Cannot tell what {record.parent} holds: {record.name} is missing or damaged.") from error
+
+
+def _compare(record: Path, wanted: dict[str, Any], axes: Collection[str], growing: Collection[str]) -> None:
+    found = _read_record(record)
+    for name in (*axes, *growing):
+        if isinstance(found.get(name), list) and (name in axes or all(each in wanted[name] for each in found[name])):
+            found[name] = wanted[name]
     changes = [
         f"{name} was {found.get(name, 'unset')}, and is now {wanted.get(name, 'unset')}"
         for name in {**found, **wanted}

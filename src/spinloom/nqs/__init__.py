@@ -5,6 +5,7 @@ from spinloom.nqs.analysis.measurement import Measurement, Observable
 from spinloom.nqs.analysis.observables import expect, measure
 from spinloom.nqs.analysis.scan_result import Scan
 from spinloom.nqs.analysis.scanning import scan
+from spinloom.nqs.analysis.spectrum import Spectrum, spectrum
 from spinloom.nqs.analysis.weight_profile import Weights, weights
 from spinloom.nqs.classical.thermodynamics import Thermodynamics, thermal
 from spinloom.nqs.formats.interchange import export, import_state
@@ -29,6 +30,7 @@ __all__ = [
     "Operator",
     "Rung",
     "Scan",
+    "Spectrum",
     "State",
     "Symmetry",
     "Thermodynamics",
@@ -46,6 +48,7 @@ __all__ = [
     "rydberg",
     "sample",
     "scan",
+    "spectrum",
     "tfi",
     "thermal",
     "train",

@@ -9,13 +9,17 @@ import xarray as xr
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 
-from spinloom.nqs import Measurement, Scan, Thermodynamics, Weights
+from spinloom.core.estimates import Estimate
+from spinloom.nqs import Measurement, Scan, Spectrum, Thermodynamics, Weights
+from spinloom.nqs.analysis.scan_result import longest_axis
 from spinloom.nqs.analysis.transition import competing
+from spinloom.plots.levels import spectrum_figure
 from spinloom.plots.observables import correlation_figure
 from spinloom.plots.style import panels
 
 LABELS = {
     "field": "Transverse field Γ",
+    "longitudinal": "Longitudinal field h",
     "temperature": "Temperature T",
     "distance": "Distance d",
     "energy": "Energy per spin",
@@ -102,24 +106,49 @@ def thermal_figure(result: Thermodynamics) -> Figure:
 
 
 def scan_figure(scan: Scan) -> Figure:
-    """Energy per site and tail, along the longest axis that is neither the size nor the seed."""
-    figure, (energy, tail) = panels(2)
-    size, *options = scan.axes
-    varied = [axis for axis in options if axis != "seed" and scan.dataset.sizes[axis] > 1]
-    if varied:
-        along = max(varied, key=lambda axis: scan.dataset.sizes[axis])
-        for label, part in _curves(scan, along):
-            draw_series(energy, part, "energy", along, scale=1 / int(part["sites"]), label=label)
-        draw_tails(tail, scan, along)
-    else:
-        for index in np.ndindex(scan.dataset["energy"].shape[1:]):
-            part = scan.dataset.isel(dict(zip(options, index, strict=True)))
-            draw_series(energy, part, "energy", size, scale=1 / part["sites"].values)
-            draw_series(tail, part, "w_tail", size, scale=part["sites"].values)
-        tail.set(ylabel="N·$W_\\mathrm{tail}$")
-    energy.set(ylabel="Energy per site")
+    """The energy per site and what else the `scan` recorded, along its longest axis, or else against the size."""
+    curves = scan.curves.assign(
+        {f"Energy per site{part}": scan.dataset[f"energy{part}"] / scan.dataset["sites"] for part in ("", "_error")}
+    )
+    labels = [str(each) for each in curves][::2]
+    count = len(labels) + scan.shows_tail
+    columns = 2 if count == 4 else min(count, 3)
+    figure, axes = panels(columns, -(-count // columns), width=4.3)
+    size, along = scan.axes[0], longest_axis(scan.dataset)
+    others = [axis for axis in scan.axes if axis != (along or size)]
+    for index in np.ndindex(*(curves.sizes[axis] for axis in others)):
+        part = curves.isel(dict(zip(others, index, strict=True)))
+        name = _curve_label({axis: part[axis].item() for axis in others}, scan)
+        for panel, label in zip(axes, labels, strict=False):
+            draw_series(panel, part, label, along or size, label=name)
+            panel.set_ylabel(label, parse_math=False)
+        if scan.shows_tail and not along:
+            whole = scan.dataset.isel(dict(zip(others, index, strict=True)))
+            draw_series(axes[count - 1], whole, "w_tail", size, scale=whole["sites"].values)
+            axes[count - 1].set(ylabel="N·$W_\\mathrm{tail}$")
+    if scan.shows_tail and along:
+        draw_tails(axes[count - 1], scan, along)
+        if along == "field":
+            _mark(axes[count - 1], scan.critical_field, "Collapse")
+    if "Binder ratio" in labels:
+        _mark(axes[labels.index("Binder ratio")], scan.binder_crossing, "Crossing")
+    if any(axes[0].get_legend_handles_labels()[1]):
+        axes[0].legend(frameon=False)
+    for panel in axes[count:]:
+        panel.set_visible(False)
     figure.suptitle(scan.dataset.attrs["model"], parse_math=False)
     return figure
+
+
+def _mark(panel: Any, place: Estimate, name: str) -> None:
+    if not math.isnan(place.mean):
+        panel.axvspan(place.mean - place.error, place.mean + place.error, color="0.85", zorder=0)
+        panel.set_title(f"{name} at {place}", fontsize="medium")
+
+
+def _curve_label(point: dict[str, Any], scan: Scan) -> str:
+    shown = {axis: value for axis, value in point.items() if axis == scan.axes[0] or scan.dataset.sizes[axis] > 1}
+    return ", ".join(f"{'L' if axis == 'length' else axis} = {value}" for axis, value in shown.items())
 
 
 def figure_of(result: object) -> Figure:
@@ -128,6 +157,7 @@ def figure_of(result: object) -> Figure:
         Weights: weights_figure,
         Thermodynamics: thermal_figure,
         Scan: scan_figure,
+        Spectrum: spectrum_figure,
         Measurement: correlation_figure,
     }
     return figures[type(result)](result)
@@ -140,7 +170,6 @@ def _curves(scan: Scan, along: str) -> list[tuple[str, xr.Dataset]]:
     curves = []
     for index in np.ndindex(*(scan.dataset.sizes[axis] for axis in others)):
         point = {axis: scan.dataset[axis].values[n] for axis, n in zip(others, index, strict=True)}
-        shown = {axis: value for axis, value in point.items() if axis == size or scan.dataset.sizes[axis] > 1}
-        label = ", ".join(f"{'L' if axis == 'length' else axis} = {value}" for axis, value in shown.items())
+        label = _curve_label(point, scan)
         curves.append((label, scan.at(**{size: point.pop(size)}).sel(point)))
     return curves

@@ -6,7 +6,7 @@ from spinloom.nqs.wavefunctions.rbm.machine import RBM
 from spinloom.nqs.wavefunctions.sums.projected import Projected
 
 # In seconds of one core.
-_OPERATION = 4e-11  # One multiply-add in a vector.
+_OPERATION = 1e-10  # One multiply-add in a vector.
 _PASS = 8e-9  # All that is done once for each site or move.
 _UNKNOWN_LINK = 1e-6
 _RING_FACTORS = 400  # FFTs cost as much as this many hidden units.
@@ -17,7 +17,7 @@ def evaluation_seconds(hamiltonian: Hamiltonian, wave_function: WaveFunction) ->
     moves = len(hamiltonian.connections.moves)
     passes = _PASS * max(hamiltonian.sites, moves, 16)
     if isinstance(wave_function, Projected):
-        return passes + 2 * _OPERATION * wave_function.operations(moves / 2)
+        return passes + _OPERATION * wave_function.operations(moves / 2)
     if not isinstance(wave_function, RBM):
         return passes + _UNKNOWN_LINK * moves
     is_ring = wave_function.translation and wave_function.weights.ndim == 2 and hamiltonian.is_ising
@@ -28,4 +28,4 @@ def evaluation_seconds(hamiltonian: Hamiltonian, wave_function: WaveFunction) ->
 
 def usual_seconds(sites: int) -> float:
     """The work that default options may spend. A critical state needs a time that grows as a high power of its size."""
-    return min(800.0, max(30.0, 30 * (sites / 64) ** 2.3))
+    return min(600.0, max(40.0, 40 * (sites / 64) ** 1.9))

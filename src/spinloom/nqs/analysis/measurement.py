@@ -158,6 +158,7 @@ class Measurement(Summarised):
         if "bond_energy" not in data:
             return {}
         groups = alike(data.bond_energy.data, data.bond_energy_error.data)
+        groups.sort(key=lambda group: -abs(data.bond_energy.data[group[0]]))
         rows = {}
         for group in groups[:_BONDS_SHOWN]:
             bond = data.isel(bond=group.min())

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from spinloom.core.progress import Progress
+from spinloom.core.progress import Progress, renamed
 from spinloom.core.threads import parallel_map, pieces
 from spinloom.nqs.analysis.averaging import averaged
 from spinloom.nqs.analysis.effort import evaluation_seconds, usual_seconds
@@ -18,30 +18,40 @@ from spinloom.nqs.analysis.estimators import Estimators, Request, Values
 from spinloom.nqs.analysis.orders import observables
 from spinloom.nqs.analysis.tallies import Tally
 from spinloom.nqs.analysis.variational import SPINS_AT_ONCE, Findings, add_samples
+from spinloom.nqs.recipes.ansatz import Ansatz
+from spinloom.nqs.recipes.plain_rbm import PlainRBM
 from spinloom.nqs.sampling.energy import ROUNDING
 from spinloom.nqs.sampling.equilibrium import unweighted_samples
-from spinloom.nqs.sampling.projection import RELAXATIONS, STRIDES, Pilot, Walkers, pilot, snapshots
+from spinloom.nqs.sampling.projection import RELAXATIONS, STRIDES, Pilot, Snapshot, Walkers, pilot, snapshots
 from spinloom.nqs.sampling.ratios import Ratios
 from spinloom.nqs.state import State
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.signs import sign_rotation
 from spinloom.nqs.system.symmetry import Character
+from spinloom.nqs.training.race import race
 from spinloom.nqs.wavefunctions.blur import Blur
 from spinloom.nqs.wavefunctions.chains import start_chains
 from spinloom.nqs.wavefunctions.protocol import WaveFunction
+from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
 _USUAL_SAMPLES = 2**15  # Independent ones, which put an order parameter within about 0.5%.
 _POPULATIONS = 16
 _PILOT_WALKERS = 512
-_PILOT_SHARE = 0.3
+_PILOT_SHARE = 0.15
+_REFERENCES = 128
+_MORE_WORK = 4  # Than the usual, for one who names the usual number of samples.
+_LONG_LINEAGE = 2.5
+_MOST_WIDENINGS = 2
+_WIDENING_STEPS = 800
+_WIDENING_SAMPLES = 512
+_MOST_WEIGHTS_TO_WIDEN = 2**14
 _FEWEST_WALKERS = 8
 _MOST_WALKERS = 1024
-_WALKERS_PER_LINEAGE = 4  # A population should outnumber the walkers that one ancestor leaves by at least this.
 _PLANNED_TIMES = 5  # The length of a run, in projection times.
-_FEWEST_SNAPSHOTS = STRIDES
+_FEWEST_SNAPSHOTS = 2 * STRIDES
 _EVALUATIONS_PER_SAMPLE = 8
 _LEFT_OF_DRIFT = 1 / 3  # A single mode would leave 1/(e² - 1) of the drift over the second half of the projection.
-_ISOTROPIC = ("xx", "yy")
+_LEFT_IF_SHORT = 2.0
 
 
 def can_project(state: State) -> bool:
@@ -51,12 +61,6 @@ def can_project(state: State) -> bool:
     return has_moves and state.momentum is None and sign_rotation(hamiltonian) is not None
 
 
-def guide_of(state: State) -> WaveFunction:
-    """The plain RBM if it can serve: it has no nodes, and is hundreds of times cheaper than a higher rung."""
-    plain = state.rungs[0].wave_function
-    return plain if state.branches and plain.sector == state.wave_function.sector else state.wave_function
-
-
 def projected(
     state: State, request: Request, group: Character, samples: int | None, seed: int, progress: Progress
 ) -> Findings:
@@ -64,55 +68,88 @@ def projected(
 
     The ground state has the symmetries of `group`.
     """
-    hamiltonian, guide = state.hamiltonian, guide_of(state)
-    ratios = Ratios(guide, sign_rotation(hamiltonian))
+    hamiltonian = state.hamiltonian
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2**29,)))
-    usual_hops = usual_seconds(hamiltonian.sites) / evaluation_seconds(hamiltonian, guide)
-    most_hops = usual_hops if samples is None else max(usual_hops, usual_hops * 8 * samples / _USUAL_SAMPLES)
+    seconds = usual_seconds(hamiltonian.sites) * max(1, _MORE_WORK * (samples or 0) / _USUAL_SAMPLES)
+    guide, learnt = _piloted(state, group, seconds, seed, rng, progress)
+    ratios = Ratios(guide, sign_rotation(hamiltonian))
+    work = (1 - _PILOT_SHARE) * seconds / evaluation_seconds(hamiltonian, guide)
     wanted = samples or _USUAL_SAMPLES
-    spins = unweighted_samples(guide.sampler(hamiltonian), _PILOT_WALKERS, seed, progress).astype(np.float32)
-    probes = partial(_probes, hamiltonian, spins[:128], not group.flips.any())
-    learnt = pilot(
-        hamiltonian,
-        ratios,
-        spins,
-        probes,
-        _PILOT_SHARE * most_hops,
-        rng,
-        lambda hops: progress("Pilot hops", hops, None),
-    )
-    time = RELAXATIONS * learnt.relaxation
-    hops_left = max(most_hops - learnt.hops, most_hops / 2)
-    count, time = _plan(learnt, time, wanted, hops_left)
-    starts = learnt.spins[rng.integers(len(spins), size=(_POPULATIONS, count))]
-    walkers = Walkers(hamiltonian, ratios, starts, rng, learnt.diffusion)
+    count, time = _plan(learnt, wanted, work)
+    starts = learnt.spins[rng.integers(len(learnt.spins), size=(_POPULATIONS, count))]
+    walkers = Walkers(learnt.walk, starts, rng, learnt.diffusion)
     estimators = Estimators(request, ratios)
-    every = 2 if count > 2 * _FEWEST_WALKERS else 1  # Neighbours in a population often share their ancestor.
     whole, half, taken = Tally(), Tally(), 0
-    for number, snapshot in enumerate(
-        snapshots(walkers, time, lambda hops: progress("Projecting", hops, int(hops_left))), 1
-    ):
-        energies = {"mixed_energy": snapshot.energies - hamiltonian.constant}
-        tallies = [
-            _tally(estimators, each[:, ::every], snapshot.weights, rng) for each in (snapshot.whole, snapshot.half)
-        ]
-        for tally in tallies:
-            tally.add(energies, snapshot.weights[None, :, None])
-        whole, half = whole + tallies[0], half + tallies[1]
-        taken += _POPULATIONS * len(range(0, count, every))
-        is_spent = walkers.hops + 2 * _EVALUATIONS_PER_SAMPLE * taken >= hops_left
-        if number >= _FEWEST_SNAPSHOTS and (is_spent or _independent(whole, taken) >= wanted):
+    # A guide whose ratios are wrong by a share δ has the variance δ² Σ H(s', s)².
+    doubt = min(1, np.nan_to_num(math.sqrt(state.rungs[0].energy.variance) / np.linalg.norm(hamiltonian.connections.sizes)))
+    needed = math.inf
+    series = snapshots(walkers, time, lambda done: progress("Projecting", int(done), int(work)))
+    for number, snapshot in enumerate(series, 1):
+        whole += _tally(estimators, snapshot.whole, snapshot, doubt, rng)
+        half += _tally(estimators, snapshot.half, snapshot, doubt, rng)
+        taken += _POPULATIONS * count
+        is_spent = walkers.work + 2 * _EVALUATIONS_PER_SAMPLE * taken >= work
+        if number == _FEWEST_SNAPSHOTS:  # Judged once: to stop whenever the error looks small would understate it.
+            needed = taken * wanted / _independent(whole, taken)
+        if number >= _FEWEST_SNAPSHOTS and (is_spent or taken >= needed):
             break
     about = {"method": "projection", "samples": taken, "r_hat": 1.0, "walkers": _POPULATIONS * count}
-    about |= {"projection_time": time, "independent_samples": int(_independent(whole, taken))}
+    about |= {"projection_time": time, "independent_samples": int(_independent(whole, taken)), "guide": repr(guide)}
     is_short = not learnt.is_long_enough or time < RELAXATIONS * learnt.relaxation
-    found = _findings(whole, half, request, ratios, group, about, left=2.0 if is_short else _LEFT_OF_DRIFT)
-    if is_short or count < _WALKERS_PER_LINEAGE * walkers.diffusion * time / 4:
+    found = _findings(whole, half, request, ratios, group, about, _LEFT_IF_SHORT if is_short else _LEFT_OF_DRIFT)
+    overshoot = learnt.walk.step_error * walkers.diffusion / 2
+    found.values["energy"] += overshoot
+    found.biases["energy"] = np.array(overshoot / 2)
+    if is_short or count < learnt.lineage:
         found.doubts.append(
             "The projection needs more time or walkers than the usual work allows, so its biases may be too small. "
-            "Ask for more --samples, or train a better guide with a larger --alpha."
+            f"Give it more work, with --samples {4 * wanted}."
         )
     return found
+
+
+def _piloted(
+    state: State, group: Character, seconds: float, seed: int, rng: np.random.Generator, progress: Progress
+) -> tuple[WaveFunction, Pilot]:
+    """A guide, and what a pilot run has learnt under it. A guide whose lineages grow long gives way to a wider one."""
+    hamiltonian = state.hamiltonian
+    guide = _first_guide(state)
+    for widenings in range(_MOST_WIDENINGS + 1):
+        may_widen = widenings < _MOST_WIDENINGS and _can_widen(guide)
+        spins = unweighted_samples(guide.sampler(hamiltonian), _PILOT_WALKERS, seed, progress).astype(np.float32)
+        learnt = pilot(
+            hamiltonian,
+            Ratios(guide, sign_rotation(hamiltonian)),
+            spins,
+            partial(_probes, hamiltonian, spins[:_REFERENCES], not group.flips.any()),
+            2 * _PILOT_SHARE * seconds / evaluation_seconds(hamiltonian, guide),
+            _LONG_LINEAGE * 4**widenings if may_widen else math.inf,
+            rng,
+            lambda done: progress("Finding the projection time", int(done), None),
+        )
+        if not may_widen or learnt.lineage <= _LONG_LINEAGE * 4**widenings:
+            break
+        guide = _widened(state, guide, seed, progress)  # type: ignore[arg-type]
+    return guide, learnt
+
+
+def _first_guide(state: State) -> WaveFunction:
+    """The best RBM among the rungs: it has no nodes, and is hundreds of times cheaper than a projected sum."""
+    best = state.wave_function
+    rungs = (rung.wave_function for rung in state.rungs[::-1])
+    return next((each for each in rungs if isinstance(each, RBM) and each.sector == best.sector), best)
+
+
+def _can_widen(guide: WaveFunction) -> bool:
+    return isinstance(guide, RBM) and not guide.is_complex and guide.weights.size <= _MOST_WEIGHTS_TO_WIDEN
+
+
+def _widened(state: State, guide: RBM, seed: int, progress: Progress) -> WaveFunction:
+    """Twice the hidden units, briefly trained. On the critical ring that cuts the guide's error more than tenfold."""
+    ansatz = Ansatz.of(guide, state.hamiltonian, 2 * -(-guide.hidden // guide.sites), None, None, None)
+    (descent,) = PlainRBM(state.hamiltonian, ansatz, _WIDENING_SAMPLES, seed, guide).descents(guide.sector)
+    race([descent], _WIDENING_STEPS, progress=renamed(progress, "Improving the guide"))
+    return descent.wave_function  # A mean over the late steps would blur the moment at which the new units wake.
 
 
 def _probes(hamiltonian: Hamiltonian, references: np.ndarray, with_odd: bool, spins: np.ndarray) -> np.ndarray:
@@ -122,42 +159,47 @@ def _probes(hamiltonian: Hamiltonian, references: np.ndarray, with_odd: bool, sp
     return np.column_stack([*probes, overlaps.mean(axis=1)] if with_odd else probes)
 
 
-def _plan(learnt: Pilot, time: float, samples: int, hops: float) -> tuple[int, float]:
+def _plan(learnt: Pilot, samples: int, work: float) -> tuple[int, float]:
     """The walkers in a population, and the projection time, which is cut if even the fewest cannot afford it."""
-    lineage = 1 + learnt.diffusion * time
-    per_walker = _POPULATIONS * _PLANNED_TIMES * (learnt.hop_rate * time + STRIDES * _EVALUATIONS_PER_SAMPLE)
+    time, lineage = RELAXATIONS * learnt.relaxation, learnt.lineage
+    per_walker = _POPULATIONS * _PLANNED_TIMES * (learnt.work_rate * time + 2 * STRIDES * _EVALUATIONS_PER_SAMPLE)
     # A walker's past gives an independent sample in two relaxation times, which it shares with its lineage.
     enough = samples * lineage / (_POPULATIONS * _PLANNED_TIMES * RELAXATIONS / 2)
-    affordable = hops / per_walker
+    affordable = work / per_walker
     count = min(max(enough, 16 * lineage, 64), affordable, _MOST_WALKERS)
     return max(_FEWEST_WALKERS, int(count)), time * min(1, 2 * affordable / _FEWEST_WALKERS)
 
 
-def _tally(estimators: Estimators, spins: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Tally:
-    """Of `spins` (populations, samples, sites), with one of the `weights` for each population."""
+def _tally(
+    estimators: Estimators, spins: np.ndarray, snapshot: Snapshot, doubt: float, rng: np.random.Generator
+) -> Tally:
+    """Of one of a snapshot's two sets of `spins`.
+
+    Under weak terms, blurring reaches the rare configurations, with weights that trust the guide's ratios. A second
+    weighting shows what it means if those are wrong by the share `doubt`.
+    """
+    weights = snapshot.weights
     populations, samples, sites = spins.shape
     blur = Blur.if_needed(estimators.request.hamiltonian)
 
     def add(task: tuple[slice, np.random.Generator]) -> Tally:
         part, rng = task
         rows = spins[:, part].reshape(-1, sites).astype(np.float32)
-        own = np.ones(len(rows))
+        factors = np.ones((1, len(rows)))
         if blur:
             (block,) = start_chains(rows, np.random.SeedSequence(rng.integers(2**63)), math.inf)
             rows = blur.applied(block, rows)
             own = blur.weights(*estimators.densities(rows))
+            factors = np.array([own, own * (1 + 2 * doubt * (1 - own).clip(0))])
         tally = Tally()
-        add_samples(
-            tally,
-            estimators,
-            rows.reshape(populations, -1, sites),
-            own.reshape(populations, -1) * weights[:, None],
-            rng,
-        )
+        add_samples(tally, estimators, rows.reshape(populations, -1, sites), weights[:, None], rng, lambda *_: factors)
         return tally
 
     parts = pieces(samples, max(1, min(-(-samples // 2), SPINS_AT_ONCE // (populations * sites))))
-    return sum(parallel_map(add, zip(parts, rng.spawn(len(parts)), strict=True)), Tally())
+    tally = sum(parallel_map(add, zip(parts, rng.spawn(len(parts)), strict=True)), Tally())
+    mixed = snapshot.energies - estimators.request.hamiltonian.constant
+    tally.add({"mixed_energy": mixed}, np.tile(weights[:, None], (2 if blur else 1, 1, 1)))
+    return tally
 
 
 def _independent(tally: Tally, taken: int) -> float:
@@ -182,9 +224,10 @@ def _findings(
             for each in (factor, np.ones_like(factor))
         )
         rows["energy"] = uncorrected["energy"] = hamiltonian.constant + means["mixed_energy"][:, 0]
-        biases = {
-            name: np.hypot(left * whole.drifts(each)[0], each[0] - uncorrected[name][0]) for name, each in rows.items()
-        }
+        biases = {}
+        for name, each in rows.items():
+            *from_blur, from_time = whole.drifts(each)
+            biases[name] = np.hypot.reduce([*from_blur, left * from_time, abs(each[0] - uncorrected[name][0])])
         errors = {name: whole.error(each) for name, each in rows.items()}
     errors["energy"] = np.hypot(errors["energy"], ROUNDING * means["mixed_energy"][0, 0])
     return Findings({name: each[0] for name, each in rows.items()}, errors, biases, about)
@@ -211,5 +254,5 @@ def _corrected(means: Values, factor: np.ndarray, request: Request, is_singlet: 
     found["x"] = means["x"] * per_spin
     found["bond_energy_moved"] = means["bond_energy_moved"] * factor
     return found | {
-        name: means["zz"] if is_singlet else means[name] * per_spin ** (2 * is_other) for name in _ISOTROPIC
+        name: means["zz"] if is_singlet else means[name] * per_spin ** (2 * is_other) for name in ("xx", "yy")
     }

@@ -9,9 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spinloom.core.errors import InputError, whole_number
+from spinloom.core.estimates import Estimate
 from spinloom.core.files import PathLike
 from spinloom.core.limits import MOST_SAMPLES, MOST_STEPS
 from spinloom.core.ranges import Values, parse_values
+from spinloom.nqs.analysis.measurement import LABELS
+from spinloom.nqs.analysis.observables import measure
+from spinloom.nqs.analysis.spectrum import spectrum
 from spinloom.nqs.analysis.weight_profile import weights
 from spinloom.nqs.classical.thermodynamics import thermal
 from spinloom.nqs.recipes.ansatz import Ansatz
@@ -20,6 +24,7 @@ from spinloom.nqs.state import State
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.lattice import Lattice
 from spinloom.nqs.system.models import model
+from spinloom.nqs.system.operators import Operator
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -82,26 +87,51 @@ class Recipe:
     biases: bool | None
     temperatures: list[float] | None
     precision: float
+    measure: bool
+    operators: Mapping[str, Operator]
+    gap: bool
+    accuracy: float | None
 
     @property
     def settings(self) -> dict[str, Any]:
         """The recipe in JSON's types."""
         plain = ("model", "symmetry", "complex_weights", "biases", "temperatures", "precision")
-        lattices = [f"{lattice} {_digest(lattice)}" for lattice in self.lattices.values()]
-        return {name: getattr(self, name) for name in plain} | {"lattices": lattices, **self.fixed}
+        terms = {
+            name: hashlib.sha256("\n".join(each.lines()).encode()).hexdigest()[:8]
+            for name, each in self.operators.items()
+        }
+        physics = {"measure": self.measure, "operators": terms, "gap": self.gap, "accuracy": self.accuracy}
+        return (
+            {name: getattr(self, name) for name in plain}
+            | {"lattices": list(map(lattice_record, self.lattices.values())), **self.fixed}
+            | {name: value for name, value in physics.items() if value}
+        )
 
     def check(self, point: Mapping[str, Any]) -> None:
         """Refuse at once a point whose model or RBM makes no sense."""
         alpha = {**self.fixed, **point}.get("alpha", 1)
         ansatz = Ansatz.suited_to(self._hamiltonian(point), alpha, self.symmetry, self.complex_weights, self.biases)
+        sites = self.lattices[point[self.size_axis]].sites
+        for name, operator in self.operators.items():
+            if operator.sites > sites:
+                raise InputError(
+                    f"Expected sites from 0 to {sites - 1} in {name}; it reaches site {operator.sites - 1}."
+                )
         if ansatz.is_complex and self.temperatures:
             raise InputError("Expected real weights for the thermal analysis; these would be complex.")
 
     def __call__(self, **point: Any) -> tuple[State, "xr.Dataset"]:
         options = {name: value for name, value in {**self.fixed, **point}.items() if name in _LEAST}
         kind: dict[str, Any] = {name: getattr(self, name) for name in ("symmetry", "complex_weights", "biases")}
-        state = train(self._hamiltonian(point), **kind, **options)
+        state = train(self._hamiltonian(point), accuracy=self.accuracy, **kind, **options)
         results = _describe(state)
+        if self.measure or self.accuracy:
+            results["sector"] = _sector_label(state)
+        if self.measure:
+            results.update(_measured(state, self.operators))
+        if self.gap:
+            levels = spectrum(state.hamiltonian, seed=state.seed)
+            results.update({"gap": levels.gap.mean, "gap_error": levels.gap.error, "resolved": not levels.doubts})
         if self.temperatures:
             heat = thermal(state, self.temperatures, precision=self.precision, seed=state.seed).dataset
             heat = heat.drop_vars(["method", "sweeps", "autocorrelation_time"])
@@ -116,26 +146,54 @@ class Recipe:
 
 
 def _describe(state: State) -> "xr.Dataset":
+    """The energy is the best rung's, and the tails are those of the plain RBM, if there is one."""
     import xarray as xr
 
-    tails = [weights(state, branch).tail for branch in state.branches]
+    missing = Estimate(np.nan, np.nan)
+    tails = [weights(state, branch).tail for branch in state.branches] or [missing]
+    energies = [branch.energy for branch in state.branches] or [missing]
     by_branch = {
-        "energy": [branch.energy.mean for branch in state.branches],
-        "energy_error": [branch.energy.error for branch in state.branches],
-        "w_tail": [tail.mean for tail in tails],
-        "w_tail_error": [tail.error for tail in tails],
+        "energy": [each.mean for each in energies],
+        "energy_error": [each.error for each in energies],
+        "w_tail": [each.mean for each in tails],
+        "w_tail_error": [each.error for each in tails],
+        "converged": [float(branch.converged) for branch in state.branches] or [np.nan],
     }
-    variables: dict[str, Any] = {name: values[0] for name, values in by_branch.items()}
-    variables |= {
+    variables: dict[str, Any] = {
+        "energy": state.energy.mean,
+        "energy_error": state.energy.error,
+        "energy_bias": state.energy_bias,
+        "w_tail": tails[0].mean,
+        "w_tail_error": tails[0].error,
         "variance": state.energy.variance,
         "exact_energy": np.nan if state.exact_energy is None else state.exact_energy,
         "relative_error": np.nan if state.relative_error is None else state.relative_error,
         "converged": state.converged,
         "steps_taken": state.steps,
-        "branch_converged": ("branch", [float(branch.converged) for branch in state.branches]),
     }
+    magnetisation = state.wave_function.sector.magnetisation
+    variables["sector_magnetisation"] = np.nan if magnetisation is None else float(magnetisation)
     variables |= {f"branch_{name}": ("branch", values) for name, values in by_branch.items()}
-    return xr.Dataset(variables, {"branch": [branch.name for branch in state.branches]}).sortby("branch")
+    return xr.Dataset(variables, {"branch": [branch.name for branch in state.branches] or ["none"]}).sortby("branch")
+
+
+def _sector_label(state: State) -> str:
+    character = getattr(state.wave_function, "character", None)
+    return ", ".join(filter(None, [str(state.wave_function.sector), character and character.label]))
+
+
+def _measured(state: State, operators: Mapping[str, Operator]) -> "xr.Dataset":
+    """The numbers of `measure`, with its energy as `ground_energy`."""
+    found = measure(state, operators=operators, exact=False, seed=state.seed)
+    names = [name for name in (*LABELS, "operator_mean", "operator_imaginary") if name not in ("variance", "v_score")]
+    kept = found.dataset[[name + part for name in names if name in found.dataset for part in ("", "_error", "_bias")]]
+    kept = kept.rename({f"energy{part}": f"ground_energy{part}" for part in ("", "_error", "_bias")})
+    return kept.drop_vars("is_hermitian", errors="ignore").drop_attrs().assign(measured=not found.doubts)
+
+
+def lattice_record(lattice: Lattice) -> str:
+    """How a scan's settings name a lattice."""
+    return f"{lattice} {_digest(lattice)}"
 
 
 def _digest(lattice: Lattice) -> str:

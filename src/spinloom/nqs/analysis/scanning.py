@@ -1,4 +1,4 @@
-"""Train and analyse RBMs over a grid of sizes, seeds and options."""
+"""Train and analyse states over a grid of sizes, seeds and options."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -13,12 +13,15 @@ from spinloom.core.files import PathLike, check_writable, save_dataset
 from spinloom.core.progress import Progress, silent
 from spinloom.core.ranges import Values
 from spinloom.nqs import state_files
+from spinloom.nqs.analysis.crossing import binder_crossing
 from spinloom.nqs.analysis.scan_points import Lattices, Recipe, parse_lattices, parse_options
-from spinloom.nqs.analysis.scan_result import FORMAT, Scan, along_field, state_file
+from spinloom.nqs.analysis.scan_result import FORMAT, Scan, along_field, longest_axis, state_file
 from spinloom.nqs.analysis.transition import collapse_field, scaled_tails, steepest_fall
 from spinloom.nqs.classical.thermodynamics import check_precision, check_temperatures
 from spinloom.nqs.state import State
+from spinloom.nqs.system.lattice import Lattice
 from spinloom.nqs.system.models import MODELS
+from spinloom.nqs.system.operators import Operator
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -36,7 +39,11 @@ def scan(
     *,
     out: PathLike,
     periodic: bool = True,
-    alpha: Values = 1,
+    measure: bool = False,
+    operators: Mapping[str, Any] | None = None,
+    gap: bool = False,
+    accuracy: float | None = None,
+    alpha: Values | None = None,
     symmetry: str | None = None,
     complex_weights: bool | None = None,
     biases: bool | None = None,
@@ -51,27 +58,32 @@ def scan(
     progress: Progress = silent,
     **parameters: Values | None,
 ) -> Scan:
-    """Run `train`, `weights` and, given `temperatures`, `thermal` at each point of a grid.
+    """Train a state at each point of a grid, and analyse it, into the folder `out`.
 
-    Each point is saved as it ends, and the same call later does only what is missing. Values are a number, a list, or
-    text such as "0.5:1.5:0.1". The lattice's size and a given `field` are always dimensions; any other option becomes
-    one when it has several values.
+    A scan trains the plain RBM, unless it is asked to `measure` or for an `accuracy`. The lattice's size and a given
+    `field` are always dimensions. Any other numeric option becomes one when it has several values: a list, or text
+    such as "0.5:1.5:0.1". Each point is saved as it ends. A later call with the same folder does only what is missing,
+    and any new sizes or values along the dimensions join those that are there.
 
     Args:
-        model: A name that `model` takes.
-        lattice: One or several, such as "chain:32,64".
-        out: The folder for the results.
-        periodic: Whether a named lattice has periodic boundaries.
-        alpha: Values, as for `train`.
+        model: The name of one, such as "tfi".
+        lattice: Such as "chain:32,64", an edge list, or a list of lattices.
+        out: The folder.
+        periodic: Whether named lattices are.
+        measure: Also record the numbers of `measure`, and the crossing of the Binder ratios.
+        operators: By name, as for `measure`, which they imply.
+        gap: Also record the gap of `spectrum`.
+        accuracy: As for `train`.
+        alpha: As for `train`. Like the next three, `steps` and `samples`, it asks for the plain RBM alone.
         symmetry: As for `train`.
         complex_weights: As for `train`.
         biases: As for `train`.
-        magnetisation: Values, as for `train`.
-        steps: Values, as for `train`.
-        samples: Values, as for `train`.
-        seed: Values, as for `train`.
-        temperatures: Values, as for `thermal`.
-        precision: As for `thermal`.
+        magnetisation: Fixes Σz, which is otherwise searched for and recorded.
+        steps: As for `train`.
+        samples: As for `train`.
+        seed: Of each point.
+        temperatures: Also run `thermal` at these.
+        precision: Of `thermal`.
         refine: Where the tail collapses between two fields, narrow that gap on the largest lattice by bisection.
         scheduler: The address of a Dask scheduler, a cluster or a client. The numbers do not depend on it.
         progress: Is told how the work goes.
@@ -80,12 +92,22 @@ def scan(
     >>> nqs.scan("tfi", "chain:6", field=[2], steps=50, out="scan").axes
     ('length', 'field')
     """
+    from spinloom.core.grid import saved_settings
+
+    folder = Path(out)
+    saved = saved_settings(folder)
+    measure = measure or bool(operators)
+    if alpha is None and not (measure or accuracy):
+        alpha = 1
     size_axis, lattices = parse_lattices(lattice, periodic)
+    size_axis, lattices = parse_lattices([*lattices.values(), *_saved_lattices(saved, lattices)], periodic)
     values = parse_options(
         {name: parameters[name] for name in sorted(parameters, key=_axis_order)}
         | {"alpha": alpha, "magnetisation": magnetisation, "steps": steps, "samples": samples, "seed": seed}
     )
-    axes = {size_axis: list(lattices)} | {name: each for name, each in values.items() if each[1:] or name == "field"}
+    grown = {name: sorted({*each, *saved[name]}) for name, each in values.items() if isinstance(saved.get(name), list)}
+    axes = {size_axis: list(lattices)}
+    axes |= {name: each for name, each in (values | grown).items() if each[1:] or name == "field"}
     recipe = Recipe(
         choose("the model", model, MODELS),
         size_axis,
@@ -96,10 +118,13 @@ def scan(
         biases,
         None if temperatures is None else check_temperatures(temperatures),
         check_precision(precision),
+        measure,
+        {str(name): Operator.of(each) for name, each in (operators or {}).items()},
+        gap,
+        accuracy,
     )
     for end in (0, -1):
         recipe.check({name: each[end] for name, each in axes.items()})
-    folder = Path(out)
     file = check_writable(folder / "scan.nc")
     run = partial(_run, recipe, scheduler, progress)
     grid = run(axes, folder, "Scan")
@@ -108,8 +133,15 @@ def scan(
     if refine and set(axes) - {"seed"} == {size_axis, "field"}:
         dataset = _refine(dataset, {**axes, size_axis: axes[size_axis][-1:]}, folder, run, failures)
     about = {"model": recipe.model, "settings": json.dumps(recipe.settings), "failures": json.dumps(failures)}
-    save_dataset(file, *FORMAT, _with_critical_field(dataset).assign_attrs(about))
+    save_dataset(file, *FORMAT, _with_crossing(_with_critical_field(dataset)).assign_attrs(about))
     return Scan.load(file)
+
+
+def _saved_lattices(saved: Mapping[str, Any], given: Mapping[Any, Lattice]) -> list[Lattice]:
+    """The named lattices of an earlier run, if they are of the same kind as those `given`."""
+    first = next(iter(given.values()))
+    names = [str(each).split()[0] for each in saved.get("lattices", ())]
+    return [Lattice.parse(each, periodic=first.periodic) for each in names if each.startswith(f"{first.kind}:")]
 
 
 def _axis_order(name: str) -> tuple[int, str]:
@@ -129,7 +161,7 @@ def _run(
     def has_state(point: Mapping[str, Any]) -> bool:
         return load_or_clear(state_file(folder, point_name(point)), state_files.KIND, state_files.VERSION) is not None
 
-    options: dict[str, Any] = {"scheduler": scheduler, "progress": progress, "task": task}
+    options: dict[str, Any] = {"scheduler": scheduler, "progress": progress, "task": task, "growing": ["lattices"]}
     return run_grid(recipe, axes, folder=folder, settings=recipe.settings, keep=keep, is_whole=has_state, **options)
 
 
@@ -179,3 +211,17 @@ def _with_critical_field(dataset: "xr.Dataset") -> "xr.Dataset":
         )
         found[:, *index] = critical.mean, critical.error
     return dataset.assign(critical_field=(others, found[0]), critical_field_error=(others, found[1]))
+
+
+def _with_crossing(dataset: "xr.Dataset") -> "xr.Dataset":
+    """Add the crossing of the Binder ratios along the longest axis, for each value of the other options."""
+    size_axis, *axes = dataset["energy"].dims
+    along = longest_axis(dataset)
+    if "binder" not in dataset or along is None or dataset.sizes[size_axis] < 2:
+        return dataset
+    others = [axis for axis in axes if axis not in (along, "seed")]
+    found = np.empty((2, *(dataset.sizes[axis] for axis in others)))
+    for index in np.ndindex(found.shape[1:]):
+        crossing = binder_crossing(dataset.isel(dict(zip(others, index, strict=True))), along)
+        found[:, *index] = crossing.mean, crossing.error
+    return dataset.assign(binder_crossing=(others, found[0]), binder_crossing_error=(others, found[1]))

@@ -27,6 +27,7 @@ from spinloom.nqs.wavefunctions.protocol import Sampler
 
 _USUAL_SAMPLES = 2**16
 _EVALUATIONS_PER_SAMPLE = 6  # What all the estimators cost, in local energies.
+_MOST_SECONDS = 240
 _FEWEST_DRAWS = 4
 _SWEEPS_BETWEEN_DRAWS = 4  # A draw costs more than these sweeps do.
 _DRAWS_AT_ONCE = 16
@@ -95,7 +96,7 @@ def sampled(
     doublings = 0
     if samples is None:
         seconds = _EVALUATIONS_PER_SAMPLE * evaluation_seconds(hamiltonian, wave_function)
-        affordable = min(2 * usual_seconds(hamiltonian.sites), 240) / seconds
+        affordable = min(usual_seconds(hamiltonian.sites), _MOST_SECONDS) / seconds
         samples = int(min(_USUAL_SAMPLES, affordable, max(2**13, 2**25 / hamiltonian.sites)))
         doublings = min(_MOST_DOUBLINGS, int(math.log2(max(1, affordable / samples))))
     half = max(_FEWEST_DRAWS, math.ceil(samples / (2 * chain_count(hamiltonian.sites))))
@@ -190,7 +191,7 @@ def _chain_tallies(
         for part in pieces(count, max(1, SPINS_AT_ONCE // block.spins.size)):
             drawn = [sampler.sample(block, _SWEEPS_BETWEEN_DRAWS) for _ in range(part.stop - part.start)]
             spins, weights = (np.stack(each, axis=1) for each in zip(*drawn, strict=True))
-            add_samples(tally, estimators, spins, weights, rng, neighbours)
+            add_samples(tally, estimators, spins, weights, rng, neighbours.factors)
 
     tallies = [Tally() for _ in chains]
     for part in pieces(draws, _DRAWS_AT_ONCE):
@@ -205,20 +206,18 @@ def add_samples(
     spins: np.ndarray,
     weights: np.ndarray,
     rng: np.random.Generator,
-    neighbours: Neighbours | None = None,
+    factors: Callable[[np.ndarray, Values], np.ndarray],
 ) -> None:
-    """Add `spins` (units, samples, sites) with their `weights`. For the purity, units pair up with their neighbours."""
+    """Add `spins` (units, samples, sites) with their `weights`, and under each weighting that `factors` gives."""
     units, samples, sites = spins.shape
     rows = spins.reshape(-1, sites).astype(np.float32)
     with np.errstate(all="ignore"):  # An overflow becomes one of the doubts.
         values = estimators(rows, estimators.request.random_origins(len(rows), rng))
-        weights = weights * (
-            neighbours.factors(rows, values).reshape(-1, units, samples) if neighbours else np.ones((1, 1, 1))
-        )
+        weights = weights * factors(rows, values).reshape(-1, units, samples)
         tally.add(values, weights)
         if estimators.request.region is None:
             return
-        # A pair counts for its first unit alone, so that the units stay independent.
+        # Units pair up for the purity. A pair counts for its first unit alone, so that they stay independent.
         first, second = slice(0, units - 1, 2), slice(1, units, 2)
         by_unit = rows.reshape(spins.shape)
         purities, pair_weights = np.zeros((units, samples)), np.zeros_like(weights)

@@ -1,7 +1,7 @@
 """Amplitude ratios as dense tables, through the protocol or through the shortcuts that a wave function offers."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,6 +12,17 @@ from spinloom.nqs.wavefunctions.protocol import WaveFunction
 MoveRatios = Callable[[np.ndarray], np.ndarray]
 
 
+class Proposals(NamedTuple):
+    """A way to try moves one at a time, at the `cost` of so many local energies for each.
+
+    `offer(spins, counts, thresholds, random)` offers each row of `spins` its `counts` of moves, in place. It draws each
+    move evenly by one row of `random` (proposals, 2), and takes it with the chance |ratio| / the move's threshold.
+    """
+
+    offer: Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], None]
+    cost: float
+
+
 class Shortcuts(Protocol):
     """What a wave function's optional attribute `shortcuts` gives. They continue Ψ beyond its sector."""
 
@@ -20,6 +31,9 @@ class Shortcuts(Protocol):
 
     def flips_and_swaps(self, moves: np.ndarray, *, rough: bool) -> MoveRatios:
         """Ψ(moved)/Ψ shaped (moves, samples), for moves of one or two sites. A swap of equal spins gives 0."""
+
+    def proposals(self, moves: np.ndarray) -> tuple[Callable[..., None], float] | None:
+        """The two parts of `Proposals` for such moves, if it has a quick way."""
 
 
 class Ratios:
@@ -50,6 +64,13 @@ class Ratios:
             lambda spins: connections.elements(spins) * self._linked(spins, connections.moves),
             np.ones(len(connections.moves)),
         )
+
+    def proposals(self, connections: Connections) -> Proposals | None:
+        """For the moves of `connections`, if the wave function offers them."""
+        found = (
+            self._shortcuts.proposals(connections.moves) if self._shortcuts and self._is_plain(connections) else None
+        )
+        return None if found is None else Proposals(*found)
 
     def flips(self, spins: np.ndarray) -> np.ndarray:
         """The ratio for flipping each site, shaped as `spins`."""
@@ -95,10 +116,14 @@ class Ratios:
         return _scattered(np.exp(logarithm if self._signs is None else logarithm.real).real, kept)
 
     def _quick(self, connections: Connections, *, rough: bool) -> MoveRatios | None:
-        if self._shortcuts is None or not len(connections.moves) or connections.plain_elements is None:
+        if self._shortcuts is None or not self._is_plain(connections):
             return None
+        return self._shortcuts.flips_and_swaps(connections.moves, rough=rough)
+
+    def _is_plain(self, connections: Connections) -> bool:
+        """Whether all its moves are flips or swaps that stay in the sector."""
         leaves = self._sector.parities or (self._sector.magnetisation is not None and (connections.lengths == 1).any())
-        return None if leaves else self._shortcuts.flips_and_swaps(connections.moves, rough=rough)
+        return len(connections.moves) > 0 and connections.plain_elements is not None and not leaves
 
     def _linked(self, spins: np.ndarray, moves: np.ndarray) -> np.ndarray:
         kept = self._sector.is_kept(spins, moves).T

@@ -57,7 +57,7 @@ class Character:
         )
         steps = lattice.cells[:: lattice.sites_per_cell]
         values = _tidied(np.exp(2j * np.pi * (steps / lattice.shape) @ waves))
-        return cls(lattice.translated(-steps), np.zeros(len(steps), bool), values, _momentum_label(waves), waves)
+        return cls(lattice.translated(-steps), np.zeros(len(steps), bool), values, momentum_label(waves), waves)
 
     @property
     def order(self) -> int:
@@ -207,7 +207,7 @@ class Symmetry:
     def _character(self, chain: Chain) -> Character:
         values, generators = chain
         momentum = self._momentum(values)
-        labels = [] if momentum is None else [_momentum_label(momentum)]
+        labels = [] if momentum is None else [momentum_label(momentum)]
         (reversal,) = self._numbers(self.permutations[:1], [True])
         if reversal >= 0 and values[reversal]:
             labels.append("even" if values[reversal].real > 0 else "odd")
@@ -266,7 +266,7 @@ def _tidied(values: np.ndarray) -> np.ndarray:
     return values.real.round() if np.allclose(values.imag, 0) else values
 
 
-def _momentum_label(momentum: tuple[int, ...]) -> str:
+def momentum_label(momentum: tuple[int, ...]) -> str:
     return f"k = {momentum[0]}" if len(momentum) == 1 else f"k = {momentum}"
 
 

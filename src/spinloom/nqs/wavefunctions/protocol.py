@@ -21,12 +21,14 @@ class Draws(NamedTuple):
     """The local `energies` ⟨s|H|Ψ⟩/⟨s|Ψ⟩ of some chains, shaped (sweeps, chains).
 
     Samples from another distribution than |Ψ|² come with `weights` of that shape. `rows` follow the same order, in
-    any number of pieces, and are empty unless a gradient is wanted.
+    any number of pieces, and are empty unless a gradient is wanted. A sampler that can train excited states also
+    gives the `spins`, shaped (sweeps, chains, sites).
     """
 
     energies: np.ndarray
     weights: np.ndarray | None
     rows: list[Rows]
+    spins: np.ndarray | None = None
 
 
 class WaveFunction(Protocol):

@@ -48,7 +48,7 @@ class MixtureSampler:
 
     def draw(self, block: Block, sweeps: int) -> Draws:
         connections = self.hamiltonian.connections
-        energies, all_weights, rows = [], [], []
+        energies, all_weights, rows, all_spins = [], [], [], []
         for _ in range(sweeps):
             spins = self._walk(block, 1)
             links, elements = connections.links(spins)
@@ -61,8 +61,9 @@ class MixtureSampler:
                 values[lost] = 0
             energies.append(local)
             all_weights.append(weights)
+            all_spins.append(spins)
             rows.append(tuple(derivatives))
-        return Draws(np.array(energies), np.array(all_weights), rows)
+        return Draws(np.array(energies), np.array(all_weights), rows, np.array(all_spins))
 
     def _walk(self, block: Block, sweeps: int) -> np.ndarray:
         """Advance the chains under their terms, and return the configurations to measure."""
