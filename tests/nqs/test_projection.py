@@ -40,7 +40,9 @@ def true_values(hamiltonian, data):
 def test_a_rough_guide_gives_the_ground_state(name):
     hamiltonian = MODELS[name]
     operator = nqs.Operator.parse("1 Z0\n0.5 X0 X3\n-1 Y1 Y2 Z0 Z3")
-    found = nqs.measure(nqs.train(hamiltonian, steps=200 if name == "random signs" else 40), operators={"own": operator}, samples=4000)
+    found = nqs.measure(
+        nqs.train(hamiltonian, steps=200 if name == "random signs" else 40), operators={"own": operator}, samples=4000
+    )
     data, own = found.dataset, found.operators["own"]
     psi, expected = true_values(hamiltonian, data)
     assert (data.method, found.doubts) == ("projection", [])

@@ -50,8 +50,7 @@ _MOST_WALKERS = 1024
 _PLANNED_TIMES = 5  # The length of a run, in projection times.
 _FEWEST_SNAPSHOTS = 2 * STRIDES
 _EVALUATIONS_PER_SAMPLE = 8
-_LEFT_OF_DRIFT = 1 / 3  # A single mode would leave 1/(e² - 1) of the drift over the second half of the projection.
-_LEFT_IF_SHORT = 2.0
+_MEMORIES = (0.25, 0.8)  # The least allows for modes that are slower than the order.
 
 
 def can_project(state: State) -> bool:
@@ -81,13 +80,17 @@ def projected(
     estimators = Estimators(request, ratios)
     whole, half, taken = Tally(), Tally(), 0
     # A guide whose ratios are wrong by a share δ has the variance δ² Σ H(s', s)².
-    doubt = min(1, np.nan_to_num(math.sqrt(state.rungs[0].energy.variance) / np.linalg.norm(hamiltonian.connections.sizes)))
+    doubt = min(
+        1, np.nan_to_num(math.sqrt(state.rungs[0].energy.variance) / np.linalg.norm(hamiltonian.connections.sizes))
+    )
     needed = math.inf
+    memories = []
     series = snapshots(walkers, time, lambda done: progress("Projecting", int(done), int(work)))
     for number, snapshot in enumerate(series, 1):
         whole += _tally(estimators, snapshot.whole, snapshot, doubt, rng)
         half += _tally(estimators, snapshot.half, snapshot, doubt, rng)
         taken += _POPULATIONS * count
+        memories.append(_memory(snapshot, learnt.spins[:_REFERENCES]))
         is_spent = walkers.work + 2 * _EVALUATIONS_PER_SAMPLE * taken >= work
         if number == _FEWEST_SNAPSHOTS:  # Judged once: to stop whenever the error looks small would understate it.
             needed = taken * wanted / _independent(whole, taken)
@@ -96,7 +99,9 @@ def projected(
     about = {"method": "projection", "samples": taken, "r_hat": 1.0, "walkers": _POPULATIONS * count}
     about |= {"projection_time": time, "independent_samples": int(_independent(whole, taken)), "guide": repr(guide)}
     is_short = not learnt.is_long_enough or time < RELAXATIONS * learnt.relaxation
-    found = _findings(whole, half, request, ratios, group, about, _LEFT_IF_SHORT if is_short else _LEFT_OF_DRIFT)
+    # A mode that keeps a share m over half the projection leaves m/(1 - m) of its drift over the second half.
+    memory = float(np.clip(np.mean(memories), *_MEMORIES))
+    found = _findings(whole, half, request, ratios, group, about, memory / (1 - memory))
     overshoot = learnt.walk.step_error * walkers.diffusion / 2
     found.values["energy"] += overshoot
     found.biases["energy"] = np.array(overshoot / 2)
@@ -153,10 +158,20 @@ def _widened(state: State, guide: RBM, seed: int, progress: Progress) -> WaveFun
 
 
 def _probes(hamiltonian: Hamiltonian, references: np.ndarray, with_odd: bool, spins: np.ndarray) -> np.ndarray:
-    """Slow observables. The overlap with typical samples picks out whatever order there is, without naming it."""
-    overlaps = spins @ references.T / hamiltonian.sites
-    probes = [(overlaps**2).mean(axis=1), hamiltonian.connections.diagonal(spins) - hamiltonian.constant]
-    return np.column_stack([*probes, overlaps.mean(axis=1)] if with_odd else probes)
+    """Slow observables. One that is odd under reversal is left out where the average over symmetries removes it."""
+    probes = [_order(spins, references), hamiltonian.connections.diagonal(spins) - hamiltonian.constant]
+    return np.column_stack([*probes, spins @ references.mean(axis=0)] if with_odd else probes)
+
+
+def _memory(snapshot: Snapshot, references: np.ndarray) -> float:
+    """The correlation of the order along a lineage, over half the projection time."""
+    early, late = (_order(each.reshape(-1, each.shape[2]), references) for each in (snapshot.whole, snapshot.half))
+    return float(np.corrcoef(early, late)[0, 1]) if min(early.std(), late.std()) > 1e-6 else 0.0
+
+
+def _order(spins: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """The squared overlap with typical samples picks out whatever order there is, without naming it."""
+    return np.asarray(np.square(spins @ references.T / spins.shape[1]).mean(axis=1))
 
 
 def _plan(learnt: Pilot, samples: int, work: float) -> tuple[int, float]:
