@@ -10,29 +10,25 @@ from functools import partial
 
 import numpy as np
 
-from spinloom.core.progress import Progress, renamed
+from spinloom.core.progress import Progress
 from spinloom.core.threads import parallel_map, pieces
 from spinloom.nqs.analysis.averaging import averaged
 from spinloom.nqs.analysis.effort import evaluation_seconds, usual_seconds
 from spinloom.nqs.analysis.estimators import Estimators, Request, Values
+from spinloom.nqs.analysis.guides import can_widen, first_guide, thawed, widened
 from spinloom.nqs.analysis.orders import observables
 from spinloom.nqs.analysis.tallies import Tally
 from spinloom.nqs.analysis.variational import SPINS_AT_ONCE, Findings, add_samples
-from spinloom.nqs.recipes.ansatz import Ansatz
-from spinloom.nqs.recipes.plain_rbm import PlainRBM
 from spinloom.nqs.sampling.energy import ROUNDING
-from spinloom.nqs.sampling.equilibrium import unweighted_samples
 from spinloom.nqs.sampling.projection import RELAXATIONS, STRIDES, Pilot, Snapshot, Walkers, pilot, snapshots
 from spinloom.nqs.sampling.ratios import Ratios
 from spinloom.nqs.state import State
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.signs import sign_rotation
 from spinloom.nqs.system.symmetry import Character
-from spinloom.nqs.training.race import race
 from spinloom.nqs.wavefunctions.blur import Blur
 from spinloom.nqs.wavefunctions.chains import start_chains
 from spinloom.nqs.wavefunctions.protocol import WaveFunction
-from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
 _USUAL_SAMPLES = 2**15  # Independent ones, which put an order parameter within about 0.5%.
 _POPULATIONS = 16
@@ -42,9 +38,6 @@ _REFERENCES = 128
 _MORE_WORK = 4  # Than the usual, for one who names the usual number of samples.
 _LONG_LINEAGE = 2.5
 _MOST_WIDENINGS = 2
-_WIDENING_STEPS = 800
-_WIDENING_SAMPLES = 512
-_MOST_WEIGHTS_TO_WIDEN = 2**14
 _FEWEST_WALKERS = 8
 _MOST_WALKERS = 1024
 _PLANNED_TIMES = 5  # The length of a run, in projection times.
@@ -118,10 +111,10 @@ def _piloted(
 ) -> tuple[WaveFunction, Pilot]:
     """A guide, and what a pilot run has learnt under it. A guide whose lineages grow long gives way to a wider one."""
     hamiltonian = state.hamiltonian
-    guide = _first_guide(state)
+    guide = first_guide(state)
     for widenings in range(_MOST_WIDENINGS + 1):
-        may_widen = widenings < _MOST_WIDENINGS and _can_widen(guide)
-        spins = unweighted_samples(guide.sampler(hamiltonian), _PILOT_WALKERS, seed, progress).astype(np.float32)
+        may_widen = widenings < _MOST_WIDENINGS and can_widen(guide)
+        guide, spins = thawed(hamiltonian, guide, _PILOT_WALKERS, seed, progress)
         learnt = pilot(
             hamiltonian,
             Ratios(guide, sign_rotation(hamiltonian)),
@@ -134,27 +127,8 @@ def _piloted(
         )
         if not may_widen or learnt.lineage <= _LONG_LINEAGE * 4**widenings:
             break
-        guide = _widened(state, guide, seed, progress)  # type: ignore[arg-type]
+        guide = widened(hamiltonian, guide, seed, progress)
     return guide, learnt
-
-
-def _first_guide(state: State) -> WaveFunction:
-    """The best RBM among the rungs: it has no nodes, and is hundreds of times cheaper than a projected sum."""
-    best = state.wave_function
-    rungs = (rung.wave_function for rung in state.rungs[::-1])
-    return next((each for each in rungs if isinstance(each, RBM) and each.sector == best.sector), best)
-
-
-def _can_widen(guide: WaveFunction) -> bool:
-    return isinstance(guide, RBM) and not guide.is_complex and guide.weights.size <= _MOST_WEIGHTS_TO_WIDEN
-
-
-def _widened(state: State, guide: RBM, seed: int, progress: Progress) -> WaveFunction:
-    """Twice the hidden units, briefly trained. On the critical ring that cuts the guide's error more than tenfold."""
-    ansatz = Ansatz.of(guide, state.hamiltonian, 2 * -(-guide.hidden // guide.sites), None, None, None)
-    (descent,) = PlainRBM(state.hamiltonian, ansatz, _WIDENING_SAMPLES, seed, guide).descents(guide.sector)
-    race([descent], _WIDENING_STEPS, progress=renamed(progress, "Improving the guide"))
-    return descent.wave_function  # A mean over the late steps would blur the moment at which the new units wake.
 
 
 def _probes(hamiltonian: Hamiltonian, references: np.ndarray, with_odd: bool, spins: np.ndarray) -> np.ndarray:

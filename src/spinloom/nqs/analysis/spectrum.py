@@ -18,7 +18,8 @@ from spinloom.nqs.analysis import excitations
 from spinloom.nqs.analysis.geometry import shortest_waves
 from spinloom.nqs.recipes.budget import default_seconds
 from spinloom.nqs.recipes.levels import Level, LevelSearch, first_distinct
-from spinloom.nqs.recipes.train import MOST_SITES_FOR_SUMS, train
+from spinloom.nqs.recipes.request import MOST_SITES_FOR_SUMS
+from spinloom.nqs.recipes.train import train
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.sectors import checked_sector
 from spinloom.nqs.system.symmetry import Character, Momentum, momentum_label

@@ -1,7 +1,7 @@
 """The lowest levels of all symmetry sectors. Each is trained briefly, and then for as long as its accuracy needs."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 import numpy as np
@@ -20,7 +20,7 @@ from spinloom.nqs.system.sectors import Sector, magnetisations, parity_sectors
 from spinloom.nqs.system.signs import has_sign_problem
 from spinloom.nqs.system.symmetry import Character, Symmetry
 from spinloom.nqs.training.descent import Descent, Plan
-from spinloom.nqs.training.orthogonal import Lower, PenalisedFamily, orthogonalised
+from spinloom.nqs.training.orthogonal import Lower, OrthogonalSampler, PenalisedFamily
 from spinloom.nqs.training.race import race
 from spinloom.nqs.training.stopping import Status
 from spinloom.nqs.wavefunctions.chains import current_spins, start_chains
@@ -35,6 +35,7 @@ _AT_ONCE = 16  # Descents between two reports of progress.
 _GAP_SHARE = 0.5  # Of the accuracy, for each of the two levels of the gap.
 _OTHERS_SHARE = 0.5  # Of the budget, at most, for the levels that the gap does not depend on.
 _LEAST_ORTHOGONAL = 0.3  # A state with less of itself outside the lower ones has found no new level.
+_PENALISED_RATE = 0.6  # Of the usual learning rate, since the penalty widens the spectrum.
 _ROUNDING = 1e-7
 
 
@@ -186,14 +187,12 @@ class LevelSearch:
 
     def _train(self, levels: list[Level]) -> list[Level]:
         """Give each one descent, all in parallel. Leave out those whose sector has no such state."""
-        tasks = []
-        for level in levels:
-            lower = Lower(
-                tuple(each.wave_function for each in level.below), tuple(each.energy.mean for each in level.below)
-            )
-            tasks.append((level, lower, *self._plan(level), next(self._seeds)))
+        tasks = [
+            (level, [self._lower(each) for each in level.below], *self._plan(level), next(self._seeds))
+            for level in levels
+        ]
 
-        def train(task: tuple[Level, Lower, WaveFunction, Effort, np.random.SeedSequence]) -> bool:
+        def train(task: tuple[Level, list[Lower], WaveFunction, Effort, np.random.SeedSequence]) -> bool:
             return _descend(self.hamiltonian, *task, alone=len(tasks) == 1)
 
         found = []
@@ -203,6 +202,12 @@ class LevelSearch:
             self.spent += sum((1 + _MEASURED * (len(task[0].energies) > 1)) * task[0].seconds for task in batch)
             self.progress("Training the sectors", int(self.spent), int(max(self.spent, self.budget)))
         return found
+
+    def _lower(self, level: Level) -> Lower:
+        assert level.spins is not None
+        sampler = level.wave_function.sampler(self.hamiltonian)
+        chains = start_chains(level.spins, next(self._seeds), sampler.chains_per_block)
+        return Lower.of(sampler, level.energy.mean, chains)
 
     def _plan(self, level: Level) -> tuple[WaveFunction, Effort]:
         """The wave function and the effort of its next descent, which is larger once there are samples enough."""
@@ -225,7 +230,7 @@ def _ranked(levels: list[Level]) -> list[Level]:
 def _descend(
     hamiltonian: Hamiltonian,
     level: Level,
-    lower: Lower,
+    lower: list[Lower],
     start: WaveFunction,
     effort: Effort,
     seed: np.random.SeedSequence,
@@ -235,10 +240,11 @@ def _descend(
     """Train and measure `level` in place, and return whether it exists. A first descent is judged by its last steps."""
     for_spins, for_descent, for_energy = seed.spawn(3)
     family = PenalisedFamily(family_of(start), lower) if level.below else family_of(start)
+    settings = level.kind.settings
     plan = Plan(
         "level",
         family,
-        level.kind.settings,
+        replace(settings, learning_rate=_PENALISED_RATE * settings.learning_rate) if level.below else settings,
         rule=None,
         first_samples=effort.samples,
         last_samples=effort.samples,
@@ -258,8 +264,8 @@ def _descend(
     chains = start_chains(spins, for_energy, math.inf if level.below else sampler.chains_per_block)
     number = int(for_energy.generate_state(1)[0])
     if level.below:
-        sampler, share = orthogonalised(sampler, lower, chains[0], math.ceil(samples / (4 * len(spins))))
-        if not share > _LEAST_ORTHOGONAL:
+        sampler = OrthogonalSampler(sampler, lower)
+        if not sampler.share_left(chains[0], math.ceil(samples / (4 * len(spins)))) > _LEAST_ORTHOGONAL:
             return bool(level.energies)
         energy = sample_energy(sampler, chains, seed=number, budget=samples)
     elif level.energies:

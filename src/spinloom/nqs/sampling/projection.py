@@ -23,7 +23,8 @@ RELAXATIONS = 4  # The projection time, in relaxation times. It leaves 2% of the
 _WEIGHT_VARIANCE = 0.4  # Of the log weights, before a resampling. Each resampling adds noise of its own.
 _LARGEST_VARIANCE = 2.0  # One walker near a node of the guide must not set the pace.
 _SPINS_AT_ONCE = 2**16
-_PILOT_STRIDES = 16
+_PILOT_STRIDES = 24
+_PILOT_RELAXATIONS = 8  # A shorter run still has the quick relaxation of its guide.
 _FEWEST_AT_ONCE = 64
 
 Probes = Callable[[np.ndarray], np.ndarray]
@@ -137,7 +138,7 @@ def pilot(
     walk = Walk(hamiltonian, guide, spins)
     walkers = Walkers(walk, spins[None], rng, hamiltonian.excitation_energy)
     shortest = 2 / hamiltonian.excitation_energy
-    stride = shortest / 4
+    stride = shortest / 3
     while True:
         before = walkers.work
         lineages = np.empty((0, *probes(spins).shape))
@@ -146,7 +147,7 @@ def pilot(
             lineages = np.concatenate([lineages[:, ancestors], probes(walkers.spins[0])[None]])
             report(walkers.work)
         strides = _relaxation(lineages)
-        is_long_enough = strides <= _PILOT_STRIDES / 4
+        is_long_enough = strides <= _PILOT_STRIDES / _PILOT_RELAXATIONS
         spent = walkers.work - before
         rate = spent / (len(spins) * _PILOT_STRIDES * stride)
         relaxation = max(shortest, strides * stride)

@@ -1,46 +1,59 @@
 """Excited states: a family that is pushed away from lower states, and the energy of what is orthogonal to them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from spinloom.nqs.sampling.equilibrium import weighted_samples
 from spinloom.nqs.system.hamiltonian import Hamiltonian
-from spinloom.nqs.wavefunctions.chains import Block
+from spinloom.nqs.wavefunctions.chains import Block, count_chains
 from spinloom.nqs.wavefunctions.jacobians import Jacobian
 from spinloom.nqs.wavefunctions.protocol import Draws, Family, Rows, Sampler, WaveFunction
+
+_POOL = 8192  # Samples of each lower level.
 
 
 @dataclass(frozen=True)
 class Lower:
-    """The `wave_functions` of lower levels of one sector, and their `energies`."""
+    """The `wave_function` and `energy` of a lower level, and its own samples with their `weights` and `logs` of Ψ."""
 
-    wave_functions: tuple[WaveFunction, ...] = ()
-    energies: tuple[float, ...] = ()
+    wave_function: WaveFunction
+    energy: float
+    spins: np.ndarray
+    weights: np.ndarray
+    logs: np.ndarray
 
-    def ratios(self, wave_function: WaveFunction, draws: Draws) -> np.ndarray:
-        """Ψ_k/Ψ on the samples of `draws`, shaped (samples, lower levels), and 0 where a sample has no weight."""
-        assert draws.spins is not None
-        spins = draws.spins.reshape(-1, wave_function.sites)
+    @classmethod
+    def of(cls, sampler: Sampler, energy: float, chains: list[Block]) -> "Lower":
+        drawn = [weighted_samples(sampler, chains, 1) for _ in range(math.ceil(_POOL / count_chains(chains)))]
+        spins, weights = map(np.concatenate, zip(*drawn, strict=True))
+        spins, weights = spins[weights > 0], weights[weights > 0]
+        return cls(sampler.wave_function, energy, spins, weights, sampler.wave_function.log_values(spins))
+
+    def share(self, wave_function: WaveFunction, chosen: np.ndarray | slice = slice(None)) -> complex:
+        """⟨Ψ_k|Ψ⟩/⟨Ψ_k|Ψ_k⟩, from the `chosen` samples. Those of Ψ would miss whatever part of Ψ_k it avoids."""
         with np.errstate(all="ignore"):
-            ratios = np.exp(
-                [each.log_values(spins) for each in self.wave_functions] - wave_function.log_values(spins)
-            ).T
-        return np.where(np.isfinite(ratios) & (_weights(draws)[:, None] > 0), ratios, 0)
+            ratios = np.exp(wave_function.log_values(self.spins[chosen]) - self.logs[chosen])
+        return complex(np.average(np.where(np.isfinite(ratios), ratios, 0), weights=self.weights[chosen]))
 
-    def shares(self, ratios: np.ndarray, draws: Draws) -> np.ndarray:
-        """The c_k that bring Σ c_k Ψ_k nearest to Ψ on these samples."""
-        roots = np.sqrt(_weights(draws))
-        columns = roots[:, None] * ratios
-        lengths = np.linalg.norm(columns, axis=0).clip(1e-300)
-        return np.asarray(np.linalg.lstsq(columns / lengths, roots)[0] / lengths)
+
+def _parts(wave_function: WaveFunction, draws: Draws, lower: Sequence[Lower], shares: Sequence[complex]) -> np.ndarray:
+    """c_k Ψ_k/Ψ on the samples of `draws`, shaped (lower levels, sweeps, chains), and 0 where one has no weight."""
+    assert draws.spins is not None
+    spins = draws.spins.reshape(-1, wave_function.sites)
+    with np.errstate(all="ignore"):
+        ratios = np.exp([each.wave_function.log_values(spins) for each in lower] - wave_function.log_values(spins))
+        parts = (np.array(shares)[:, None] * ratios).reshape(-1, *draws.energies.shape)
+    return np.where(np.isfinite(parts) & (_weights(draws) > 0), parts, 0)
 
 
 @dataclass(frozen=True)
 class _Wrapper:
     sampler: Sampler
-    lower: Lower
+    lower: Sequence[Lower]
 
     @property
     def hamiltonian(self) -> Hamiltonian:
@@ -59,32 +72,36 @@ class _Wrapper:
 
 
 class PenalisedSampler(_Wrapper):
-    """Its local energies are those of H + λP, where P keeps the lower states and λ is H's excitation energy.
-
-    P is estimated within each draw, so all the chains should stand in one block.
-    """
+    """Its local energies are those of H + λP, where P keeps the lower states and λ is H's excitation energy."""
 
     def draw(self, block: Block, sweeps: int) -> Draws:
         draws = self.sampler.draw(block, sweeps)
-        ratios = self.lower.ratios(self.wave_function, draws)
-        kept = (ratios @ self.lower.shares(ratios, draws)).reshape(draws.energies.shape)
+        picks = block.uniform(draws.energies.size)
+        shares = [each.share(self.wave_function, (picks * len(each.spins)).astype(int)) for each in self.lower]
+        kept = _parts(self.wave_function, draws, self.lower, shares).sum(axis=0)
         kept = kept if np.iscomplexobj(draws.energies) else kept.real
         return draws._replace(energies=draws.energies + self.hamiltonian.excitation_energy * kept)
 
 
-@dataclass(frozen=True)
 class OrthogonalSampler(_Wrapper):
-    """Its draws describe Ψ - Σ c_k Ψ_k, with the `shares` c_k. It takes each Ψ_k for an eigenstate."""
+    """Its draws describe Ψ - Σ c_k Ψ_k, which is orthogonal to the lower states. It takes those for eigenstates."""
 
-    shares: np.ndarray
+    @cached_property
+    def _shares(self) -> list[complex]:
+        return [each.share(self.wave_function) for each in self.lower]
 
     def draw(self, block: Block, sweeps: int) -> Draws:
         draws = self.sampler.draw(block, sweeps)
-        parts = self.lower.ratios(self.wave_function, draws) * self.shares
-        left = 1 - parts.sum(axis=1)
-        energies = (draws.energies.ravel() - parts @ self.lower.energies) / np.where(left == 0, 1, left)
-        weights = _weights(draws) * abs(left) ** 2
-        return Draws(energies.reshape(draws.energies.shape), weights.reshape(draws.energies.shape), [])
+        parts = _parts(self.wave_function, draws, self.lower, self._shares)
+        left = 1 - parts.sum(axis=0)
+        energies = draws.energies - np.tensordot([each.energy for each in self.lower], parts, 1)
+        return Draws(energies / np.where(left == 0, 1, left), _weights(draws) * abs(left) ** 2, [])
+
+    def share_left(self, block: Block, sweeps: int) -> float:
+        """How much of Ψ's squared norm is orthogonal to the lower states, by so many `sweeps` of `block`."""
+        draws = self.sampler.draw(block, sweeps)
+        parts = _parts(self.wave_function, draws, self.lower, self._shares)
+        return 1 - float(np.average(parts.sum(axis=0).real, weights=_weights(draws) + 1e-300))
 
 
 @dataclass(frozen=True)
@@ -92,9 +109,9 @@ class PenalisedFamily:
     """A `family` whose descent ends in the level above the `lower` ones."""
 
     family: Family
-    lower: Lower
+    lower: Sequence[Lower]
 
-    @cached_property
+    @property
     def size(self) -> int:
         return self.family.size
 
@@ -119,13 +136,5 @@ class PenalisedFamily:
         return self.family.excess(position)
 
 
-def orthogonalised(sampler: Sampler, lower: Lower, block: Block, sweeps: int) -> tuple[Sampler, float]:
-    """The sampler of what is orthogonal to `lower`, by so many `sweeps` of `block`, and the share of Ψ that this is."""
-    draws = sampler.draw(block, sweeps)
-    ratios = lower.ratios(sampler.wave_function, draws)
-    shares, weights = lower.shares(ratios, draws), _weights(draws)
-    return OrthogonalSampler(sampler, lower, shares), float(weights @ abs(1 - ratios @ shares) ** 2 / weights.sum())
-
-
 def _weights(draws: Draws) -> np.ndarray:
-    return np.ones(draws.energies.size) if draws.weights is None else draws.weights.ravel()
+    return np.ones(draws.energies.shape) if draws.weights is None else draws.weights
