@@ -124,7 +124,9 @@ def _pair_kind(symmetric: bool, with_units: bool) -> Kind:
         weights = _random_weights((copies, sites, -(-sites // 2)), _REAL_LENGTH, rng)
         return [Projected((HiddenUnits.of(weights, np.zeros(sites, bool)), pairs), character, sector)]
 
-    return Kind(first, REAL_STEPS, singlet=symmetric)
+    # Beyond the singlet's, many directions leave Ψ as it is, and momentum would drift along them.
+    settings = REAL_STEPS if symmetric and not with_units else replace(REAL_STEPS, momentum=0.5)
+    return Kind(first, settings, singlet=symmetric)
 
 
 def _first_real_units(
@@ -187,5 +189,6 @@ def kind_of(wave_function: WaveFunction) -> Kind:
         return FILTERS
     last = wave_function.factors[-1]
     if isinstance(last, Pairs):
-        return SINGLETS if last.symmetric else PAIRS
+        with_units = len(wave_function.factors) > 1
+        return _pair_kind(last.symmetric, with_units)
     return COMPLEX_UNITS if np.iscomplexobj(last.parameters) else REAL_UNITS

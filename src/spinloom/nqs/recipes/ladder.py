@@ -1,7 +1,7 @@
 """The ladder: trials race while they climb from cheap wave functions to accurate ones, until one is good enough."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from spinloom.core.estimates import Estimate
 from spinloom.nqs.bias import SAFETY, energy_bias
@@ -110,7 +110,9 @@ class Ladder:
                 and bench.left - bench.cost(trial).seconds(effort) < floor
             ):
                 break
-            trained.append(bench.train(trial, effort, "Climbing" if len(trials) == 1 else "Racing the sectors"))
+            trained.append(
+                _no_worse(bench.train(trial, effort, "Climbing" if len(trials) == 1 else "Racing the sectors"))
+            )
         return trained
 
     def _contenders(self, trials: list[Trial]) -> list[Trial]:
@@ -196,3 +198,17 @@ class Ladder:
             ):
                 kept.append(rung)
         return kept[len(self.below) :]
+
+
+def _no_worse(trial: Trial) -> Trial:
+    """A descent that has lost what its parent had was unstable. The parent goes on instead, with calmer steps."""
+    parent, rough = trial.parent, trial.rough
+    if parent is None or parent.character is not trial.character:
+        return trial
+    if math.isfinite(rough.mean) and (
+        rough.mean - 2 * rough.error <= parent.ceiling or rough.variance <= parent.rough.variance
+    ):
+        return trial
+    settings = trial.kind.settings
+    calmer = replace(settings, learning_rate=settings.learning_rate / 2, momentum=settings.momentum / 2)
+    return replace(parent, kind=replace(trial.kind, settings=calmer), symmetry=None)
