@@ -63,8 +63,8 @@ def test_a_disk_that_fills_at_the_second_output_takes_the_first_with_it(run, mon
     before = contents()
     monkeypatch.setattr(files, "_flush", flush)
     outcome = run(command)
-    assert (outcome.status, outcome.err.count("\n"), contents()) == (2, 1, before)
-    assert outcome.err.startswith("Error: Cannot write")
+    assert (outcome.status, outcome.err.strip().count("\n"), contents()) == (2, 0, before)
+    assert outcome.err.strip().startswith("Error: Cannot write")
 
 
 @pytest.mark.parametrize(
@@ -108,6 +108,7 @@ def test_two_runs_without_a_name_keep_both_results(run, command, second):
         "nqs train --lattice chain:8 --alpha {huge}",
         "nqs train --lattice chain:{huge}",
         "nqs train --lattice chain:20000 --model j1j2 --ansatz rbm",
+        "nqs train --lattice square:128x128 --model j1j2",
         "nqs train --lattice chain:2048 --model heisenberg --power 2",
         "nqs exact --lattice square:8x8",
         "nqs measure state.nc --samples {huge}",
@@ -122,7 +123,7 @@ def test_two_runs_without_a_name_keep_both_results(run, command, second):
 )
 def test_an_oversized_request_is_refused(run, command):
     outcome = run(command.format(huge=10**12))
-    assert (outcome.status, outcome.err[:15]) == (2, "Error: Expected")
+    assert (outcome.status, outcome.err.strip()[:15]) == (2, "Error: Expected")
 
 
 def test_a_small_model_that_unfolds_beyond_the_memory_is_refused(run, monkeypatch):
