@@ -359,8 +359,9 @@ def test_a_pipeline_that_picks_columns_by_name(tmp_path):
         assert relative_error(result.outputs[:, 0], wanted) < 1e-3
     with pytest.raises(InputError, match="one output"):
         _ = result.labels
-    with pytest.raises(InputError, match="skl2onnx converts"):
-        xy.compile(MLPRegressor(loss="poisson", max_iter=2).fit(frame, abs(wanted)), frame)
+    if "loss" in MLPRegressor().get_params():  # From scikit-learn 1.7.
+        with pytest.raises(InputError, match="skl2onnx converts"):
+            xy.compile(MLPRegressor(loss="poisson", max_iter=2).fit(frame, abs(wanted)), frame)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -31,12 +31,7 @@ class Ansatz:
         translations. With one it may have any momentum, so the default is dense and complex.
         """
         alpha = whole_number("alpha", alpha, 1, 1024)
-        hidden = alpha * hamiltonian.sites
-        swaps = int(np.count_nonzero(hamiltonian.connections.lengths > 1))
-        whole_number("the number of hidden units", hidden, 1, MOST_HIDDEN_UNITS)
-        entries = "(sites + exchange bonds) × hidden units", (hamiltonian.sites + swaps) * hidden
-        if hamiltonian.lattice.kind != "chain" or swaps:  # Before the signs, which take long for a huge model.
-            whole_number(*entries, 1, MOST_TABLE_ENTRIES)
+        check_size(hamiltonian, alpha)
         sign_problem = signs.has_sign_problem(hamiltonian)
         invariant = hamiltonian.translation_invariant and hamiltonian.lattice.sites_per_cell == 1
         translation = invariant and not sign_problem and not _is_frustrated_and_classical(hamiltonian)
@@ -52,9 +47,8 @@ class Ansatz:
                 hamiltonian.moved(np.arange(hamiltonian.sites), flipped=True)
             )
         if not translation:
-            whole_number("the number of weights in a dense RBM", hamiltonian.sites * hidden, 1, MOST_DENSE_WEIGHTS)
-        if not translation or is_complex:  # A real ring needs no tables.
-            whole_number(*entries, 1, MOST_TABLE_ENTRIES)
+            whole_number("the number of weights in a dense RBM", alpha * hamiltonian.sites**2, 1, MOST_DENSE_WEIGHTS)
+        check_size(hamiltonian, alpha, has_tables=is_complex)
         return cls(alpha, translation, is_complex, biases)
 
     @classmethod
@@ -79,6 +73,15 @@ class Ansatz:
         if (ansatz.translation and not fits) or (rbm.is_complex and not ansatz.is_complex):
             raise InputError(f"A start can gain freedom but not lose it, and this one has {rbm}.")
         return ansatz
+
+
+def check_size(hamiltonian: Hamiltonian, alpha: int, *, has_tables: bool = False) -> None:
+    """Refuse a model that is too large for any RBM. Do so before looking at its signs, which then takes long."""
+    hidden = whole_number("the number of hidden units", alpha * hamiltonian.sites, 1, MOST_HIDDEN_UNITS)
+    swaps = int(np.count_nonzero(hamiltonian.connections.lengths > 1))
+    if has_tables or swaps or hamiltonian.lattice.kind != "chain":  # A real Ising ring needs no tables.
+        entries = (hamiltonian.sites + swaps) * hidden
+        whole_number("(sites + exchange bonds) × hidden units", entries, 1, MOST_TABLE_ENTRIES)
 
 
 def _is_frustrated_and_classical(hamiltonian: Hamiltonian) -> bool:

@@ -17,7 +17,7 @@ from spinloom.nqs.system.connections import single_flips
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.lattice import Lattice
 from spinloom.nqs.system.sectors import Sector
-from spinloom.nqs.training.checkpoint import Entry
+from spinloom.nqs.training.checkpoint import Checkpoint, Entry
 from spinloom.nqs.training.descent import Descent
 from spinloom.nqs.training.stopping import Status
 
@@ -51,9 +51,9 @@ class _Cell:
         return np.pad(self.repeated(vector.reshape(sites, -1).T) / np.sqrt(count), (0, 1)).ravel()
 
 
-def is_old(entry: Entry) -> bool:
-    """Whether the race was begun in format 1."""
-    return entry.checkpoint.unread is not None or _RECORD in entry.checkpoint.entries
+def is_old(checkpoint: Checkpoint) -> bool:
+    """Whether the run was begun in format 1."""
+    return checkpoint.unread is not None or _RECORD in checkpoint.entries
 
 
 def migrate(entry: Entry, recipe: "PlainRBM", sectors: list[Sector]) -> list[Descent]:

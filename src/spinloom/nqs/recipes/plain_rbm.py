@@ -81,7 +81,7 @@ class PlainRBM:
         sectors = [sector] if sector else candidate_sectors(self.hamiltonian, rough_energy)
         descents = [each for sector in sectors for each in self.descents(sector)]
         entry = entry_of(checkpoint, "plain RBM")
-        if entry and is_old(entry):
+        if entry and is_old(entry.checkpoint):
             descents = migrate(entry, self, sectors)
         race(descents, steps, entry, progress, seconds)
         winner, branches = self._ranked(descents, progress)

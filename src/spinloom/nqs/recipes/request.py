@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from spinloom.core.errors import InputError, whole_number
 from spinloom.core.limits import MOST_STEPS
 from spinloom.nqs.recipes import paper
-from spinloom.nqs.recipes.ansatz import Ansatz
+from spinloom.nqs.recipes.ansatz import Ansatz, check_size
 from spinloom.nqs.recipes.budget import default_seconds
 from spinloom.nqs.recipes.plain_rbm import PlainRBM
 from spinloom.nqs.state import State
@@ -56,6 +56,8 @@ class Request:
         if self.ansatz in ("pairs", "product") and not (hamiltonian.conserves_magnetisation and hamiltonian.is_real):
             raise InputError(f"A pair product needs a real Hamiltonian that conserves Σz; got {hamiltonian}.")
         if not self._needs_sums:
+            if sites > MOST_SITES_FOR_SUMS:
+                check_size(hamiltonian, alpha=1)
             return
         if self._describes_rbm:
             raise InputError(

@@ -12,6 +12,7 @@ from spinloom.core.threads import serial_blas
 from spinloom.nqs.recipes import kinds, networks
 from spinloom.nqs.recipes.broken_symmetry import broken_symmetry
 from spinloom.nqs.recipes.climbing import climbed
+from spinloom.nqs.recipes.old_checkpoints import is_old
 from spinloom.nqs.recipes.request import Request
 from spinloom.nqs.recipes.trials import Bench
 from spinloom.nqs.reference.exact_states import exact_energy
@@ -109,7 +110,7 @@ def _trained(request: Request, checkpoint: Checkpoint | None, progress: Progress
     magnetisation = request.sector.magnetisation if request.sector else None
     state = State(hamiltonian, (), None, request.seed, (), magnetisation, request.momentum, request.accuracy)
     # A checkpoint of format 1 holds the plain RBM of any model.
-    is_plain = request.is_plain or bool(checkpoint and checkpoint.unread is not None and has_sign_problem(hamiltonian))
+    is_plain = request.is_plain or bool(checkpoint and is_old(checkpoint) and has_sign_problem(hamiltonian))
     if request.start and request.goes_on_from_start:
         state = replace(request.start, seed=request.seed, accuracy=request.accuracy, warnings=())
     elif is_plain or (request.momentum is None and not request.network and not has_sign_problem(hamiltonian)):
