@@ -1,7 +1,7 @@
 """The two ways from a network to a graph, lowering it or training spins after it, and the choice between them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from spinloom.xy.task import Task
 METHODS = ("auto", "lower", "train")
 GOOD_R2 = 0.993  # On the samples, so that unseen ones reach 0.99.
 GOOD_AGREEMENT = 0.98
+FEWEST_ROWS = 20  # To train on some and to choose by the others.
 MOST_RIVALLED_WEIGHTS = 20_000  # Trained spins seldom beat the lowering of a larger network, unless that fails.
 
 
@@ -61,10 +62,11 @@ class Job:
             if not may_train:
                 raise
             return self._taught()
-        if not may_train or self.hardware.is_exact or self._is_good_enough(scores := self._scores(lowered)):
+        has_choice = may_train and not self.hardware.is_exact and len(self.seen) >= FEWEST_ROWS
+        if not has_choice or self._is_good_enough(scores := self._scores(lowered)):
             return lowered
         try:
-            trained = self._taught()
+            trained = replace(self, seen=self.seen[len(self._judges) :])._taught()
         except Misfit:
             return lowered
         return trained if self._is_better(self._scores(trained), scores) else lowered
@@ -80,8 +82,14 @@ class Job:
     def _taught(self) -> SpinGraph:
         return taught(self.network, self.task, self.hardware, self.seen, self.rows, self.seed, self.progress)
 
+    @property
+    def _judges(self) -> np.ndarray:
+        """The rows that choose between the methods. A trained graph must not see them: it could learn them by heart."""
+        return self.seen[: np.clip(len(self.seen) // 4, 1, 500)]
+
     def _scores(self, graph: SpinGraph) -> Accuracy:
-        rows = affordable(self.network, np.resize(self.seen[:1000], (1000, self.seen.shape[1])), 1000, work=2e8)
+        repeated = np.resize(self._judges, (1000, self.seen.shape[1]))  # Each time with fresh noise.
+        rows = affordable(self.network, repeated, 1000, work=2e8)
         return judge(graph, self.hardware, rows, outputs_of(self.network, rows), np.zeros(len(rows), bool), self.seed)
 
     def _is_good_enough(self, scores: Accuracy) -> bool:

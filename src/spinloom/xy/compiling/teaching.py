@@ -74,13 +74,21 @@ def taught(
 
 
 def _questions(network: Network, seen: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Samples moved a little towards or away from others, and blurred, each by its own amount."""
+    """Samples mixed with others and blurred, each by its own amount.
+
+    Half move a little along the line to the other. The rest turn towards it about the mean, which keeps the covariance
+    of the samples and fills the gaps between them, however many features there are.
+    """
     count = len(affordable(network, np.empty(min(QUESTIONS, MOST_VALUES // seen.shape[1])), QUESTIONS, work=5e10))
-    first, second = (seen[random.integers(len(seen), size=count)].astype(np.float32) for _ in range(2))
+    centred = (seen - seen.mean(axis=0)).astype(np.float32)
+    first, second = centred[random.integers(len(seen), size=(2, count))]
     towards = random.triangular(-0.2, 0, 0.6, (count, 1)).astype(np.float32)
     blur = random.uniform(0, BLUR, (count, 1)).astype(np.float32) * random.standard_normal(first.shape, np.float32)
     low, high = feature_extremes(seen)
-    questions = first + towards * (second - first) + blur * seen.std(axis=0)
+    is_turned = random.random((count, 1)) < 0.5
+    angle = random.uniform(-np.pi / 4, np.pi / 4, (count, 1)).astype(np.float32)
+    own, other = np.where(is_turned, np.cos(angle), 1 - towards), np.where(is_turned, np.sin(angle), towards)
+    questions = seen.mean(axis=0) + own * first + other * second + blur * seen.std(axis=0)
     return np.asarray(np.clip(questions, low - BEYOND * (high - low), high + BEYOND * (high - low)))
 
 
