@@ -17,11 +17,11 @@ Folder = Annotated[
 
 @app.command()
 def demo(out: Folder = None, seed: Seed = 0, as_json: Json = False) -> None:
-    """Do both jobs on built-in examples, and write one HTML report. It takes under a minute."""
+    """Do both jobs on built-in examples, and write one HTML report. It takes about a minute."""
     from spinloom.core.files import free_name, together
-    from spinloom.papers.demo import run
+    from spinloom.papers.demo import FILES, run
 
-    out = out or free_name("demo", "report.html", "state.nc", "graph.npz")
+    out = out or free_name("demo", *FILES)
     with progress_bars() as progress, together():
         result = run(out, seed=seed, progress=progress)
     finish(result, {"report": result.path, **result.numbers}, as_json, result.doubts)

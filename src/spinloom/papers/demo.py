@@ -5,25 +5,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from spinloom import nqs, xy
 from spinloom.core.files import PathLike, check_outputs
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
-from spinloom.papers.xy_circuits import TABLE_1, circles
-from spinloom.papers.xy_figures import decision_maps
+from spinloom.core.tables import write_rows
 from spinloom.plots.analysis import draw_series, draw_tail
-from spinloom.plots.graphs import draw_graph
+from spinloom.plots.observables import correlation_figure
 from spinloom.plots.report import Picture, Section, write_report
-from spinloom.plots.style import panels
-from spinloom.plots.training import training_figure
-from spinloom.plots.xy_accuracy import accuracy_figure
+from spinloom.plots.style import COLOURS, panels
 
-_LATTICE = "chain:64"
+FILES = ("report.html", "frustrated.nc", "state.nc", "rings.csv", "graph.npz")
+
+_FRUSTRATED_LATTICE = "triangular:4x4"
+_CHAIN = "chain:64"
 _FIELDS = (0.9, 1.1)
+_HARDWARE = "polariton-reciprocal"
+_RADII = {"inner": 0.5, "outer": 1.0}
+_NOISES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)  # rad
 _INTRODUCTION = (
-    "A neural network and a classical spin system can be the same object. The first part finds a quantum ground state "
-    "as a network and reads its phase from the weights. The second turns a trained network into spins. "
+    "A neural network and a spin system can be the same object. The first two parts find quantum ground states, and "
+    "read a phase from a network's weights. The third trains a noisy machine of XY spins on a table. "
     "Every number was computed in this run."
 )
 
@@ -34,53 +38,84 @@ class Demo(Summarised):
 
     path: Path
     state: nqs.State
-    compiled: xy.Compiled
+    trained: xy.Trained
 
     @property
     def doubts(self) -> list[str]:
-        return [*self.state.doubts, *self.compiled.doubts]
+        return [*self.state.doubts, *self.trained.doubts]
 
     @property
     def numbers(self) -> dict[str, Any]:
-        state, compiled = self.state, self.compiled
         return {
             "nqs": {
-                "energy": state.energy.mean,
-                "energy_error": state.energy.error,
-                "exact_energy": state.exact_energy,
+                "energy": self.state.energy.mean,
+                "energy_error": self.state.energy.error,
+                "exact_energy": self.state.exact_energy,
             },
-            "xy": {"max_error": compiled.max_error, "agreement": compiled.agreement},
+            "xy": {
+                "accuracy": self.trained.score.mean,
+                "accuracy_error": self.trained.score.error,
+                "baseline_accuracy": self.trained.baseline.mean,
+            },
         }
 
     def summary(self) -> dict[str, str]:
-        state, graph = self.state, self.compiled.graph
+        state = self.state
+        trained = self.trained
         return {
-            "Ground state": f"{state.hamiltonian}: energy {state.energy}, exact {state.exact_energy:.4f}",
-            "Network": f"{graph.spins} spins, within {self.compiled.max_error:.1e} of the output range",
+            "Ground state": f"{state.hamiltonian}: energy {state.energy.mean:.5f}, exact {state.exact_energy:.5f}",
+            "Network": f"{trained.graph.n_spins} spins on {_HARDWARE}: {trained.score.mean:.1%} right, "
+            f"where a digital network has {trained.baseline.mean:.1%}",
             "Report": str(self.path),
         }
 
 
 def run(out_dir: PathLike, *, seed: int = 0, progress: Progress = silent) -> Demo:
-    """Write `report.html` in `out_dir`, and beside it `state.nc` and `graph.npz` to try the other commands on."""
-    path, state_file, graph_file = (Path(out_dir, name) for name in ("report.html", "state.nc", "graph.npz"))
-    check_outputs(path, state_file, graph_file)
-    states = [nqs.train(nqs.tfi(_LATTICE, field), seed=seed, progress=progress) for field in _FIELDS]
-    states[0].save(state_file)
-    sections = [_ground_state(states[0]), _inside_the_network(states, seed, progress)]
-    points, _ = circles(2000, seed)
-    compiled = xy.compile(TABLE_1.to_onnx(), points, seed=seed, progress=progress)
-    compiled.save(graph_file)
-    sections.append(_spins(compiled, seed))
-    write_report(path, "spinloom in a minute", _INTRODUCTION, sections)
-    return Demo(path, states[0], compiled)
+    """Write `report.html` in `out_dir`, and beside it the other `FILES`, to try the other commands on."""
+    report, frustrated_file, chain_file, table_file, graph_file = (Path(out_dir, name) for name in FILES)
+    check_outputs(report, frustrated_file, chain_file, table_file, graph_file)
+
+    frustrated = nqs.train(nqs.heisenberg(_FRUSTRATED_LATTICE), seed=seed, progress=progress)
+    frustrated.save(frustrated_file)
+
+    chains = [nqs.train(nqs.tfi(_CHAIN, field), seed=seed, progress=progress) for field in _FIELDS]
+    chains[0].save(chain_file)
+
+    table = _rings(600, seed)
+    write_rows(table_file, table.to_numpy(), list(table))
+    trained = xy.train(table, "ring", hardware=_HARDWARE, seed=seed, progress=progress)
+    trained.save(graph_file)
+
+    sections = [
+        _ground_state(frustrated, seed, progress),
+        _inside_the_network(chains, seed, progress),
+        _machine(trained, seed),
+    ]
+    write_report(report, "spinloom in a minute", _INTRODUCTION, sections)
+    return Demo(report, frustrated, trained)
 
 
-def _ground_state(state: nqs.State) -> Section:
-    command = f"spinloom nqs train --model tfi --lattice {_LATTICE} --field {_FIELDS[0]}"
-    caption = "The energy during training, from both starts. The gap that remains is the limit of this small network."
-    picture = Picture(training_figure(state), caption)
-    return Section("A ground state as a Boltzmann machine", [f"The same as: {command}", state.summary(), picture])
+def _rings(count: int, seed: int) -> pd.DataFrame:
+    """Points scattered about two rings, which no straight line tells apart."""
+    rng = np.random.default_rng(seed)
+    ring = rng.choice(list(_RADII), count)
+    radius = rng.normal([_RADII[name] for name in ring], 0.1)
+    angle = rng.uniform(0, 2 * np.pi, count)
+    return pd.DataFrame({"x": radius * np.cos(angle), "y": radius * np.sin(angle), "ring": ring})
+
+
+def _ground_state(state: nqs.State, seed: int, progress: Progress) -> Section:
+    command = f"spinloom nqs train --model heisenberg --lattice {_FRUSTRATED_LATTICE}"
+    measurement = nqs.measure(state, seed=seed, progress=progress)
+    caption = "Its sampled correlations beside the exact ones, which play no part in training or in measuring."
+    parts: list[Any] = [
+        "Antiferromagnetic bonds on triangles cannot all be satisfied, so the wave function has signs that nobody "
+        "knows in advance. Training finds them, and the symmetry sector, from the Hamiltonian alone.",
+        f"The same as: {command}",
+        state.summary(),
+        Picture(correlation_figure(measurement), caption),
+    ]
+    return Section("A frustrated magnet", parts)
 
 
 def _inside_the_network(states: list[nqs.State], seed: int, progress: Progress) -> Section:
@@ -95,23 +130,40 @@ def _inside_the_network(states: list[nqs.State], seed: int, progress: Progress) 
         "Left: in the ordered phase (Γ < 1) the weights keep a tail at all distances; in the disordered phase they do "
         "not. Right: read as a classical Ising system, the network with the tail has a sharp peak in its specific heat."
     )
-    return Section("The physics in its weights", [Picture(figure, caption)])
+    introduction = (
+        f"The transverse-field Ising model on {_CHAIN} as a restricted Boltzmann machine, after Nomura (2022)."
+    )
+    parts: list[Any] = [introduction, "For the ordered state: spinloom nqs weights state.nc", Picture(figure, caption)]
+    return Section("The physics in a network's weights", parts)
 
 
-def _spins(compiled: xy.Compiled, seed: int) -> Section:
-    unseen, labels = circles(400, seed + 1)
+def _machine(trained: xy.Trained, seed: int) -> Section:
+    unseen = _rings(600, seed + 1)
+    points = unseen[["x", "y"]]
+    figure, (decisions, tolerance) = panels(2)
 
-    def by_spins(points: np.ndarray) -> np.ndarray:
-        return np.diff(xy.simulate(compiled.graph, points))[:, 0]
+    answers = xy.run(trained, points, seed=seed).labels.filled("")
+    for ring, colour in zip(_RADII, COLOURS, strict=False):
+        decisions.scatter(*points[answers == ring].to_numpy().T, s=8, color=colour, label=ring)
+    mistakes = points[answers != unseen["ring"]]
+    decisions.scatter(*mistakes.to_numpy().T, s=30, marker="x", color="black", label="wrong")
+    decisions.set(xlabel="x", ylabel="y", aspect="equal")
+    decisions.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
 
-    models = {"the network": lambda points: np.diff(TABLE_1(points))[:, 0], "the spins": by_spins}
-    check = xy.check(compiled, TABLE_1.to_onnx(), unseen)
+    curves = xy.tolerance(trained, points, noise=_NOISES, labels=unseen["ring"].to_numpy(str), repeats=3, seed=seed)
+    draw_series(tolerance, curves.dataset, "accuracy", "phase_noise", scale=100)
+    tolerance.axvline(trained.graph.hardware.phase_noise, color="0.3", linestyle="--", linewidth=1)
+    tolerance.set(xscale="log", xlabel="Phase noise (rad)", ylabel="Accuracy (%)")
+
+    caption = (
+        "Left: what one simulated device answers for new points. "
+        "Right: the same graph under less and more noise than its machine has (dashed)."
+    )
     parts: list[Any] = [
-        "A small tanh network that tells two rings of points apart (Table 1 of Stroev and Berloff), compiled for ideal "
-        "hardware. Each spin settles at the phase of its summed drives, and nothing else computes.",
-        compiled.summary(),
-        Picture(draw_graph(compiled.graph), "The graph that a laboratory would wire. Signals run from top to bottom."),
-        Picture(decision_maps(unseen, labels, TABLE_1, models), "Decisions (above) and scores (below) on new points."),
-        Picture(accuracy_figure(check), "The spins against ONNX Runtime, and the error after each layer."),
+        "The machine is small and noisy, and its couplings act both ways. Its spins come to rest in a minimum of the "
+        "XY energy, and nothing else computes. It learns to tell two rings of points apart.",
+        f"The same as: spinloom xy train rings.csv --target ring --hardware {_HARDWARE} --out graph.npz",
+        trained.summary(),
+        Picture(figure, caption),
     ]
-    return Section("A neural network as XY spins", parts)
+    return Section("A network on a noisy machine", parts)
