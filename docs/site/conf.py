@@ -16,6 +16,7 @@ include_patterns = ["README.md", "CHANGELOG.md", "docs/**"]
 exclude_patterns = [".*", "benchmarks", "site"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4
+smartquotes = False  # It would turn the hyphens of an option into a dash.
 
 default_role = "code"
 autodoc_default_options = {"members": True}
@@ -24,6 +25,7 @@ autodoc_preserve_defaults = True
 autodoc_typehints = "none"  # The docstrings say what each argument takes, in fewer words than its type.
 autodoc_inherit_docstrings = False
 napoleon_use_ivar = True
+napoleon_attr_annotations = False
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
