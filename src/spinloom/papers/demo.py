@@ -14,7 +14,7 @@ from spinloom.core.summary import Summarised
 from spinloom.core.tables import write_rows
 from spinloom.plots.analysis import draw_series, draw_tail
 from spinloom.plots.observables import correlation_figure
-from spinloom.plots.report import Picture, Section, write_report
+from spinloom.plots.report import Picture, Section, Table, write_report
 from spinloom.plots.style import COLOURS, panels
 
 FILES = ("report.html", "frustrated.nc", "state.nc", "rings.csv", "graph.npz")
@@ -107,13 +107,13 @@ def _rings(count: int, seed: int) -> pd.DataFrame:
 def _ground_state(state: nqs.State, seed: int, progress: Progress) -> Section:
     command = f"spinloom nqs train --model heisenberg --lattice {_FRUSTRATED_LATTICE}"
     measurement = nqs.measure(state, seed=seed, progress=progress)
-    caption = "Its sampled correlations beside the exact ones, which play no part in training or in measuring."
     parts: list[Any] = [
         "Antiferromagnetic bonds on triangles cannot all be satisfied, so the wave function has signs that nobody "
         "knows in advance. Training finds them, and the symmetry sector, from the Hamiltonian alone.",
         f"The same as: {command}",
         state.summary(),
-        Picture(correlation_figure(measurement), caption),
+        Table(measurement.table(), "Its sampled correlations, beside the exact ones."),
+        Picture(correlation_figure(measurement), "Correlations, the energy of each bond, and the structure factor."),
     ]
     return Section("A frustrated magnet", parts)
 
@@ -142,7 +142,7 @@ def _machine(trained: xy.Trained, seed: int) -> Section:
     points = unseen[["x", "y"]]
     figure, (decisions, tolerance) = panels(2)
 
-    answers = xy.run(trained, points, seed=seed).labels.filled("")
+    answers = np.ma.filled(xy.run(trained, points, seed=seed).labels, "")
     for ring, colour in zip(_RADII, COLOURS, strict=False):
         decisions.scatter(*points[answers == ring].to_numpy().T, s=8, color=colour, label=ring)
     mistakes = points[answers != unseen["ring"]]

@@ -20,18 +20,33 @@ class Accuracy(Summarised):
     """Errors are those of the worst output, over its range, in the rows that stayed in the graph's range.
 
     Over several devices, the errors, the agreement and R² are means, and the spreads are standard deviations.
+
+    Attributes:
+        rows: How many were judged.
+        out_of_range: How many of them left the graph's range.
+        max_error: The largest error.
+        rms_error: The root of the mean squared error.
+        agreement: How often the labels are the same. None where there are no labels to read.
+        output_range: Of the output with the largest RMS error.
+        rms_errors: Of every output.
+        r2: The lowest R² of any output that varies. None for a classifier.
+        task: What the outputs are for.
+        passing: The yield: the share of the devices without a `failure`.
+        devices: How many were built.
+        rms_error_spread: Among them.
+        agreement_spread: Likewise.
     """
 
     rows: int
     out_of_range: int
     max_error: float
     rms_error: float
-    agreement: float | None  # How often the labels are the same. None where there are no labels to read.
-    output_range: float  # Of the output with the largest RMS error.
-    rms_errors: tuple[float, ...]  # Of every output.
-    r2: float | None  # The lowest R² of any output that varies. None for a classifier.
+    agreement: float | None
+    output_range: float
+    rms_errors: tuple[float, ...]
+    r2: float | None
     task: TaskKind
-    passing: float = 1.0  # The yield: the share of the devices without a `failure`.
+    passing: float = 1.0
     devices: int = 1
     rms_error_spread: float = 0.0
     agreement_spread: float | None = None
