@@ -16,7 +16,6 @@ include_patterns = ["README.md", "CHANGELOG.md", "docs/**"]
 exclude_patterns = [".*", "benchmarks", "site"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4
-smartquotes = False  # It would turn the hyphens of an option into a dash.
 
 default_role = "code"
 autodoc_default_options = {"members": True}

@@ -112,7 +112,7 @@ def _ground_state(state: nqs.State, seed: int, progress: Progress) -> Section:
         "knows in advance. Training finds them, and the symmetry sector, from the Hamiltonian alone.",
         f"The same as: {command}",
         state.summary(),
-        Table(measurement.table(), "Its sampled correlations, beside the exact ones."),
+        Table(measurement.table(), "Its correlations, beside the exact ones."),
         Picture(correlation_figure(measurement), "Correlations, the energy of each bond, and the structure factor."),
     ]
     return Section("A frustrated magnet", parts)
