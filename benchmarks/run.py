@@ -14,6 +14,7 @@ from pathlib import Path
 import breadth
 import ground_states
 import networks
+import own_network
 import thermal
 from harness import CORES, table_head
 
@@ -21,7 +22,7 @@ from harness import CORES, table_head
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument(
-        "names", nargs="*", help="step, dense, scaling, heisenberg, tfi, heat, mnist, dynamics, breadth"
+        "names", nargs="*", help="step, dense, torch, scaling, heisenberg, tfi, heat, mnist, dynamics, breadth"
     )
     parser.add_argument("--network", type=Path, help="a trained ONNX model for `mnist`, instead of random weights")
     parser.add_argument("--images", type=Path, help="its inputs (.npy), instead of random strokes")
@@ -29,6 +30,7 @@ def main():
     comparisons = {
         "step": ground_states.ring_steps,
         "dense": ground_states.dense_step,
+        "torch": own_network.steps,
         "scaling": ground_states.scaling,
         **{name: partial(ground_states.time_to_energy, name) for name in ground_states.PROBLEMS},
         "heat": thermal.specific_heat,

@@ -53,6 +53,40 @@ def ring_step(a, b, weights, symmetric, spins, field, samples, chains, devices, 
     return time_steps(stepper(nk, hamiltonian, state, 0.0, diag_shift=0.01), seconds)
 
 
+def convolutional_step(shape, field, spins, chunk, seconds, **weights):
+    """SR steps on the Ising model, of spinloom's `Convolutional` with the given weights, at a rate of 0."""
+    nk = load(1)
+    import flax.linen as nn
+    import numpy as np
+
+    shape, parameters = tuple(shape.tolist()), {"readout": {"kernel": weights["readout_weight"].T}}
+    for name in ("first", "second"):
+        kernel = np.moveaxis(weights[f"{name}_weight"], (0, 1), (-1, -2))
+        parameters[name] = {"kernel": kernel, "bias": weights[f"{name}_bias"]}
+
+    class Convolutional(nn.Module):
+        @nn.compact
+        def __call__(self, spins):
+            hidden = spins.reshape(-1, *shape, 1).astype("float32")
+            for name in ("first", "second"):
+                *size, _, channels = parameters[name]["kernel"].shape
+                hidden = nn.gelu(nn.Conv(channels, size, padding="CIRCULAR", name=name)(hidden), approximate=False)
+            features = hidden.reshape(*spins.shape, -1).sum(-2)
+            return nn.Dense(1, use_bias=False, name="readout")(features)[..., 0]
+
+    graph = nk.graph.Grid(shape)
+    hilbert = nk.hilbert.Spin(0.5, graph.n_nodes)
+    sampler = nk.sampler.MetropolisLocal(hilbert, n_chains=len(spins))
+    state = nk.vqs.MCState(
+        sampler, Convolutional(), n_samples=len(spins), n_discard_per_chain=0, seed=0, chunk_size=chunk or None
+    )
+    state.parameters = parameters
+    state.sample()
+    state.sampler_state = state.sampler_state.replace(σ=state.sampler_state.σ.at[:].set(spins))
+    hamiltonian = nk.operator.IsingJax(hilbert, graph, h=field, J=-1.0, dtype="float32")
+    return time_steps(stepper(nk, hamiltonian, state, 0.0, diag_shift=0.01), seconds)
+
+
 def square_descent(model, side, parameter, start, target, cap, dtype, samples, rate, halving, shift, momentum, devices):
     """Train a dense RBM with as many hidden units as sites, on the periodic square lattice."""
     nk = load(devices)
@@ -79,4 +113,4 @@ def square_descent(model, side, parameter, start, target, cap, dtype, samples, r
 
 
 if __name__ == "__main__":
-    serve(ring_step, square_descent)
+    serve(ring_step, convolutional_step, square_descent)
