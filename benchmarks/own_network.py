@@ -7,7 +7,8 @@ from harness import Row, agreement, ask, one_core, timed
 
 from spinloom import nqs
 from spinloom.core.threads import serial_blas
-from spinloom.nqs.recipes.kinds import REAL_STEPS, family_of
+from spinloom.nqs.recipes.kinds import family_of
+from spinloom.nqs.recipes.networks import REAL_STEPS
 from spinloom.nqs.training.descent import Descent, Plan
 
 SAMPLES = 1024

@@ -27,6 +27,10 @@ from spinloom.nqs.wavefunctions.rbm.machine import RBM
 from spinloom.nqs.wavefunctions.sums.network import Network
 from spinloom.nqs.wavefunctions.sums.projected import Projected, network_of
 
+# Layers multiply each other's changes, so a network bears far shorter steps in a weight than an RBM does.
+REAL_STEPS = replace(kinds.REAL_STEPS, largest_move=0.04, largest_weight_change=0.04)
+COMPLEX_STEPS = replace(REAL_STEPS, momentum=0.5)
+
 _PROBES = 17  # Few lattices have so many sites, so a module that mixes up its axes fails on them.
 _SIGN_PROBES = 64
 _BYTES_PER_DERIVATIVE = 40  # In all the copies that a step makes.
@@ -92,7 +96,7 @@ class NetworkSearch(Search):
             pairs = kinds.random_pairs(hamiltonian, sector, 1, hamiltonian.is_isotropic and self.sector is None, rng)
             return [Projected((self.network, pairs), character, sector)]
 
-        return [Kind(first, kinds.REAL_STEPS, lambda _, same, rng: same)]
+        return [Kind(first, COMPLEX_STEPS if self.network.is_complex else REAL_STEPS, lambda _, same, rng: same)]
 
     def first_trials(self, plain: RBM | None = None) -> list[Trial]:
         """Untrained, and none that the network's own symmetry makes vanish."""
