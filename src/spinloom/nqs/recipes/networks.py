@@ -9,7 +9,7 @@ import numpy as np
 from spinloom.core.errors import InputError
 from spinloom.core.limits import check_memory
 from spinloom.nqs.recipes import kinds
-from spinloom.nqs.recipes.kinds import Kind
+from spinloom.nqs.recipes.kinds import First, Kind
 from spinloom.nqs.recipes.ladder import Ladder
 from spinloom.nqs.recipes.request import Request
 from spinloom.nqs.recipes.search import FIRST_EFFORT, Search
@@ -69,6 +69,34 @@ def first_network(
     return network
 
 
+def _kind(first: First, *, is_complex: bool) -> Kind:
+    """A network never grows."""
+    return Kind(first, COMPLEX_STEPS if is_complex else REAL_STEPS, grown=lambda _, same, rng: same)
+
+
+def kind_for_levels(hamiltonian: Hamiltonian, module: Any) -> Kind:
+    """The PyTorch `module` times a pair product, or times an RBM if the `hamiltonian` allows none.
+
+    Alone, a convolution would have only one momentum, and a real module no nodes, so that levels would go missing.
+    """
+    network = first_network(hamiltonian, module, None, None, None)
+    assert network is not None
+    if hamiltonian.conserves_magnetisation and hamiltonian.is_real:
+        partner = kinds.PAIRS
+    else:
+        partner = kinds.COMPLEX_UNITS if signs.has_sign_problem(hamiltonian) else kinds.REAL_UNITS
+
+    def first(
+        hamiltonian: Hamiltonian, sector: Sector, character: Character, rng: np.random.Generator
+    ) -> list[WaveFunction]:
+        alone = partner.first(hamiltonian, sector, character, rng)[-1]
+        assert isinstance(alone, Projected)
+        (factor,) = alone.factors
+        return [replace(alone, factors=(network, factor.with_parameters(factor.parameters[:1])))]
+
+    return _kind(first, is_complex=network.is_complex or partner is kinds.COMPLEX_UNITS)
+
+
 def _resumed(network: Network, checkpoint: Checkpoint | None) -> Network:
     """The `network` as the run in a `checkpoint` began. A script that is run again draws other random weights."""
     if checkpoint is None:
@@ -86,8 +114,6 @@ class NetworkSearch(Search):
 
     @cached_property
     def kinds(self) -> list[Kind]:
-        """There is one, and it never grows."""
-
         def first(
             hamiltonian: Hamiltonian, sector: Sector, character: Character, rng: np.random.Generator
         ) -> list[WaveFunction]:
@@ -96,7 +122,7 @@ class NetworkSearch(Search):
             pairs = kinds.random_pairs(hamiltonian, sector, 1, hamiltonian.is_isotropic and self.sector is None, rng)
             return [Projected((self.network, pairs), character, sector)]
 
-        return [Kind(first, COMPLEX_STEPS if self.network.is_complex else REAL_STEPS, lambda _, same, rng: same)]
+        return [_kind(first, is_complex=self.network.is_complex)]
 
     def first_trials(self, plain: RBM | None = None) -> list[Trial]:
         """Untrained, and none that the network's own symmetry makes vanish."""

@@ -7,14 +7,15 @@ network's own ratio accepts or refuses (Liu, Monte Carlo Strategies in Scientifi
 import numpy as np
 
 from spinloom.nqs.wavefunctions.chains import Block
-from spinloom.nqs.wavefunctions.metropolis import PairTables, metropolis
+from spinloom.nqs.wavefunctions.metropolis import PairTables, UnitTables, metropolis
 from spinloom.nqs.wavefunctions.sums.network import Network
 
-_PROPOSALS_UNDER_PAIRS = 4  # For one of the network's. A pair product refuses most.
+_COMPILED_PROPOSALS = 4  # Under another factor, for one of the network's. They are cheap, and most are refused.
 
 
 def walk(
     network: Network,
+    units: UnitTables | None,
     pairs: PairTables | None,
     spins: np.ndarray,
     moves: np.ndarray,
@@ -22,20 +23,20 @@ def walk(
     block: Block,
     sweeps: int,
 ) -> None:
-    """Advance the chains `spins` (chains, sites) in place, by so many `sweeps` under |`network` × any `pairs`|².
+    """Advance the chains `spins` (chains, sites) in place, by so many `sweeps` under |`network` × `units` or `pairs`|².
 
     They take the `moves` as in `metropolis`, and the random numbers of the `block`.
     """
     chains, sites = spins.shape
     copies = np.zeros(chains, np.int64)
-    shape = (sites, chains, 1 if pairs is None else _PROPOSALS_UNDER_PAIRS, 2)
+    shape = (sites, chains, 1 if units is None and pairs is None else _COMPILED_PROPOSALS, 2)
     logarithms = network.log_values(spins).real
     for _ in range(sweeps):
         all_random = block.random(int(np.prod(shape))).reshape(shape)
         all_thresholds = np.log(block.uniform(sites * chains)).reshape(sites, chains) / 2
         for random, thresholds in zip(all_random, all_thresholds, strict=True):
             proposed = spins.copy()
-            metropolis(proposed, copies, moves, only_swaps, random, None, pairs)
+            metropolis(proposed, copies, moves, only_swaps, random, units, pairs)
             changed = np.flatnonzero((proposed != spins).any(axis=1))
             if not len(changed):
                 continue

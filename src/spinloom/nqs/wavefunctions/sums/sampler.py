@@ -75,7 +75,9 @@ class MixtureSampler:
         shape = (len(images), proposals_per_site(terms.count) * projected.sites, 2)
         only_swaps = projected.sector.magnetisation is not None
         if projected.network:
-            network_walk.walk(projected.network, self._pairs, images, self._moves, only_swaps, block, sweeps)
+            network_walk.walk(
+                projected.network, self._units, self._pairs, images, self._moves, only_swaps, block, sweeps
+            )
         else:
             for _ in range(sweeps):
                 random = block.random(int(np.prod(shape))).reshape(shape)
