@@ -270,6 +270,14 @@ def test_a_real_module_is_doubted_under_a_sign_problem_unless_pairs_carry_the_si
     assert product.converged
 
 
+@pytest.mark.parametrize("hamiltonian", [nqs.tfi("chain:4", 2), nqs.heisenberg("chain:4")], ids=["rbm", "pairs"])
+def test_a_convolution_finds_levels_beyond_its_own_momentum(hamiltonian):
+    found = nqs.spectrum(hamiltonian, network=Convolutional("chain:4", 2, 3), momenta=[1], time=0.1)
+    magnetisation = 0 if hamiltonian.conserves_magnetisation else None
+    exact = nqs.exact_energy(hamiltonian, magnetisation, (1,))
+    assert found.levels[0]["energy"] == pytest.approx(exact, rel=1e-2)
+
+
 def nan_on_one_configuration(values, spins):
     return torch.where(spins.sum(1, keepdim=True) == 6, torch.nan, values)
 

@@ -18,6 +18,7 @@ from spinloom.nqs.analysis import excitations
 from spinloom.nqs.analysis.geometry import shortest_waves
 from spinloom.nqs.recipes.budget import default_seconds
 from spinloom.nqs.recipes.levels import Level, LevelSearch, first_distinct
+from spinloom.nqs.recipes.networks import kind_for_levels
 from spinloom.nqs.recipes.request import MOST_SITES_FOR_SUMS
 from spinloom.nqs.recipes.train import train
 from spinloom.nqs.system.hamiltonian import Hamiltonian
@@ -116,6 +117,7 @@ def spectrum(
     levels: int = 1,
     magnetisation: Values | None = None,
     momenta: Sequence[Momentum] | None = None,
+    network: Any = None,
     accuracy: float = DEFAULT_ACCURACY,
     time: float | None = None,
     seed: int = 0,
@@ -131,6 +133,8 @@ def spectrum(
         magnetisation: The values of Σz to search, which is twice the total spin in an isotropic model. By default they
             are the ground state's and its two neighbours.
         momenta: Search only these, each in units of 2π over the length of each axis.
+        network: A `torch.nn.Module`, as `train` takes it. Each level trains a copy, times a pair product or an RBM
+            that gives it any momentum and nodes.
         accuracy: Of each excitation energy, relative to itself.
         time: The most work, in seconds of two laptop cores. It is counted and not clocked. By default it is twice
             that of `train`. Every sector has its first, brief descent in any case.
@@ -151,7 +155,9 @@ def spectrum(
     given = [] if magnetisation is None else parse_values("the magnetisation", magnetisation)
     sectors = [checked_sector(hamiltonian, whole_number("Σz", each, -hamiltonian.sites)) for each in given]
     waves = [Character.of_momentum(hamiltonian, each).momentum or () for each in momenta or ()]
-    is_built_on_ground_state = excitations.suits(hamiltonian) and hamiltonian.sites > _MOST_SITES_TRAINED
+    is_built_on_ground_state = (
+        network is None and excitations.suits(hamiltonian) and hamiltonian.sites > _MOST_SITES_TRAINED
+    )
     whole_number(
         "the number of sites", hamiltonian.sites, 1, _MOST_SITES if is_built_on_ground_state else MOST_SITES_FOR_SUMS
     )
@@ -161,7 +167,8 @@ def spectrum(
             method = "built on the ground state"
         else:
             budget = time or _MORE_WORK * default_seconds(hamiltonian.sites)
-            found = LevelSearch(hamiltonian, depth, accuracy, budget, seed, sectors, waves, progress).run()
+            kind = None if network is None else kind_for_levels(hamiltonian, network)
+            found = LevelSearch(hamiltonian, depth, accuracy, budget, seed, sectors, waves, progress, kind).run()
             if not found:
                 raise InputError(f"No state of {hamiltonian} has that magnetisation and momentum.")
             rows = [_trained_row(each, found[0], hamiltonian) for each in found]

@@ -78,6 +78,7 @@ class LevelSearch:
         budget: In the seconds that `Cost` counts.
         sectors: Those to search. By default they are the ground state's and those that a spin flip reaches from it.
         momenta: Those to search. By default they are all.
+        kind: Of the wave functions. By default it suits the model.
     """
 
     hamiltonian: Hamiltonian
@@ -88,6 +89,7 @@ class LevelSearch:
     sectors: list[Sector] | None = None
     momenta: list[tuple[int, ...]] | None = None
     progress: Progress = silent
+    kind: Kind | None = None
     spent: float = 0.0
 
     def __post_init__(self) -> None:
@@ -97,7 +99,8 @@ class LevelSearch:
         self._seeds = (np.random.SeedSequence(self.seed, spawn_key=(2**28, number)) for number in count())
         has_total_spin = hamiltonian.is_isotropic and not hamiltonian.fields("Z").any()
         is_positive = not has_sign_problem(hamiltonian)
-        self._kind = suited_kinds(hamiltonian, None, has_total_spin=has_total_spin, is_positive=is_positive)[0]
+        suited = suited_kinds(hamiltonian, None, has_total_spin=has_total_spin, is_positive=is_positive)
+        self._kind = self.kind or suited[0]
 
     def run(self) -> list[Level]:
         """All the levels, lowest first."""

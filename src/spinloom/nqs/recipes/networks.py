@@ -114,6 +114,8 @@ class NetworkSearch(Search):
 
     @cached_property
     def kinds(self) -> list[Kind]:
+        """The one that the ansatz names."""
+
         def first(
             hamiltonian: Hamiltonian, sector: Sector, character: Character, rng: np.random.Generator
         ) -> list[WaveFunction]:
@@ -133,6 +135,7 @@ class NetworkSearch(Search):
         return [Trial(kind, each) for in_sector in starts for each in in_sector]
 
     def refined(self, trial: Trial) -> list[Trial]:
+        """The successors of a `trial` with more symmetry, but for those that vanish."""
         return [each for each in super().refined(trial) if not self._vanishes(each.wave_function)]
 
     def _vanishes(self, wave_function: WaveFunction) -> bool:

@@ -147,7 +147,7 @@ class ModuleRunner:
                     return torch.as_tensor(torch.func.vmap(self._functional_rows)(rows, cotangents))
             except torch.OutOfMemoryError:
                 raise
-            except RuntimeError:  # vmap refuses recurrent layers, and branches that depend on the spins.
+            except RuntimeError:  # vmap refuses TorchScript, some layers, and branches on the spins.
                 self._is_vectorised = False
         return torch.stack([self._autograd_rows(*sample) for sample in zip(rows, cotangents, strict=True)])
 

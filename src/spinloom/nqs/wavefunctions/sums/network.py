@@ -87,6 +87,7 @@ class Network:
 
     @property
     def is_complex(self) -> bool:
+        """Whether log ψ is."""
         return self.runner.is_complex
 
     def module(self) -> Any:
@@ -98,13 +99,15 @@ class Network:
         return self.runner.log_values(self.parameters[0], spins)
 
     def with_parameters(self, parameters: np.ndarray) -> "Network":
+        """The same module at other `parameters`, shaped (1, ·)."""
         return replace(self, parameters=parameters)
 
     def evaluator(self, terms: Terms) -> "NetworkEvaluator":
+        """Made ready for the `terms` of one sum."""
         return NetworkEvaluator(self, terms)
 
     def operations(self, links: float) -> float:
-        """Beside running the module, which `module_operations` counts."""
+        """The multiply-adds for one term with so many `links`, beside those that `module_operations` counts."""
         return _OPERATIONS_PER_ENTRY * links
 
     def module_operations(self, terms: Terms, links: float, configurations: int) -> float:
@@ -119,7 +122,7 @@ class Network:
 
 
 class NetworkEvaluator:
-    """It comes first among the factors."""
+    """A `network` under the `terms` of one sum. It comes first among the factors."""
 
     tables = None  # No compiled walk knows it.
 
@@ -131,6 +134,7 @@ class NetworkEvaluator:
         self._is_signed = np.pad(network.sign_sites[terms.inverses].T, ((0, 1), (0, 0)))
 
     def multiply(self, spins: np.ndarray, links: Links, values: np.ndarray, for_gradient: bool) -> Product:
+        """As `Evaluator.multiply`. Each sample gets the size of its largest term as its unit."""
         terms, (firsts, columns, _) = self._terms, self._distinct
         images = spins.astype(np.int8)[:, terms.permutations[firsts]] * terms.signs[firsts, None].astype(np.int8)
         own, after = self._logarithms(spins, images, links)
