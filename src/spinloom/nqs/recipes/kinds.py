@@ -80,7 +80,7 @@ class Kind:
     settings: StepSettings
     grown: Growth = split
     singlet: bool = False
-    samples_per_parameter: float = 15
+    samples_per_parameter: float = 7
 
 
 def family_of(wave_function: WaveFunction) -> Family:

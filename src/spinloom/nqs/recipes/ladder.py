@@ -17,6 +17,7 @@ class LadderSettings:
 
     Attributes:
         search_share: Of what is left, for one round while several trials race. The likeliest take part.
+        racing_share: Of the whole. Once it is spent, only the leader goes on.
         measuring_share: Of the whole, kept for the energy of the result.
         growth: Of the work from one round to the next.
         fewest_per_parameter: Samples. With fewer, a dearer wave function is not worth starting.
@@ -26,6 +27,7 @@ class LadderSettings:
     """
 
     search_share: float = 0.2
+    racing_share: float = 0.25
     measuring_share: float = 0.1
     growth: float = 2.5
     fewest_per_parameter: float = 4
@@ -56,16 +58,19 @@ class Ladder:
         """Start from untrained `trials`, the likeliest first. Return the last rungs of the winner."""
         bench, settings = self.bench, self.settings
         reserve = settings.measuring_share * bench.left
+        end_of_race = (1 - settings.racing_share) * bench.left
         share = 0.0
         leader = None
         while trials:
             efforts = [self._effort(trial, share) for trial in trials]
             trained = self._round(trials, efforts, bench.left - reserve)
-            contenders = self._contenders(trained)
+            contenders = self._contenders(trained)[: None if bench.left > end_of_race else 1]
             if not contenders:
                 break
+            last_seconds = bench.cost(contenders[0]).seconds(efforts[trained.index(contenders[0])])
+            if leader and _has_diverged(contenders[0], leader):
+                contenders = [_calmed(leader)]
             leader, *rivals = contenders
-            last_seconds = bench.cost(leader).seconds(efforts[trained.index(leader)])
             if (self.steps or self.samples) and not rivals and not self._refinements(leader, bench.left - reserve):
                 effort = Effort(self.steps or 4 * FIRST_EFFORT.steps, self.samples or 4 * FIRST_EFFORT.samples)
                 leader = bench.train(leader.successor(leader.wave_function), effort, "Climbing")
@@ -200,15 +205,22 @@ class Ladder:
         return kept[len(self.below) :]
 
 
-def _no_worse(trial: Trial) -> Trial:
-    """A descent that has lost what its parent had was unstable. The parent goes on instead, with calmer steps."""
-    parent, rough = trial.parent, trial.rough
-    if parent is None or parent.character is not trial.character:
-        return trial
-    if math.isfinite(rough.mean) and (
-        rough.mean - 2 * rough.error <= parent.ceiling or rough.variance <= parent.rough.variance
-    ):
-        return trial
+def _has_diverged(trial: Trial, before: Trial) -> bool:
+    """Whether its energy is surely higher, and its variance too."""
+    rough = trial.rough
+    if not math.isfinite(rough.mean):
+        return True
+    return rough.mean - 2 * rough.error > before.ceiling and rough.variance > before.rough.variance
+
+
+def _calmed(trial: Trial) -> Trial:
+    """The same trial, whose next steps are more careful."""
     settings = trial.kind.settings
     calmer = replace(settings, learning_rate=settings.learning_rate / 2, momentum=settings.momentum / 2)
-    return replace(parent, kind=replace(trial.kind, settings=calmer), symmetry=None)
+    return replace(trial, kind=replace(trial.kind, settings=calmer))
+
+
+def _no_worse(trial: Trial) -> Trial:
+    """Its parent in its place, if the descent between them diverged."""
+    parent = trial.parent
+    return _calmed(parent) if parent and parent.character is trial.character and _has_diverged(trial, parent) else trial
