@@ -111,6 +111,8 @@ def test_two_runs_without_a_name_keep_both_results(run, command, second):
         "nqs train --lattice square:128x128 --model j1j2",
         "nqs train --lattice chain:2048 --model heisenberg --power 2",
         "nqs exact --lattice square:8x8",
+        "nqs spectrum --lattice chain:8 --levels {huge}",
+        "xy calibrate graph.npz --data x.npy --out plan.npy --rows {huge}",
         "nqs measure state.nc --samples {huge}",
         "nqs sample state.nc --samples {huge}",
         "nqs thermal state.nc --sweeps {huge}",

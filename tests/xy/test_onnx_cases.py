@@ -54,8 +54,11 @@ def applies(case):
 
 @pytest.fixture(scope="module")
 def cases():
+    # Earlier packages expect other values for these cases than onnx 1.24 does.
+    is_old = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
+    outdated = [f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic") if is_old]
     with warnings.catch_warnings(action="ignore"):
-        return [case for case in collect_testcases(None) if applies(case)]
+        return [case for case in collect_testcases(None) if applies(case) and case.name not in outdated]
 
 
 def thinned(cases, stride):

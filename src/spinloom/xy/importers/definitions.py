@@ -33,6 +33,7 @@ class Definitions:
         graph = helper.make_graph(
             [proto], "node", inputs, [onnx.ValueInfoProto(name=name) for name in proto.output if name]
         )
+        graph.value_info.add(name="")  # Before onnx 1.24, the inliner asks even an omitted input for its type.
         model = helper.make_model(graph, opset_imports=self._model.opset_import)
         graph = inliner.inline_selected_functions(model, [("", proto.op_type)], inline_schema_functions=True).graph
         return None if any(inner.op_type == proto.op_type for inner in graph.node) else graph
