@@ -17,7 +17,7 @@ from spinloom.xy.network.primitives.base import Site
 
 HEADROOM = 3.0  # A weighted sum may reach this many times its calibrated radius; its gadget levels off on the way.
 INPUT_HEADROOM = 1.5
-TWINS_FROM = 3e-3  # Radians of noise.
+TWINS_FROM = 1e-3  # Radians of noise.
 
 
 @dataclass(frozen=True)
