@@ -37,7 +37,7 @@ def _group(purpose: str, *parts: typer.Typer) -> typer.Typer:
 app = _group("Neural networks and spin systems, in both directions.", studies.app)
 app.add_typer(
     _group(
-        "Find and study ground states as RBMs.",
+        "Find and study the ground states of quantum spin models.",
         nqs_training.app,
         nqs_states.app,
         nqs_measuring.app,
