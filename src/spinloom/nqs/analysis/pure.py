@@ -6,6 +6,7 @@ order in a local quantity. The same error in H's own moves is known, from the mi
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -42,6 +43,7 @@ _FEWEST_WALKERS = 8
 _MOST_WALKERS = 1024
 _PLANNED_TIMES = 5  # The length of a run, in projection times.
 _FEWEST_SNAPSHOTS = 2 * STRIDES
+_LONGER_RUN = 2.5  # It starts again with twice the projection time only if the work allows so many times that so far.
 _EVALUATIONS_PER_SAMPLE = 8
 _MEMORIES = (0.25, 0.8)  # The least allows for modes that are slower than the order.
 
@@ -71,39 +73,103 @@ def projected(
     starts = learnt.spins[rng.integers(len(learnt.spins), size=(_POPULATIONS, count))]
     walkers = Walkers(learnt.walk, starts, rng, learnt.diffusion)
     estimators = Estimators(request, ratios)
-    whole, half, taken = Tally(), Tally(), 0
     # A guide whose ratios are wrong by a share δ has the variance δ² Σ H(s', s)².
-    doubt = min(
-        1, np.nan_to_num(math.sqrt(state.rungs[0].energy.variance) / np.linalg.norm(hamiltonian.connections.sizes))
-    )
-    needed = math.inf
-    memories = []
-    series = snapshots(walkers, time, lambda done: progress("Projecting", int(done), int(work)))
-    for number, snapshot in enumerate(series, 1):
-        whole += _tally(estimators, snapshot.whole, snapshot, doubt, rng)
-        half += _tally(estimators, snapshot.half, snapshot, doubt, rng)
-        taken += _POPULATIONS * count
-        memories.append(_memory(snapshot, learnt.spins[:_REFERENCES]))
-        is_spent = walkers.work + 2 * _EVALUATIONS_PER_SAMPLE * taken >= work
-        if number == _FEWEST_SNAPSHOTS:  # Judged once: to stop whenever the error looks small would understate it.
-            needed = taken * wanted / _independent(whole, taken)
-        if number >= _FEWEST_SNAPSHOTS and (is_spent or taken >= needed):
+    doubt = math.sqrt(state.rungs[0].energy.variance) / float(np.linalg.norm(hamiltonian.connections.sizes))
+    tally = partial(_tally, estimators, min(1, np.nan_to_num(doubt)), rng)
+    run = _Run(walkers, tally, learnt.spins[:_REFERENCES], work, progress)
+    while True:
+        run.begin(time)
+        needed = run.taken * wanted / run.independent  # Judged once: to stop when the error looks small understates it.
+        while not (is_short := run.is_drifting(wanted) and _LONGER_RUN * run.work < work):
+            if run.taken >= needed or run.work >= work:
+                break
+            run.add_snapshot()
+        if not is_short:
             break
-    about = {"method": "projection", "samples": taken, "r_hat": 1.0, "walkers": _POPULATIONS * count}
-    about |= {"projection_time": time, "independent_samples": int(_independent(whole, taken)), "guide": repr(guide)}
-    is_short = not learnt.is_long_enough or time < RELAXATIONS * learnt.relaxation
-    # A mode that keeps a share m over half the projection leaves m/(1 - m) of its drift over the second half.
-    memory = float(np.clip(np.mean(memories), *_MEMORIES))
-    found = _findings(whole, half, request, ratios, group, about, memory / (1 - memory))
+        time *= 2
+    about = {
+        "method": "projection",
+        "samples": run.taken,
+        "independent_samples": int(run.independent),
+        "r_hat": 1.0,
+        "walkers": _POPULATIONS * count,
+        "projection_time": run.time,
+        "guide": repr(guide),
+    }
+    found = _findings(run.whole, run.half, request, ratios, group, about, run.left_of_drift)
     overshoot = learnt.walk.step_error * walkers.diffusion / 2
     found.values["energy"] += overshoot
     found.biases["energy"] = np.array(overshoot / 2)
-    if is_short or count < learnt.lineage:
+    if run.left_of_drift > 1 or count < learnt.lineage:
         found.doubts.append(
             "The projection needs more time or walkers than the usual work allows, so its biases may be too small. "
             f"Give it more work, with --samples {4 * wanted}."
         )
     return found
+
+
+class _Run:
+    """The sums over the ancestors of `walkers` a `whole` projection `time` ago, and `half` of it ago."""
+
+    def __init__(
+        self,
+        walkers: Walkers,
+        tally: Callable[[np.ndarray, Snapshot], Tally],
+        references: np.ndarray,
+        most_work: float,
+        progress: Progress,
+    ) -> None:
+        self._walkers = walkers
+        self._tally = tally
+        self._references = references
+        self._report = lambda _: progress("Projecting", int(self.work), int(max(self.work, most_work)))
+        self._measured = 0
+
+    def begin(self, time: float) -> None:
+        """Drop any sums, and take the fewest snapshots with the projection time `time`."""
+        self.time = time
+        self.whole = self.half = Tally()
+        self.taken = 0
+        self._memories: list[float] = []
+        self._snapshots = snapshots(self._walkers, time, self._report)
+        for _ in range(_FEWEST_SNAPSHOTS):
+            self.add_snapshot()
+
+    def add_snapshot(self) -> None:
+        snapshot = next(self._snapshots)
+        self.whole = self.whole + self._tally(snapshot.whole, snapshot)
+        self.half = self.half + self._tally(snapshot.half, snapshot)
+        self.taken += self._walkers.energies.size
+        self._measured += 2 * self._walkers.energies.size
+        self._memories.append(_memory(snapshot, self._references))
+
+    @property
+    def work(self) -> float:
+        return self._walkers.work + _EVALUATIONS_PER_SAMPLE * self._measured
+
+    @property
+    def left_of_drift(self) -> float:
+        """A mode that keeps a share m over half the projection leaves m/(1 - m) of its drift over the second half."""
+        memory = float(np.clip(np.mean(self._memories), *_MEMORIES))
+        return memory / (1 - memory)
+
+    @property
+    def independent(self) -> float:
+        """How many independent samples would give the order parameter its error."""
+        spread, error, _ = self._order()
+        return min(self.taken, (spread / error) ** 2) if min(spread, error) > 1e-9 else self.taken
+
+    def is_drifting(self, samples: int) -> bool:
+        """Whether the order parameter surely has a larger bias than the error of so many independent `samples`."""
+        spread, error, drift = self._order()
+        return self.left_of_drift * (drift - 2 * error) > spread / math.sqrt(samples) + 1e-9
+
+    def _order(self) -> tuple[float, float, float]:
+        """The spread of the squared order parameter, the error of its mean, and its drift over the second half."""
+        means = self.whole.means(self.half, names=("order_squared", "order_fourth"))
+        second = means["order_squared"][:, 0]
+        spread = math.sqrt(max(0, means["order_fourth"][0, 0] - second[0] ** 2))
+        return spread, float(self.whole.error(second)), float(self.whole.drifts(second)[-1])
 
 
 def _piloted(
@@ -160,7 +226,7 @@ def _plan(learnt: Pilot, samples: int, work: float) -> tuple[int, float]:
 
 
 def _tally(
-    estimators: Estimators, spins: np.ndarray, snapshot: Snapshot, doubt: float, rng: np.random.Generator
+    estimators: Estimators, doubt: float, rng: np.random.Generator, spins: np.ndarray, snapshot: Snapshot
 ) -> Tally:
     """Of one of a snapshot's two sets of `spins`.
 
@@ -189,14 +255,6 @@ def _tally(
     mixed = snapshot.energies - estimators.request.hamiltonian.constant
     tally.add({"mixed_energy": mixed}, np.tile(weights[:, None], (2 if blur else 1, 1, 1)))
     return tally
-
-
-def _independent(tally: Tally, taken: int) -> float:
-    """How many independent samples would give the order parameter its error."""
-    means = tally.means(names=("order_squared", "order_fourth"))
-    second, fourth = means["order_squared"][:, 0], means["order_fourth"][0, 0]
-    error = float(tally.error(second))
-    return min(taken, (fourth - second[0] ** 2) / error**2) if error > 1e-9 else taken
 
 
 def _findings(
