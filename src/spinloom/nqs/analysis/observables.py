@@ -19,6 +19,7 @@ from spinloom.nqs.analysis.variational import Findings, Neighbours, sampled, sum
 from spinloom.nqs.state import State
 from spinloom.nqs.system.operators import Operator
 from spinloom.nqs.system.symmetry import Character
+from spinloom.nqs.wavefunctions.blur import Blur
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -182,6 +183,10 @@ def _findings(
         )
         found.biases["energy"] = np.array(state.energy_bias)
         found.doubts.extend(state.doubts)
+    if "xx" in found.values and found.about["method"] != "full sum" and Blur.if_needed(hamiltonian):
+        # Samples reach one rare flip but not two at once, which carry a quarter of ⟨x_o⟩⟨x_j⟩.
+        unseen = abs(found.values["x"] * found.values["x"][request.origin or 0]) / 4
+        found.biases.update({name: np.hypot(found.biases[name], unseen) for name in ("xx", "yy", "xx_connected")})
     found.biases["variance"] = found.biases["v_score"] = np.array(0.0)
     return found
 

@@ -34,6 +34,7 @@ _DRAWS_AT_ONCE = 16
 _MOST_DOUBLINGS = 4
 SPINS_AT_ONCE = 2**15
 _SMALL_STEP = 1e-4
+_LARGEST_CHANGE = 100  # Of a weight, relative to itself. At a node it has no bound.
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,10 @@ class Neighbours:
     def factors(self, spins: np.ndarray, values: Values) -> np.ndarray:
         """Shaped (1 + neighbours, samples), beginning with the best rung's own ones."""
         gap = self._state.hamiltonian.excitation_energy / 4
-        factors = [np.ones(len(spins)), 1 - _SMALL_STEP * 2 * (values["energy"] - self._energy) / gap]
+        changes = (2 * (values["energy"] - self._energy) / gap).clip(-_LARGEST_CHANGE, _LARGEST_CHANGE)
+        factors = [np.ones(len(spins)), 1 - _SMALL_STEP * changes]
         if self._before:
-            factors.append(np.exp(self._log_ratios(spins) - self._offset))
+            factors.append(np.exp(self._log_ratios(spins) - self._offset).clip(max=_LARGEST_CHANGE))
         return np.nan_to_num(factors, posinf=0, neginf=0)
 
     def bias(self, drifts: np.ndarray) -> np.ndarray:
