@@ -34,6 +34,7 @@ _MOST_CHAINS = 1024
 _AT_ONCE = 16  # Descents between two reports of progress.
 _GAP_SHARE = 0.5  # Of the accuracy, for each of the two levels of the gap.
 _OTHERS_SHARE = 0.5  # Of the budget, at most, for the levels that the gap does not depend on.
+_TRUST_IN_FIRST = 0.1
 _LEAST_ORTHOGONAL = 0.3  # A state with less of itself outside the lower ones has found no new level.
 _PENALISED_RATE = 0.6  # Of the usual learning rate, since the penalty widens the spectrum.
 _ROUNDING = 1e-7
@@ -175,7 +176,10 @@ class LevelSearch:
         gap = excitations[-1 if first is None else first]
         contends = excitations - 3 * uncertainties <= gap
         tolerances = np.maximum(floor, self.accuracy * np.where(contends, _GAP_SHARE * gap, excitations))
-        is_due = (uncertainties > tolerances) | [len(each.energies) < 2 for each in levels]
+        # A first descent is judged by its own last steps, which is enough only for a level that is plainly done.
+        is_first = np.array([len(each.energies) < 2 for each in levels])
+        is_due = uncertainties > tolerances * np.where(is_first, _TRUST_IN_FIRST, 1)
+        is_due |= is_first & (contends | (self.depth > 1))
         for chosen, share in ((contends, 1), (~contends, _OTHERS_SHARE)):
             due: list[Level] = []
             left = share * self.budget - self.spent
