@@ -14,7 +14,7 @@ from spinloom.nqs.analysis.averaging import averaged_operator, bond_images, symm
 from spinloom.nqs.analysis.estimators import Request, Values
 from spinloom.nqs.analysis.exact_values import exact_values, table_of
 from spinloom.nqs.analysis.measurement import Measurement, Observable, alike, operator_value
-from spinloom.nqs.analysis.pure import can_project, projected
+from spinloom.nqs.analysis.pure import can_project, is_affordable, projected
 from spinloom.nqs.analysis.variational import Findings, Neighbours, sampled, summed
 from spinloom.nqs.state import State
 from spinloom.nqs.system.operators import Operator
@@ -165,7 +165,8 @@ def _findings(
     """Choose the method. The variance and the V-score always describe the best rung."""
     hamiltonian, wave_function = state.hamiltonian, state.wave_function
     own_symmetries = getattr(wave_function, "character", None) or Character.identity(hamiltonian.sites)
-    projects = not variational and can_project(state)
+    should_project = not variational and can_project(state)
+    projects = should_project and (samples is not None or is_affordable(state))
     group = symmetries(hamiltonian, wave_function.sector) if projects else own_symmetries
     averaged = replace(request, operators=tuple(averaged_operator(each, group) for each in request.operators))
     if projects:
@@ -183,6 +184,11 @@ def _findings(
         )
         found.biases["energy"] = np.array(state.energy_bias)
         found.doubts.extend(state.doubts)
+        if should_project:
+            found.doubts.append(
+                "A projection would take too long, so these are the trained state's own values, which may lack its "
+                "long-range order. Give --variational to accept that, or --samples to project all the same."
+            )
     if "xx" in found.values and found.about["method"] != "full sum" and Blur.if_needed(hamiltonian):
         # Samples reach one rare flip but not two at once, which carry a quarter of ⟨x_o⟩⟨x_j⟩.
         unseen = abs(found.values["x"] * found.values["x"][request.origin or 0]) / 4

@@ -34,6 +34,7 @@ from spinloom.nqs.wavefunctions.protocol import WaveFunction
 _USUAL_SAMPLES = 2**15  # Independent ones, which put an order parameter within about 0.5%.
 _POPULATIONS = 16
 _PILOT_WALKERS = 512
+_SHORTEST_PILOT = 8  # In units of 1/(the highest excitation energy), and halved for the hops that a guide damps.
 _PILOT_SHARE = 0.15
 _REFERENCES = 128
 _MORE_WORK = 4  # Than the usual, for one who names the usual number of samples.
@@ -53,6 +54,13 @@ def can_project(state: State) -> bool:
     hamiltonian = state.hamiltonian
     has_moves = len(hamiltonian.connections.moves) > 0
     return has_moves and state.momentum is None and sign_rotation(hamiltonian) is not None
+
+
+def is_affordable(state: State) -> bool:
+    """Whether the shortest pilot run fits into the usual work. A walker hops about as fast as H's elements add up."""
+    hamiltonian = state.hamiltonian
+    hops = _PILOT_WALKERS * _SHORTEST_PILOT * hamiltonian.connections.sizes.sum() / hamiltonian.excitation_energy
+    return bool(hops * evaluation_seconds(hamiltonian, first_guide(state)) <= usual_seconds(hamiltonian.sites))
 
 
 def projected(
@@ -100,6 +108,10 @@ def projected(
     overshoot = learnt.walk.step_error * walkers.diffusion / 2
     found.values["energy"] += overshoot
     found.biases["energy"] = np.array(overshoot / 2)
+    if request.region is not None:
+        across = _swap_error(request, learnt.relaxation, walkers.diffusion)
+        found.biases["renyi2"] = np.hypot(found.biases["renyi2"], across)
+        found.biases["purity"] = np.hypot(found.biases["purity"], across * found.values["purity"])
     if run.left_of_drift > 1 or count < learnt.lineage:
         found.doubts.append(
             "The projection needs more time or walkers than the usual work allows, so its biases may be too small. "
@@ -278,6 +290,18 @@ def _findings(
         errors = {name: whole.error(each) for name, each in rows.items()}
     errors["energy"] = np.hypot(errors["energy"], ROUNDING * means["mixed_energy"][0, 0])
     return Findings({name: each[0] for name, each in rows.items()}, errors, biases, about)
+
+
+def _swap_error(request: Request, relaxation: float, diffusion: float) -> float:
+    """An estimate of δ²/2 for the swap of a region: the weight of those errors of the guide that lie across its edge.
+
+    Their energy is the guide's, half the `diffusion`, within a correlation length of the edge. Their gap is the inverse
+    of the `relaxation`.
+    """
+    inside = np.isin(request.bonds, request.region)  # type: ignore[arg-type]
+    share_cut = np.count_nonzero(inside[:, 0] != inside[:, 1]) / max(1, len(inside))
+    length = max(1, relaxation * request.hamiltonian.excitation_energy / 8)
+    return float(min(1, share_cut * length) * diffusion / 2 * relaxation)
 
 
 def _is_singlet(hamiltonian: Hamiltonian, guide: Ratios) -> bool:

@@ -35,6 +35,7 @@ _AT_ONCE = 16  # Descents between two reports of progress.
 _GAP_SHARE = 0.5  # Of the accuracy, for each of the two levels of the gap.
 _OTHERS_SHARE = 0.5  # Of the budget, at most, for the levels that the gap does not depend on.
 _TRUST_IN_FIRST = 0.1
+_MOST_FAILURES = 2
 _LEAST_ORTHOGONAL = 0.3  # A state with less of itself outside the lower ones has found no new level.
 _PENALISED_RATE = 0.6  # Of the usual learning rate, since the penalty widens the spectrum.
 _ROUNDING = 1e-7
@@ -52,6 +53,7 @@ class Level:
     energies: list[Estimate] = field(default_factory=list)  # After each descent.
     spins: np.ndarray | None = None
     seconds: float = 0.0  # Of the last descent.
+    descents: int = 0  # With those that gained nothing, and so left no energy.
 
     @property
     def energy(self) -> Estimate:
@@ -160,7 +162,7 @@ class LevelSearch:
             each
             for each in levels
             if len(each.below) + 1 < max(self.depth, 2 * (each is levels[0]))
-            and len(each.energies) > 1
+            and each.descents > 1
             and each not in self._topped
         ]
         self._topped += tops
@@ -177,9 +179,10 @@ class LevelSearch:
         contends = excitations - 3 * uncertainties <= gap
         tolerances = np.maximum(floor, self.accuracy * np.where(contends, _GAP_SHARE * gap, excitations))
         # A first descent is judged by its own last steps, which is enough only for a level that is plainly done.
-        is_first = np.array([len(each.energies) < 2 for each in levels])
+        is_first = np.array([each.descents < 2 for each in levels])
         is_due = uncertainties > tolerances * np.where(is_first, _TRUST_IN_FIRST, 1)
         is_due |= is_first & (contends | (self.depth > 1))
+        is_due &= [each.descents - len(each.energies) < _MOST_FAILURES for each in levels]
         for chosen, share in ((contends, 1), (~contends, _OTHERS_SHARE)):
             due: list[Level] = []
             left = share * self.budget - self.spent
@@ -206,7 +209,7 @@ class LevelSearch:
         for first in range(0, len(tasks), _AT_ONCE):
             batch = tasks[first : first + _AT_ONCE]
             found += [task[0] for task, exists in zip(batch, parallel_map(train, batch), strict=True) if exists]
-            self.spent += sum((1 + _MEASURED * (len(task[0].energies) > 1)) * task[0].seconds for task in batch)
+            self.spent += sum((1 + _MEASURED * (task[0].descents > 1)) * task[0].seconds for task in batch)
             self.progress("Training the sectors", int(self.spent), int(max(self.spent, self.budget)))
         return found
 
@@ -226,6 +229,7 @@ class LevelSearch:
             if cost.effort(seconds, FIRST_EFFORT).total >= _SAMPLES_PER_PARAMETER * cost.parameters:
                 start = grown
             effort = Cost.of(hamiltonian, start).effort(seconds, FIRST_EFFORT)
+        level.descents += 1
         level.seconds = max(seconds, Cost.of(hamiltonian, start).seconds(effort))
         return start, effort
 
