@@ -36,6 +36,7 @@ _GAP_SHARE = 0.5  # Of the accuracy, for each of the two levels of the gap.
 _OTHERS_SHARE = 0.5  # Of the budget, at most, for the levels that the gap does not depend on.
 _TRUST_IN_FIRST = 0.1
 _MOST_FAILURES = 2
+_ROUGHNESS = 4  # Of the error of the last steps, whose few samples also make their energies too low.
 _LEAST_ORTHOGONAL = 0.3  # A state with less of itself outside the lower ones has found no new level.
 _PENALISED_RATE = 0.6  # Of the usual learning rate, since the penalty widens the spectrum.
 _ROUNDING = 1e-7
@@ -270,7 +271,8 @@ def _descend(
     if descent.status is Status.FAILED:
         return bool(level.energies)
     trained, spins = family.at(descent.mean_position()), current_spins(descent.chains)
-    energy = Estimate(*descent.trace.late_energy(), descent.trace.late_variance())
+    mean, error = descent.trace.late_energy()
+    energy = Estimate(mean, _ROUGHNESS * error, descent.trace.late_variance())
     sampler, samples = trained.sampler(hamiltonian), int(_MEASURED * effort.total)
     chains = start_chains(spins, for_energy, math.inf if level.below else sampler.chains_per_block)
     number = int(for_energy.generate_state(1)[0])
@@ -283,7 +285,8 @@ def _descend(
         energy = measure_energy(sampler, chains, seed=number, budget=samples)
     if not math.isfinite(energy.mean + energy.error):
         return bool(level.energies)
-    if not level.energies or energy.mean < level.energy.mean + 2 * math.hypot(energy.error, level.energy.error):
+    bars = _ROUGHNESS if len(level.energies) == 1 else 2  # A measured energy is worth more than a rough one.
+    if not level.energies or energy.mean < level.energy.mean + bars * math.hypot(energy.error, level.energy.error):
         level.wave_function = trained
         level.spins = spins
         level.energies.append(energy)
