@@ -59,6 +59,12 @@ def thawed(
     return guide, spins
 
 
+def is_even(guide: WaveFunction, spins: np.ndarray) -> bool:
+    """Whether reversing all spins keeps |Ψ| on some rows of `spins`."""
+    some = spins[:16]
+    return guide.sector.allows_reversal and np.allclose(guide.log_values(some).real, guide.log_values(-some).real)
+
+
 def can_widen(guide: WaveFunction) -> bool:
     return isinstance(guide, RBM) and not guide.is_complex and guide.weights.size <= _MOST_WEIGHTS_TO_WIDEN
 

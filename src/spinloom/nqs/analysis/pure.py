@@ -16,7 +16,7 @@ from spinloom.core.threads import parallel_map, pieces
 from spinloom.nqs.analysis.averaging import averaged
 from spinloom.nqs.analysis.effort import evaluation_seconds, usual_seconds
 from spinloom.nqs.analysis.estimators import Estimators, Request, Values
-from spinloom.nqs.analysis.guides import can_widen, first_guide, thawed, widened
+from spinloom.nqs.analysis.guides import can_widen, first_guide, is_even, thawed, widened
 from spinloom.nqs.analysis.orders import observables
 from spinloom.nqs.analysis.tallies import Tally
 from spinloom.nqs.analysis.variational import SPINS_AT_ONCE, Findings, add_samples
@@ -79,6 +79,9 @@ def projected(
     wanted = samples or _USUAL_SAMPLES
     count, time = _plan(learnt, wanted, work)
     starts = learnt.spins[rng.integers(len(learnt.spins), size=(_POPULATIONS, count))]
+    if group.flips.any() and is_even(guide, learnt.spins):
+        # Reversal relaxes slowly. A sign that all populations took from the pilot would raise the purity.
+        starts[:, ::2] *= -1
     walkers = Walkers(learnt.walk, starts, rng, learnt.diffusion)
     estimators = Estimators(request, ratios)
     # A guide whose ratios are wrong by a share δ has the variance δ² Σ H(s', s)².

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 FORMAT = "spinloom scan", 2
 _MOST_ROWS_SHOWN = 200
+_ROUNDING = 1e-9
 _FLAGS = {
     "converged": "trainings had not converged",
     "equilibrated": "thermal runs had not equilibrated",
@@ -160,7 +161,8 @@ class Scan(Summarised):
         if data.sizes["point"] > _MOST_ROWS_SHOWN:
             return {}
         points = {axis: list(map(str, data[axis].values)) for axis in self.axes}
-        columns = {"Energy": with_errors(data, "energy")}
+        is_sampled = data["energy_error"] > _ROUNDING * abs(data["energy"])
+        columns = {"Energy": with_errors(data.assign(energy_error=data["energy_error"] * is_sampled), "energy")}
         if self.shows_tail:
             columns["N·W_tail"] = with_errors(data * data["sites"], "w_tail")
         return points | columns | {str(label): with_errors(data, str(label)) for label in list(curves)[::2]}
