@@ -161,8 +161,9 @@ class Scan(Summarised):
         if data.sizes["point"] > _MOST_ROWS_SHOWN:
             return {}
         points = {axis: list(map(str, data[axis].values)) for axis in self.axes}
-        is_sampled = data["energy_error"] > _ROUNDING * abs(data["energy"])
-        columns = {"Energy": with_errors(data.assign(energy_error=data["energy_error"] * is_sampled), "energy")}
+        errors = data["energy_error"].values
+        sampled = "point", errors * (errors > _ROUNDING * abs(data["energy"].values))
+        columns = {"Energy": with_errors(data.assign(energy_error=sampled), "energy")}
         if self.shows_tail:
             columns["N·W_tail"] = with_errors(data * data["sites"], "w_tail")
         return points | columns | {str(label): with_errors(data, str(label)) for label in list(curves)[::2]}
