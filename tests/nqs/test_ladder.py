@@ -63,6 +63,8 @@ def test_any_hamiltonian_reaches_a_thousandth(name):
 def test_each_ansatz_can_be_named_and_survives_its_file(ansatz, tmp_path):
     state = nqs.train(nqs.xxz("chain:6", 0.5), ansatz=ansatz, steps=60, samples=64)
     assert_within(state, 1e-3)
+    spins = dense.configurations(6)
+    assert np.allclose(np.concatenate([state.amplitudes(part) for part in np.split(spins, 8)]), state.amplitudes(spins))
     state.save(tmp_path / "state.nc")
     loaded = nqs.State.load(tmp_path / "state.nc")
     assert repr(loaded) == repr(state)

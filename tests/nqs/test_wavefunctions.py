@@ -49,7 +49,7 @@ def test_amplitudes_and_local_values_match_dense_matrices(case):
     spins = dense.configurations(hamiltonian.sites)
     for each in (wave_function, storage.from_arrays(storage.to_arrays(wave_function))):
         found = amplitudes(each, spins)
-        assert np.allclose(found, psi * np.vdot(psi, found), atol=1e-9)
+        assert np.allclose(found, psi * np.vdot(psi, found), atol=1e-9 * abs(found).max())
     present = abs(psi) > 1e-7
     other = nqs.Operator.parse("0.3 X0\n2j Y1 Z2\n1 X0 Y2\n0.5 X0 X1 Y3 Y4\n7")
     for operator in (hamiltonian, other):

@@ -155,7 +155,7 @@ class State(Summarised):
         return self._relative_error(self.energy)
 
     def amplitudes(self, spins: ArrayLike) -> np.ndarray:
-        """Ψ of the best rung, with its signs and 0 outside its sector, up to one factor for all the rows of a call.
+        """Ψ of the best rung, with its signs and 0 outside its sector, up to one common factor.
 
         Args:
             spins: Rows of z = ±1, shaped (configurations, sites).

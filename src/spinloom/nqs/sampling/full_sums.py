@@ -10,12 +10,17 @@ from spinloom.nqs.system.symmetry import Character
 from spinloom.nqs.wavefunctions.protocol import WaveFunction
 
 _ROUNDING = 1e-12
+_PROBES = 64
+_LARGEST_EXPONENT = 300  # Its square is still finite.
 _ROWS_AT_ONCE = 2048
 
 
 def amplitudes(wave_function: WaveFunction, spins: np.ndarray) -> np.ndarray:
-    """Ψ of each row of `spins`, 0 outside its sector, and scaled so that the largest has size 1."""
-    return _exponentials(_logarithms(wave_function, spins), wave_function.is_complex)
+    """Ψ of each row of `spins`, and 0 outside its sector. All calls share one unit, unless it would overflow."""
+    probes = wave_function.sector.random_spins(_PROBES, wave_function.sites, np.random.default_rng(0))
+    logarithms = _logarithms(wave_function, spins)
+    unit = max(_logarithms(wave_function, probes).real.max(), logarithms.real.max(initial=-np.inf) - _LARGEST_EXPONENT)
+    return _exponentials(logarithms, unit, wave_function.is_complex)
 
 
 def vector(wave_function: WaveFunction, basis: Basis, orbits: Orbits | None = None) -> np.ndarray:
@@ -25,7 +30,8 @@ def vector(wave_function: WaveFunction, basis: Basis, orbits: Orbits | None = No
         return _logarithms(wave_function, basis.spins(orbits.firsts[piece] if orbits else piece))
 
     parts = parallel_map(logarithms, pieces(len(orbits.firsts if orbits else basis.states), _ROWS_AT_ONCE))
-    values = _exponentials(np.concatenate(parts), wave_function.is_complex)
+    joined = np.concatenate(parts)
+    values = _exponentials(joined, joined.real.max(), wave_function.is_complex)
     if orbits:
         values = values / orbits.shares[orbits.firsts]
     return np.asarray(values / np.linalg.norm(values))
@@ -58,7 +64,6 @@ def _logarithms(wave_function: WaveFunction, spins: np.ndarray) -> np.ndarray:
     return logarithms
 
 
-def _exponentials(logarithms: np.ndarray, is_complex: bool) -> np.ndarray:
-    largest = logarithms.real.max(initial=-np.inf)
-    values = np.exp(logarithms - (largest if np.isfinite(largest) else 0))
+def _exponentials(logarithms: np.ndarray, unit: float, is_complex: bool) -> np.ndarray:
+    values = np.exp(logarithms - (unit if np.isfinite(unit) else 0))
     return np.asarray(values if is_complex else values.real)
