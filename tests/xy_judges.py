@@ -33,6 +33,11 @@ def relaxed(graph, samples, noise=0.0, gain=1.0, seed=0):
     phase[:, graph.input_spin] += random.normal(0, noise, (len(phase), len(graph.input_spin)))
     phase[:, working] = random.uniform(-np.pi, np.pi, (len(phase), len(working)))
     spins = np.exp(1j * phase)
+    if graph.reciprocal:  # Spins that are not coupled move together, in the order of a greedy colouring.
+        colour = np.full(graph.n_spins, -1)
+        for spin in working:
+            colour[spin] = min(set(range(graph.n_spins)) - set(colour[drive[spin] != 0]))
+        working = working[np.argsort(colour[working], kind="stable")]
 
     def sweep(spread):
         before = spins.copy()
@@ -41,7 +46,7 @@ def relaxed(graph, samples, noise=0.0, gain=1.0, seed=0):
         return np.abs(spins - before).max()
 
     for _ in range(300 if graph.reciprocal else 0):
-        if sweep(0) < 1e-7:
+        if sweep(0) < max(1e-7, noise / 100):
             break
     sweep(noise)
     return np.angle(spins)

@@ -74,7 +74,7 @@ def test_the_gradient_is_that_of_the_loss(settings, monkeypatch):
         outputs = np.exp(pupil.parameters.log_gain) * angle + pupil.parameters.shift
         margin = np.hypot(*np.split(tape.field[-1], 2, axis=1)) / flaws.strength[:, None]
         shortfall = np.maximum(1 - margin / pupil._care().margin[:, None], 0)
-        beyond = np.maximum(np.abs(angle) - pupils.SAFE_OUTPUT, 0)
+        beyond = np.maximum(np.abs(angle) - pupils.SAFE_VALUE, 0)
         losses.append(LESSON.losses(outputs).mean() + ((shortfall**2).sum() + (beyond**2).sum()) / 64)
 
     monkeypatch.setattr(pupils.sweeps, "forward", with_loss)

@@ -11,7 +11,7 @@ from spinloom.xy.compiling.calibration import VALUES_PER_PIECE, affordable
 from spinloom.xy.compiling.guarding import guarded
 from spinloom.xy.compiling.tuning import for_task, outputs_of
 from spinloom.xy.data.accuracy import output_ranges
-from spinloom.xy.data.tails import feature_extremes
+from spinloom.xy.data.tails import feature_extremes, ordinary_limits
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.hardware import Hardware
 from spinloom.xy.machine.realise import check_limits
@@ -27,8 +27,10 @@ MOST_VALUES = 30_000_000  # unless they would hold more numbers than this.
 MOST_FEATURES, MOST_OUTPUTS = 10_000, 1000
 STEPS = 8000
 SPINS_FOR_A_UNIT = 4  # Of the model's hidden units: fewer than their gadgets would take.
+# The questions are too many to learn by heart, so little noise is needed. A vanishing drive in a rare row is costly.
+HARDSHIP = Hardship(1e-3, Jitter(), steadiness=0.3, margin_weight=5)
 BLUR = 0.25  # The most noise on a question, in standard deviations of each feature.
-BEYOND = 0.05  # How far a question may lie beyond the samples, as a share of each feature's range.
+BEYOND = 0.05  # How far a question may lie beyond the samples, as a share of each feature's range, or as far as its tail.
 
 
 def can_be_taught(network: Network) -> bool:
@@ -67,7 +69,7 @@ def taught(
     lesson = Lesson(features.standard(questions), outputs.standard(answers), are_classes=False)
     hidden = network.n_units - network.n_features - typical.shape[1]
     width = int(np.clip(SPINS_FOR_A_UNIT * hidden, max(32, typical.shape[1]), 512))
-    pupil = School(lesson, hardware, STEPS, seed, progress).graduate([Hardship(1e-3, Jitter(), steadiness=0.3)], width)
+    pupil = School(lesson, hardware, STEPS, seed, progress).graduate([HARDSHIP], width)
     graph = replace(without_idle_inputs(pupil.graph(features, outputs)), input_shape=network.input_shape)
     check_limits(graph, hardware, seen)
     return guarded(for_task(watched(graph, rows, room=0.25), task, typical), network, rows, seed)
@@ -89,7 +91,9 @@ def _questions(network: Network, seen: np.ndarray, random: np.random.Generator) 
     angle = random.uniform(-np.pi / 4, np.pi / 4, (count, 1)).astype(np.float32)
     own, other = np.where(is_turned, np.cos(angle), 1 - towards), np.where(is_turned, np.sin(angle), towards)
     questions = seen.mean(axis=0) + own * first + other * second + blur * seen.std(axis=0)
-    return np.asarray(np.clip(questions, low - BEYOND * (high - low), high + BEYOND * (high - low)))
+    least, most = ordinary_limits(seen[:QUESTIONS], seen.shape[1])
+    room = BEYOND * (high - low)
+    return np.asarray(np.clip(questions, np.minimum(low - room, least), np.maximum(high + room, most)))
 
 
 def _is_near(answers: np.ndarray, typical: np.ndarray) -> np.ndarray:

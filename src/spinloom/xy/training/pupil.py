@@ -18,6 +18,7 @@ from spinloom.xy.training.lessons import Jitter, Lesson, Units
 from spinloom.xy.training.plan import Plan, reference_copies
 
 SAFE_OUTPUT = 2.2  # rad. An output beyond this is pushed back, before noise can carry it across the cut at ±π.
+SAFE_VALUE = 1.3  # The same for a value. Past π/2 the drive could vanish in a rare row, and give nonsense.
 SOFTENING = 0.05  # Added to |S|² in the gradient, over the square of the spin's usual drive.
 INPUT_SWING = 0.5  # rad for each standard unit, at first.
 COARSE_STEPS = 16  # With fewer, a link that flips between two levels upsets the rest, ...
@@ -127,7 +128,8 @@ class Pupil:
         cos, sin = state[plan.output, :BATCH], state[plan.output, BATCH:]
         angle, gain = np.arctan2(sin, cos), np.exp(self.parameters.log_gain)[:, None]
         of_outputs = batch.gradient((gain * angle + self.parameters.shift[:, None]).T).T
-        of_angle = gain * of_outputs + (angle - np.clip(angle, -SAFE_OUTPUT, SAFE_OUTPUT)) * (2 / BATCH)
+        safe = SAFE_OUTPUT if batch.are_classes else SAFE_VALUE
+        of_angle = gain * of_outputs + (angle - np.clip(angle, -safe, safe)) * (2 / BATCH)
         found = sweeps.Gradients(*map(np.zeros_like, (state, weights, constant, flaws.torque, flaws.torque)))
         found.state[plan.output] = np.hstack([-sin * of_angle, cos * of_angle])
         sweeps.backward(drives, flaws, state, tape, self._care(), found)
