@@ -30,7 +30,9 @@ SPINS_FOR_A_UNIT = 4  # Of the model's hidden units: fewer than their gadgets wo
 # The questions are too many to learn by heart, so little noise is needed. A vanishing drive in a rare row is costly.
 HARDSHIP = Hardship(1e-3, Jitter(), steadiness=0.3, margin_weight=5)
 BLUR = 0.25  # The most noise on a question, in standard deviations of each feature.
-BEYOND = 0.05  # How far a question may lie beyond the samples, as a share of each feature's range, or as far as its tail.
+BEYOND = (
+    0.05  # How far a question may lie beyond the samples, as a share of each feature's range, or as far as its tail.
+)
 
 
 def can_be_taught(network: Network) -> bool:
