@@ -166,7 +166,9 @@ def train_on_device(
         progress("Training on the device", (step + 1) * ROWS_AT_ONCE, steps * ROWS_AT_ONCE)
     tuned, after = learner.graph, score()
     is_worse = (
-        (after.agreement or 0) < (before.agreement or 0) if lesson.are_classes else after.rms_error > before.rms_error
+        (after.agreement or 0) < (before.agreement or 0)
+        if graph.task.classifies
+        else after.rms_error > before.rms_error
     )
     if is_worse:  # On a device that was good already, the noise of the steps can outweigh what they find.
         tuned, after = graph, before
