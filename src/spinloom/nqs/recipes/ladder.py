@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from spinloom.core.estimates import Estimate
 from spinloom.nqs.bias import SAFETY, energy_bias
 from spinloom.nqs.recipes.budget import Effort
-from spinloom.nqs.recipes.search import FIRST_EFFORT, Search
+from spinloom.nqs.recipes.search import FIRST_EFFORT, Search, starting_effort
 from spinloom.nqs.recipes.trials import Bench, Trial
 from spinloom.nqs.state import Rung
 
@@ -93,8 +93,10 @@ class Ladder:
 
     def _effort(self, trial: Trial, share: float) -> Effort:
         """A start, or a change of sector, gets a short descent. Any other gets its `share` of the work."""
-        is_new = trial.parent is None or trial.parent.character is not trial.character
-        return FIRST_EFFORT if is_new else self.bench.cost(trial).effort(share, FIRST_EFFORT)
+        if trial.parent is None:
+            return starting_effort(self.bench.hamiltonian.sites)
+        is_refined = trial.parent.character is not trial.character
+        return FIRST_EFFORT if is_refined else self.bench.cost(trial).effort(share, FIRST_EFFORT)
 
     def _share(self, contenders: list[Trial], wanted: float, available: float) -> float:
         """The seconds for one trial. A round takes all that is left if it would leave too little, and not suffice."""
@@ -131,7 +133,9 @@ class Ladder:
         contenders = ranked[:1]
         for trial in ranked[1:]:
             may_pass = trial.floor(hamiltonian) < ranked[0].ceiling - self._tolerance(ranked[0].rough) / 2
-            if may_pass and not any(map(trial.shares_its_sector_with, contenders)):
+            alike = [each for each in contenders if each.shares_its_sector_with(trial)]
+            # Another kind of wave function is not judged before it has all its symmetry.
+            if may_pass and all(trial.symmetry and each.kind is not trial.kind for each in alike):
                 contenders.append(trial)
         return contenders
 

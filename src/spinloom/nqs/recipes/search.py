@@ -21,8 +21,15 @@ from spinloom.nqs.wavefunctions.rbm.machine import RBM
 from spinloom.nqs.wavefunctions.sums.projected import Projected
 
 FIRST_EFFORT = Effort(steps=64, samples=96)  # Takes a random start to within about a per cent.
+_SITES_OF_FIRST_EFFORT = 64
 _DEAR = 0.03  # Of the budget, for one short descent.
 _LEAST_SHARE = 0.1  # Of a parent's norm. A refinement with less would start from a sum that nearly cancels.
+
+
+def starting_effort(sites: int) -> Effort:
+    """The first descent. Order spreads from many seeds in a random start, and takes longer to cross a large system."""
+    size = max(1, sites / _SITES_OF_FIRST_EFFORT)
+    return Effort(round(FIRST_EFFORT.steps * size**1.5), round(FIRST_EFFORT.samples * size))
 
 
 @dataclass(frozen=True)
