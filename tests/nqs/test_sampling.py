@@ -135,7 +135,7 @@ def test_fused_ring_measures_what_the_plain_sampler_does(length, for_gradient, t
     second = [(i, (i + 2) % length, 0.4) for i in range(length) if length > 2]
     hamiltonian = 1e30 * (hamiltonian + nqs.Hamiltonian.from_terms(hamiltonian.lattice, zz=second) + 0.5)
     block = one_block(random_spins(rbm, 21, np.random.default_rng(0)))
-    energies, _, [(rows,)] = RingSampler(hamiltonian, rbm, for_gradient=for_gradient).draw(block, 3)
+    energies, _, [(rows,)], _ = RingSampler(hamiltonian, rbm, for_gradient=for_gradient).draw(block, 3)
     plain = RBMSampler(hamiltonian, rbm)
     samples = plain.couplings.evaluate(Field(block.spins))
     assert np.allclose(energies[-1], plain.local_energy(samples), rtol=0, atol=length * 1e30 * tolerance)
