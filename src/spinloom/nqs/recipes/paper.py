@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from spinloom.nqs.recipes.denoising import denoised, tail_has_settled
+from spinloom.nqs.reference.integrable import is_ising_chain
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.training.descent import Descent, Plan
 from spinloom.nqs.training.stopping import Plateau
@@ -23,8 +24,7 @@ _UNITS_FOR_ONE_THREAD = 2**16  # The fused kernel is through with these before a
 def is_its_model(hamiltonian: Hamiltonian) -> bool:
     """Whether H is a uniform transverse-field Ising ring, with nearest neighbours alone."""
     is_ring = hamiltonian.lattice.kind == "chain" and hamiltonian.translation_invariant
-    is_nearest = np.isin(np.diff(hamiltonian.bonds), (1, hamiltonian.sites - 1)).all()
-    return is_ring and hamiltonian.is_ising and bool(is_nearest) and not hamiltonian.fields("Z").any()
+    return is_ring and is_ising_chain(hamiltonian)
 
 
 def applies_to(family: Family) -> bool:

@@ -50,9 +50,9 @@ class Trial:
     samples: int = 0
     energy: Estimate | None = None
 
-    def successor(self, wave_function: WaveFunction, symmetry: Symmetry | None = None) -> "Trial":
+    def successor(self, wave_function: WaveFunction) -> "Trial":
         """An untrained trial that goes on from this one."""
-        return Trial(self.kind, wave_function, symmetry, self.spins, self)
+        return Trial(self.kind, wave_function, spins=self.spins, parent=self)
 
     @property
     def character(self) -> Character | None:

@@ -11,10 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from spinloom.core.threads import kernel
-from spinloom.nqs.system.operators import Operator, X, Y, Z, unique_rows
+from spinloom.nqs.system.operators import CANCELLED, Operator, X, Y, Z, unique_rows
 
 _SAMPLES_AT_ONCE = 128
-_CANCELLED = 1e-13
 
 
 class SpinProducts(NamedTuple):
@@ -91,7 +90,7 @@ class Connections:
     def elements(self, spins: np.ndarray) -> np.ndarray:
         """⟨s|A|moved⟩, shaped (moves, samples), and exactly 0 where a move's terms cancel."""
         elements = _sum_products(spins.astype(np.int8), self.off_diagonal)
-        elements[abs(elements) <= _CANCELLED * self.sizes[:, None]] = 0
+        elements[abs(elements) <= CANCELLED * self.sizes[:, None]] = 0
         return elements
 
     def links(self, spins: np.ndarray, allowed: np.ndarray | bool = True) -> tuple[Links, np.ndarray]:

@@ -12,10 +12,10 @@ import numpy as np
 from spinloom.core.threads import kernel, parallel_map, pieces
 from spinloom.nqs.system.connections import SpinProducts
 from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.system.operators import CANCELLED
 from spinloom.nqs.system.symmetry import Character
 
 PIECE = 8192
-_CANCELLED = 1e-13
 
 
 class Places(NamedTuple):
@@ -99,7 +99,7 @@ class Matrix:
         self.states = basis.states if orbits is None else basis.states[orbits.firsts]
         self.dtype = np.result_type(connections.off_diagonal.values, float if orbits is None else orbits.shares)
         self._moves = self._masks(connections.moves)
-        self._negligible = _CANCELLED * connections.sizes / self.scale
+        self._negligible = CANCELLED * connections.sizes / self.scale
         self._elements = self._in_bits(connections.off_diagonal)
         _, readers, values = self._in_bits(connections.on_diagonal)
         self.diagonal = np.zeros(self.states.size)

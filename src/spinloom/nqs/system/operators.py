@@ -18,7 +18,7 @@ LETTERS = {"X": X, "Y": Y, "Z": Z}
 MOST_FACTORS = 2**25  # Terms, times the length of the longest.
 
 _PHASES = np.array([[1, 1, 1, 1], [1, 1, -1j, 1j], [1, 1j, 1, -1j], [1, -1j, 1j, 1]])  # ab = phase[a, b] · (a xor b)
-_CANCELLED = 1e-13  # A sum this much smaller than its parts is their rounding.
+CANCELLED = 1e-13  # A sum this much smaller than its parts is their rounding.
 _HERMITIAN = 1e-10
 _TERMS_SHOWN = 6
 
@@ -56,7 +56,7 @@ class Operator:
 
         def summed(parts: np.ndarray) -> np.ndarray:
             sums, sizes = (np.bincount(which, each, len(strings)) for each in (parts, abs(values)))
-            return np.where(abs(sums) > _CANCELLED * sizes, sums, 0.0)
+            return np.where(abs(sums) > CANCELLED * sizes, sums, 0.0)
 
         sums = summed(values.real) + 1j * summed(values.imag)
         strings = strings[sums != 0]
