@@ -1,28 +1,20 @@
-"""What all benchmarks share: the peers' environments, timing, and the rows of the table."""
+"""What all benchmarks share: timing, commands, and the rows of the tables. All times are processor time."""
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
-import venv
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from spinloom.core.threads import limit_threads
-
 HERE = Path(__file__).parent
-CORES = len(os.sched_getaffinity(0))
-PEERS = {
-    "netket": ["netket==3.23.0"],
-    "quantax": ["quantax==0.2.1", "jax==0.6.2"],
-    "dwave": ["dwave-samplers==1.8.0"],
-    "thrml": ["thrml==0.1.4"],
-}
+COMPARISONS = ("Work", "spinloom", "Against", "Its time", "Ratio", "Target", "Verdict", "Evidence")
 
 
 @dataclass(frozen=True)
@@ -42,28 +34,62 @@ class Row:
     def verdict(self):
         if not self.agrees:
             return "ANSWERS DIFFER"
-        return "met" if self.theirs / self.ours >= self.target else "MISSED"
+        if self.theirs >= self.target * self.ours:
+            return "met"
+        return "UNDECIDED" if self.capped and self.ours < np.inf else "MISSED"
+
+    @property
+    def line(self):
+        bound = "> " if self.capped else ""
+        times = (duration(self.ours), self.peer, bound + duration(self.theirs))
+        ratios = (f"{bound}{figure(self.theirs / self.ours)}×", f"{figure(self.target)}×")
+        return Line(COMPARISONS, (self.work, *times, *ratios, self.verdict, self.evidence), self.verdict == "met")
 
     def __str__(self):
-        bound = "> " * self.capped
-        cells = (self.work, duration(self.ours), self.peer, bound + duration(self.theirs))
-        ratios = (f"{bound}{self.theirs / self.ours:.3g}×", f"{self.target:.3g}×")
-        return table_line(*cells, *ratios, self.verdict, self.evidence)
+        return table_line(self.line.cells)
 
 
-def table_line(*cells):
+class Line(NamedTuple):
+    """The `cells` of a row in the table that has these `headings`, and whether all is well with it."""
+
+    headings: tuple[str, ...]
+    cells: tuple[str, ...]
+    passed: bool = True
+
+
+class Kernel(NamedTuple):
+    """A call that does so many `flops` in so many `seconds`. A multiply-add is two."""
+
+    name: str
+    flops: float
+    seconds: float
+    precision: str
+
+
+class Finished(NamedTuple):
+    """A command's processor `seconds`, its peak `memory` in bytes, and what it `printed`."""
+
+    seconds: float
+    memory: int
+    printed: str
+
+
+def table_line(cells):
     return "| " + " | ".join(cells) + " |"
 
 
-def table_head(*headings):
-    return table_line(*headings) + "\n" + "|---" * len(headings) + "|"
+def figure(number):
+    """Three digits, and no exponent."""
+    return f"{float(f'{number:.3g}'):,g}"
 
 
 def duration(seconds):
     if seconds == np.inf:
         return "not reached"
-    unit, size = next(pair for pair in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= pair[1] or pair[0] == "µs")
-    return f"{seconds / size:.3g} {unit}"
+    for unit, size in (("s", 1), ("ms", 1e-3)):
+        if seconds >= size:
+            return f"{figure(seconds / size)} {unit}"
+    return f"{figure(seconds * 1e6)} µs"
 
 
 def agreement(ours, our_error, theirs, their_error):
@@ -72,54 +98,64 @@ def agreement(ours, our_error, theirs, their_error):
     return bool(distance < 4), f"{ours:.5g} and {theirs:.5g}, {distance:.1f}σ apart"
 
 
+class Answer(NamedTuple):
+    """The `seconds` that one side took, and the `value` that it found in them, with its standard `error`."""
+
+    seconds: float
+    value: float
+    error: float
+
+
+def against_fastest(work, ours, theirs, target, remark=""):
+    """The row for our `Answer` and the fastest of `theirs`, by name. Each must be within four errors of ours."""
+    fastest, *others = sorted(theirs, key=lambda name: theirs[name].seconds)
+    checks = {name: agreement(ours.value, ours.error, each.value, each.error) for name, each in theirs.items()}
+    slower = [f"{name} takes {duration(theirs[name].seconds)} for {theirs[name].value:.5g}" for name in others]
+    evidence = "; ".join(filter(None, [checks[fastest][1], *slower, remark]))
+    agrees = all(same for same, _ in checks.values())
+    return Row(work, ours.seconds, fastest, theirs[fastest].seconds, target, agrees, evidence)
+
+
 def timed(work, seconds=1.0):
     """The median time of `work` over about `seconds`, after one call to warm it up, and its last result."""
-    result, times = work(), []
+    result = work()
+    times = []
     while sum(times) < seconds:
-        start = time.perf_counter()
+        start = time.process_time()
         result = work()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return float(np.median(times)), result
 
 
 def command(line, folder):
-    """Run a spinloom command in a fresh process. Return its seconds, its peak memory in bytes, and what it printed."""
-    arguments = [sys.executable, "-S", HERE / "stopwatch.py", sys.executable, "-m", "spinloom", *line.split()]
-    job = subprocess.run(arguments, cwd=folder, stdout=subprocess.PIPE, text=True, check=True)
-    status, seconds, memory, printed = json.loads(job.stdout)
-    if status not in (0, 3):
-        raise RuntimeError(f"spinloom {line} failed")
-    return seconds, memory, printed
+    """Run a spinloom command in a fresh process, with its kernels cached: if it compiles any, it runs again."""
+    with tempfile.TemporaryDirectory() as cleared:
+        before = set(Path(folder).iterdir())
+        finished, compiled = _run(line, folder)
+        if not compiled:
+            return finished
+        for output in set(Path(folder).iterdir()) - before:  # Some commands would resume from them.
+            output.rename(Path(cleared, output.name))
+    return _run(line, folder)[0]
 
 
-@contextmanager
-def one_core():
-    """Pin this thread, and the peers that it starts, to one core."""
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cores)})
-    try:
-        with limit_threads(1):
-            yield
-    finally:
-        os.sched_setaffinity(0, cores)
+def first_and_later(line, folder):
+    """Run a spinloom command twice on a new installation, which has no kernels cached."""
+    with tempfile.TemporaryDirectory() as cache:
+        return [_run(line, folder, NUMBA_CACHE_DIR=cache)[0] for _ in range(2)]
 
 
-def ask(peer, task, **arguments):
-    """Run a function of `peers/<peer>_side.py` in that peer's environment, and return its arrays."""
-    with tempfile.TemporaryDirectory() as folder:
-        request, reply = Path(folder, "request.npz"), Path(folder, "reply.npz")
-        np.savez(request, **arguments)
-        script = HERE / "peers" / f"{peer}_side.py"
-        subprocess.run([_environment(peer), script, task, request, reply], check=True, stdout=sys.stderr)
-        return dict(np.load(reply))
+def _run(line, folder, **environment):
+    def seconds_of_children():
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
 
-
-def _environment(peer):
-    folder = HERE / ".envs" / peer
-    python, record, wanted = folder / "bin" / "python", folder / "installed.txt", " ".join(PEERS[peer])
-    if not record.exists() or record.read_text() != wanted:
-        print(f"Installing {wanted}", file=sys.stderr)
-        venv.create(folder, clear=True, symlinks=True)
-        subprocess.run([sys.executable, "-m", "pip", "--python", python, "install", "-q", *PEERS[peer]], check=True)
-        record.write_text(wanted)
-    return python
+    with tempfile.NamedTemporaryFile() as report:
+        arguments = [sys.executable, "-P", HERE / "stopwatch.py", report.name, *line.split()]
+        before = seconds_of_children()
+        job = subprocess.run(arguments, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+        seconds = seconds_of_children() - before
+        if job.returncode not in (0, 3):
+            raise RuntimeError(f"spinloom {line} exited with {job.returncode}:\n{job.stderr}")
+        memory, compiled = json.load(report)
+    return Finished(seconds, memory, job.stdout), compiled

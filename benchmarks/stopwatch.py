@@ -1,15 +1,27 @@
-"""Run a command, and print its status, seconds, peak memory and output as JSON.
+"""Run a spinloom command, and write its peak memory and whether it compiled a kernel to the file that comes first.
 
-A child inherits the peak memory of its parent, so this small process stands between it and the benchmarks.
+The memory is read from /proc, since the peak that `getrusage` gives includes that of the parent process.
 """
 
 import json
-import resource
-import subprocess
+import re
+import runpy
 import sys
-import time
+from pathlib import Path
 
-start = time.perf_counter()
-job = subprocess.run(sys.argv[1:], stdout=subprocess.PIPE, text=True)
-seconds = time.perf_counter() - start
-print(json.dumps([job.returncode, seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024, job.stdout]))
+
+def peak_memory():
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1])
+
+
+def has_compiled():
+    modules = [module for name, module in sys.modules.items() if name.startswith("spinloom")]
+    kernels = [each for module in modules for each in vars(module).values() if type(each).__name__ == "CPUDispatcher"]
+    return any(kernel.stats.cache_misses for kernel in kernels)
+
+
+report = Path(sys.argv.pop(1))
+try:
+    runpy.run_module("spinloom", run_name="__main__")
+finally:
+    report.write_text(json.dumps([peak_memory(), has_compiled()]))

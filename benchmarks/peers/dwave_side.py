@@ -13,11 +13,11 @@ def sample(weights, temperature, start, sweeps, draws):
     couplings = (visible.tolist(), (hidden + len(weights)).tolist(), (-weights.ravel()).tolist())
     fields, beta = [0.0] * start.shape[1], [1 / temperature]
     states, drawn = start.astype(np.int8), []
-    began = time.perf_counter()
+    began = time.process_time()
     for seed in range(1, draws + 1):
         states, _ = simulated_annealing(len(states), fields, *couplings, sweeps, beta, seed, states.copy())
         drawn.append(states[:, : len(weights)])
-    return {"seconds": time.perf_counter() - began, "visible": np.stack(drawn, axis=1)}
+    yield {"seconds": time.process_time() - began, "visible": np.stack(drawn, axis=1)}
 
 
 if __name__ == "__main__":

@@ -1,68 +1,75 @@
-"""NetKet in single precision. Its documentation advises one JAX device for each core, which `devices` sets."""
+"""NetKet, in single precision. Each generator takes SR steps for ever at a rate of 0, so that energies compare."""
 
 import os
 import warnings
 
-from exchange import descend, serve, time_steps
+os.environ.update(NETKET_ENABLE_X64="0", NETKET_NO_TIPS="1")
+warnings.simplefilter("ignore")  # It warns of each array that single precision narrows.
+
+import flax.linen as nn  # noqa: E402
+import jax  # noqa: E402
+import netket as nk  # noqa: E402
+import numpy as np  # noqa: E402
+from exchange import serve, timed_steps  # noqa: E402
 
 
-def load(devices):
-    os.environ.update(NETKET_ENABLE_X64="0", JAX_NUM_CPU_DEVICES=str(devices), NETKET_NO_TIPS="1")
-    warnings.simplefilter("ignore")  # It warns of each array that single precision narrows.
-    import netket
-
-    return netket
-
-
-def stepper(nk, hamiltonian, state, rate, **options):
-    """One step of `VMC_SR.run`, without its logging and diagnostics."""
-    driver = nk.driver.VMC_SR(hamiltonian, nk.optimizer.Sgd(rate), variational_state=state, **options)
+def _steps(hamiltonian, sampler, model, parameters, spins, chunk, **options):
+    """Those of `VMC_SR.run`, without its logging and diagnostics. A chain starts from each row of `spins`."""
+    state = nk.vqs.MCState(
+        sampler, model, variables={"params": parameters}, n_samples=len(spins), n_discard_per_chain=0, chunk_size=chunk
+    )
+    state.sampler_state = state.sampler_state.replace(σ=state.sampler_state.σ.at[:].set(spins))
+    driver = nk.driver.VMC_SR(hamiltonian, nk.optimizer.Sgd(0.0), variational_state=state, diag_shift=0.01, **options)
 
     def step():
-        import jax
-
         driver.reset_step()
         energy, update = driver.compute_loss_and_update()
         driver.update_parameters(update)
         jax.block_until_ready(state.parameters)
-        return float(energy.mean.real)
+        return {"energy": float(energy.mean.real)}
 
-    return step
+    return timed_steps(step)
 
 
-def ring_step(a, b, weights, symmetric, spins, field, samples, chains, devices, chunk, seconds):
-    """SR steps on the Ising ring from the given weights and spins. A rate of 0 lets the energies be compared."""
-    nk = load(devices)
-    graph = nk.graph.Chain(len(a))
-    hilbert = nk.hilbert.Spin(0.5, len(a))
-    if symmetric:
-        model = nk.models.RBMSymm(
-            graph.translation_group(), alpha=1, use_hidden_bias=False, use_visible_bias=False, param_dtype="float32"
-        )
-        parameters = {"Dense": {"kernel": weights[None, None, :, 0].astype("float32")}}
-    else:
-        model = nk.models.RBM(alpha=1, param_dtype="float32")
-        dense = {"kernel": weights.astype("float32"), "bias": b.astype("float32")}
-        parameters = {"Dense": dense, "visible_bias": a.astype("float32")}
-    sampler = nk.sampler.MetropolisLocal(hilbert, n_chains=chains)
-    state = nk.vqs.MCState(sampler, model, n_samples=samples, n_discard_per_chain=0, seed=0, chunk_size=chunk or None)
-    state.parameters = parameters
-    state.sample()
-    state.sampler_state = state.sampler_state.replace(σ=state.sampler_state.σ.at[:].set(spins))
+def _ising_steps(graph, field, model, parameters, spins, chunk):
+    hilbert = nk.hilbert.Spin(0.5, graph.n_nodes)
     hamiltonian = nk.operator.IsingJax(hilbert, graph, h=field, J=-1.0, dtype="float32")
-    return time_steps(stepper(nk, hamiltonian, state, 0.0, diag_shift=0.01), seconds)
+    sampler = nk.sampler.MetropolisLocal(hilbert, n_chains=len(spins))
+    return _steps(hamiltonian, sampler, model, parameters, spins, chunk)
 
 
-def convolutional_step(shape, field, spins, chunk, seconds, **weights):
-    """SR steps on the Ising model, of spinloom's `Convolutional` with the given weights, at a rate of 0."""
-    nk = load(1)
-    import flax.linen as nn
-    import numpy as np
+def ring(field, filters, a, b, biases, spins, chunks):
+    """The translation-invariant RBM on the Ising ring."""
+    alpha, sites = filters.shape
+    graph = nk.graph.Chain(sites)
+    model = nk.models.RBMSymm(
+        graph.translation_group(), alpha=alpha, use_hidden_bias=biases, use_visible_bias=biases, param_dtype="float32"
+    )
+    parameters = {"Dense": {"kernel": filters[:, None].astype("float32")}}
+    if biases:
+        parameters["Dense"]["bias"] = b.astype("float32")
+        parameters["visible_bias"] = np.array([a], "float32")
+    yield from _ising_steps(graph, field, model, parameters, spins, chunks)
 
-    shape, parameters = tuple(shape.tolist()), {"readout": {"kernel": weights["readout_weight"].T}}
+
+def projected_rbm(j2, weights, spins, chunks):
+    """A complex RBM without biases on the square lattice, with Marshall's sign, summed over the space group."""
+    graph = nk.graph.Square(6, max_neighbor_order=2)
+    hilbert = nk.hilbert.Spin(0.5, graph.n_nodes, total_sz=0)
+    hamiltonian = nk.operator.Heisenberg(hilbert, graph, J=[1.0, j2], sign_rule=[True, False], dtype="float32")
+    rbm = nk.models.RBM(alpha=1, use_hidden_bias=False, use_visible_bias=False, param_dtype="complex64")
+    model = nk.nn.blocks.SymmExpSum(rbm, graph.space_group())
+    parameters = {"module": {"Dense": {"kernel": weights.astype("complex64")}}}
+    sampler = nk.sampler.MetropolisExchange(hilbert, graph=graph, n_chains=len(spins))
+    yield from _steps(hamiltonian.to_jax_operator(), sampler, model, parameters, spins, chunks, on_the_fly=False)
+
+
+def convolutional(shape, field, weights, spins, chunks):
+    """The twin of spinloom's `Convolutional`, with its PyTorch `weights`, on the Ising model."""
+    parameters = {"readout": {"kernel": weights["readout.weight"].T}}
     for name in ("first", "second"):
-        kernel = np.moveaxis(weights[f"{name}_weight"], (0, 1), (-1, -2))
-        parameters[name] = {"kernel": kernel, "bias": weights[f"{name}_bias"]}
+        kernel = np.moveaxis(weights[f"{name}.weight"], (0, 1), (-1, -2))
+        parameters[name] = {"kernel": kernel, "bias": weights[f"{name}.bias"]}
 
     class Convolutional(nn.Module):
         @nn.compact
@@ -74,43 +81,8 @@ def convolutional_step(shape, field, spins, chunk, seconds, **weights):
             features = hidden.reshape(*spins.shape, -1).sum(-2)
             return nn.Dense(1, use_bias=False, name="readout")(features)[..., 0]
 
-    graph = nk.graph.Grid(shape)
-    hilbert = nk.hilbert.Spin(0.5, graph.n_nodes)
-    sampler = nk.sampler.MetropolisLocal(hilbert, n_chains=len(spins))
-    state = nk.vqs.MCState(
-        sampler, Convolutional(), n_samples=len(spins), n_discard_per_chain=0, seed=0, chunk_size=chunk or None
-    )
-    state.parameters = parameters
-    state.sample()
-    state.sampler_state = state.sampler_state.replace(σ=state.sampler_state.σ.at[:].set(spins))
-    hamiltonian = nk.operator.IsingJax(hilbert, graph, h=field, J=-1.0, dtype="float32")
-    return time_steps(stepper(nk, hamiltonian, state, 0.0, diag_shift=0.01), seconds)
-
-
-def square_descent(model, side, parameter, start, target, cap, dtype, samples, rate, halving, shift, momentum, devices):
-    """Train a dense RBM with as many hidden units as sites, on the periodic square lattice."""
-    nk = load(devices)
-    import jax.numpy as jnp
-
-    graph = nk.graph.Square(side)
-    hilbert = nk.hilbert.Spin(0.5, side**2, total_sz=None if model == "tfi" else 0)
-    if model == "tfi":
-        hamiltonian = nk.operator.IsingJax(hilbert, graph, h=parameter, J=-1.0, dtype="float32")
-        sampler = nk.sampler.MetropolisLocal(hilbert, n_chains=samples)
-    else:
-        hamiltonian = nk.operator.Heisenberg(hilbert, graph, dtype="float32").to_jax_operator()
-        sampler = nk.sampler.MetropolisExchange(hilbert, graph=graph, n_chains=samples)
-    rbm = nk.models.RBM(alpha=1, param_dtype=dtype, kernel_init=lambda *_: jnp.asarray(start, dtype))
-    state = nk.vqs.MCState(sampler, rbm, n_samples=samples, n_discard_per_chain=0, seed=0, sampler_seed=1)
-
-    def weights():
-        return state.parameters["visible_bias"], state.parameters["Dense"]["bias"], state.parameters["Dense"]["kernel"]
-
-    step = stepper(
-        nk, hamiltonian, state, lambda done: rate / (1 + done / halving), diag_shift=shift, momentum=momentum
-    )
-    return descend(step, weights, target, cap)
+    yield from _ising_steps(nk.graph.Grid(shape), field, Convolutional(), parameters, spins, chunks)
 
 
 if __name__ == "__main__":
-    serve(ring_step, convolutional_step, square_descent)
+    serve(ring, projected_rbm, convolutional)

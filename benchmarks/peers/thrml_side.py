@@ -24,9 +24,9 @@ def sample(weights, temperature, start, sweeps, draws):
 
     arguments = (jax.random.split(jax.random.key(0), len(start)), jnp.array(start > 0))
     compiled = jax.jit(jax.vmap(chain)).lower(*arguments).compile()
-    began = time.perf_counter()
+    began = time.process_time()
     drawn = np.asarray(compiled(*arguments))
-    return {"seconds": time.perf_counter() - began, "visible": 2 * drawn.astype(np.int8) - 1}
+    yield {"seconds": time.process_time() - began, "visible": 2 * drawn.astype(np.int8) - 1}
 
 
 if __name__ == "__main__":
