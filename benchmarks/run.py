@@ -36,7 +36,7 @@ _FAILURES = ("Benchmark", "Failure")
 class Benchmark(NamedTuple):
     """A `generator` of rows, the `rivals` to install for it, and the `options` that it takes.
 
-    Only its own process imports it, so that it fails alone. One that takes the deadline starts last.
+    Only its own process imports it, so that it fails alone.
     """
 
     generator: str
@@ -48,7 +48,8 @@ class Benchmark(NamedTuple):
         return "deadline" in self.options
 
 
-BENCHMARKS = {  # In the order of the tables.
+# In the order of the tables. They start from the last, so the races have whatever time the others leave.
+BENCHMARKS = {
     "j1j2": Benchmark("races.j1j2", ("Quantax", "block2"), ("deadline",)),
     "triangular": Benchmark("races.triangular", ("Quantax", "block2"), ("deadline",)),
     "pairs": Benchmark("projected.pair_sample", ("Quantax",)),
@@ -114,8 +115,7 @@ def _work(options):
 def _run_all(names, options):
     """The lines of all the benchmarks, in their order. After Ctrl-C, those that are there."""
     deadline = time.time() + 60 * options.minutes
-    # The longest start first, so that both cores come to their races at about the same time.
-    waiting = iter(sorted(names[::-1], key=lambda name: BENCHMARKS[name].is_open_ended))
+    waiting = reversed(names)
     lines = {name: [] for name in names}
     processes = []
     stopped = threading.Event()
