@@ -12,7 +12,7 @@ from spinloom.core.files import PathLike
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import serial_blas
 from spinloom.nqs.bias import energy_bias
-from spinloom.nqs.sampling.full_sums import amplitudes
+from spinloom.nqs.sampling.full_sums import amplitudes, is_summed
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.signs import has_sign_problem
 from spinloom.nqs.wavefunctions.protocol import WaveFunction
@@ -190,13 +190,13 @@ class State(Summarised):
             "Model": repr(self.hamiltonian),
             "Wave function" if self.higher_rungs else "RBM": repr(self.wave_function),
         }
-        rows["Energy"] = f"{energy.mean:.10g}, by a full sum" if _is_summed(energy) else str(energy)
+        rows["Energy"] = f"{energy.mean:.10g}, by a full sum" if is_summed(energy) else str(energy)
         rows["Estimated bias"] = f"{self.energy_bias:.1e} ({self.energy_bias / self._scale:.1e} of the energy)"
         if self.exact_energy is not None:
             rows["Exact energy"] = f"{self.exact_energy:.10g}"
             rows["Relative error"] = f"{self.relative_error:.2e}"
         rows["Variance"] = f"{energy.variance:.3g}"
-        if not _is_summed(energy):
+        if not is_summed(energy):
             rows["Sampling"] = f"R-hat {energy.r_hat:.3f}, autocorrelation time {energy.autocorrelation_time:.1f}"
         if self.higher_rungs:
             return rows | {
@@ -274,9 +274,5 @@ class State(Summarised):
         return "Climb on with --start and --time." if self.higher_rungs else "Climb on with --start and --accuracy."
 
 
-def _is_summed(energy: Estimate) -> bool:
-    return energy.r_hat == 1 and energy.error < 1e-9 * abs(energy.mean)
-
-
 def _brief(energy: Estimate) -> str:
-    return f"{energy.mean:.8g}" if _is_summed(energy) else str(energy)
+    return f"{energy.mean:.8g}" if is_summed(energy) else str(energy)

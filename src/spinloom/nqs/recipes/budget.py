@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spinloom.nqs.recipes.kinds import family_of
+from spinloom.nqs.recipes.kinds import POLISHING_STEPS, family_of
 from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.training.memory import steps_in_memory
 from spinloom.nqs.wavefunctions.protocol import WaveFunction
 from spinloom.nqs.wavefunctions.rbm.machine import RBM
 from spinloom.nqs.wavefunctions.sums.projected import Projected
@@ -48,6 +49,7 @@ class Cost:
     measure: float
     parameters: int
     is_complex: bool
+    remembered_steps: int
 
     @classmethod
     def of(cls, hamiltonian: Hamiltonian, wave_function: WaveFunction) -> "Cost":
@@ -60,17 +62,19 @@ class Cost:
             operations = wave_function.operations(links)
         family = family_of(wave_function)
         seconds = operations / _OPERATIONS_PER_SECOND + hamiltonian.sites * _SECONDS_PER_SITE
-        return cls(seconds, family.size * family.dtype.itemsize // 8, wave_function.is_complex)
+        remembered_steps = 1 if isinstance(wave_function, RBM) else POLISHING_STEPS.remembered_steps
+        return cls(seconds, family.size * family.dtype.itemsize // 8, wave_function.is_complex, remembered_steps)
 
     @property
     def most_samples_a_step(self) -> int:
         return min(_MOST_SAMPLES_A_STEP, _MOST_JACOBIAN_ENTRIES // self.parameters)
 
     def seconds(self, effort: Effort) -> float:
-        """The solver factorises the smaller of the samples' and the parameters' matrices."""
+        """The solver factorises the smaller of the samples' and the parameters' matrices, or that of its memory."""
         rows = effort.samples * (2 if self.is_complex else 1)
-        smaller = min(rows, self.parameters)
-        solver = (rows * self.parameters * smaller / 2 + smaller**3 / 2) / _MATRIX_OPERATIONS_PER_SECOND
+        remembered = rows * steps_in_memory(self.remembered_steps, rows, self.parameters)
+        size = remembered if self.remembered_steps > 1 else min(rows, self.parameters)
+        solver = (rows * self.parameters * size / 2 + size**3 / 2) / _MATRIX_OPERATIONS_PER_SECOND
         derivatives = rows * self.parameters * _SECONDS_PER_DERIVATIVE
         return effort.steps * (_SECONDS_PER_STEP + effort.samples * self.measure + derivatives + solver)
 

@@ -19,8 +19,8 @@ from spinloom.nqs.wavefunctions.sums.projected import Projected
 
 def climbed(state: State, request: Request, bench: Bench) -> State:
     """The state with any higher rungs that the ladder finds."""
-    search = Search(bench, request.ansatz, request.sector, request.momentum)
-    ladder = Ladder(search, request.goal, state.rungs, request.steps, request.samples)
+    search = Search(bench, request.goal, request.ansatz, request.sector, request.momentum)
+    ladder = Ladder(search, state.rungs, request.steps, request.samples)
     if not request.ansatz and not request.goes_on_from_start and _plain_rbm_suffices(state, request, search):
         return state
     trials = [] if request.ansatz else _continuations(state, request, search)
@@ -49,7 +49,7 @@ def _continuations(state: State, request: Request, search: Search) -> list[Trial
     if isinstance(best, RBM) and best.translation and not best.is_complex:
         return [Trial(kinds.FILTERS, kinds.widened(state.hamiltonian, best, search.bench.rng()))]
     if isinstance(best, Projected):
-        return [Trial(kinds.kind_of(best), best)]
+        return [Trial(kinds.kind_of(best), best, first_energy=state.energy)]
     if request.start and _fits(request.start.wave_function, search):
         return [Trial(kinds.kind_of(request.start.wave_function), request.start.wave_function)]
     return []

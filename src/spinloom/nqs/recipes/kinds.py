@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csgraph
 
+from spinloom.core.estimates import Estimate
 from spinloom.core.vectors import LANES
+from spinloom.nqs.bias import energy_bias
 from spinloom.nqs.recipes import plain_rbm
 from spinloom.nqs.recipes.ansatz import Ansatz
 from spinloom.nqs.recipes.starts import Start, phase_patterns
@@ -35,6 +37,9 @@ REAL_STEPS = StepSettings(
     iterative=False,
 )
 COMPLEX_STEPS = replace(REAL_STEPS, diagonal_shift=0.02, momentum=0.5, largest_move=0.04, largest_weight_change=0.15)
+# Near the goal, the memory of earlier samples takes the place of momentum, and gains as much as twice the samples do.
+POLISHING_STEPS = replace(COMPLEX_STEPS, momentum=0, remembered_steps=8)
+_NEAR = 0.01  # The estimated relative error from which a wave function is polished.
 
 # The lengths of a hidden unit's random weights. Imaginary ones make cos units, which can cut nodes into Ψ.
 _REAL_LENGTH = 0.2
@@ -70,7 +75,8 @@ class Kind:
 
     Attributes:
         first: Gives random starts in a sector.
-        settings: Of its steps.
+        settings: Of its steps while it is far from its goal.
+        polishing: Those near the goal, if they differ.
         grown: Gives a richer wave function that is nearly the same state.
         singlet: Whether its total spin is exact, so that reversals add nothing.
         samples_per_parameter: With fewer in a descent, noise limits it before its size does.
@@ -78,9 +84,23 @@ class Kind:
 
     first: First
     settings: StepSettings
+    polishing: StepSettings | None = POLISHING_STEPS
     grown: Growth = split
     singlet: bool = False
-    samples_per_parameter: float = 7
+    samples_per_parameter: float = 4
+
+    def settings_from(self, hamiltonian: Hamiltonian, energy: Estimate | None) -> StepSettings:
+        """Those for a descent that starts at this `energy`, or at an unknown one."""
+        is_near = energy and energy_bias(hamiltonian, [energy]) < _NEAR * hamiltonian.error_scale(energy.mean)
+        return self.polishing if self.polishing and is_near else self.settings
+
+    def calmed(self) -> "Kind":
+        """The same, with half the learning rate and momentum."""
+
+        def calm(settings: StepSettings) -> StepSettings:
+            return replace(settings, learning_rate=settings.learning_rate / 2, momentum=settings.momentum / 2)
+
+        return replace(self, settings=calm(self.settings), polishing=self.polishing and calm(self.polishing))
 
 
 def family_of(wave_function: WaveFunction) -> Family:
@@ -124,9 +144,11 @@ def _pair_kind(symmetric: bool, with_units: bool) -> Kind:
         weights = _random_weights((copies, sites, -(-sites // 2)), _REAL_LENGTH, rng)
         return [Projected((HiddenUnits.of(weights, np.zeros(sites, bool)), pairs), character, sector)]
 
+    if symmetric and not with_units:
+        settings = replace(REAL_STEPS, diagonal_shift=0.02, momentum=0.75)
+        return Kind(first, settings, replace(POLISHING_STEPS, learning_rate=3.5), singlet=True)
     # Beyond the singlet's, many directions leave Ψ as it is, and momentum would drift along them.
-    settings = REAL_STEPS if symmetric and not with_units else replace(REAL_STEPS, momentum=0.5)
-    return Kind(first, settings, singlet=symmetric)
+    return Kind(first, replace(REAL_STEPS, momentum=0.5), singlet=symmetric)
 
 
 def _first_real_units(
@@ -163,9 +185,13 @@ SINGLETS = _pair_kind(symmetric=True, with_units=False)
 PAIRS = _pair_kind(symmetric=False, with_units=False)
 SINGLET_PRODUCT = _pair_kind(symmetric=True, with_units=True)
 PRODUCT = _pair_kind(symmetric=False, with_units=True)
-REAL_UNITS = Kind(_first_real_units, replace(COMPLEX_STEPS, diagonal_shift=0.005, learning_rate=1.2))
+REAL_UNITS = Kind(
+    _first_real_units,
+    replace(COMPLEX_STEPS, diagonal_shift=0.005, learning_rate=1.2),
+    replace(POLISHING_STEPS, diagonal_shift=0.005),
+)
 COMPLEX_UNITS = Kind(_first_complex_units, COMPLEX_STEPS)
-FILTERS = Kind(lambda *_: [], plain_rbm.STEPS, widened, samples_per_parameter=300)  # From the plain RBM.
+FILTERS = Kind(lambda *_: [], plain_rbm.STEPS, None, widened, samples_per_parameter=300)  # From the plain RBM.
 
 ANSATZES = ("rbm", "projected", "pairs", "product")
 

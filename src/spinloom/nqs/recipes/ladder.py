@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from spinloom.core.estimates import Estimate
 from spinloom.nqs.bias import SAFETY, energy_bias
 from spinloom.nqs.recipes.budget import Effort
-from spinloom.nqs.recipes.search import FIRST_EFFORT, Search, starting_effort
+from spinloom.nqs.recipes.search import FIRST_EFFORT, SCOUTING_EFFORT, Search
 from spinloom.nqs.recipes.trials import Bench, Trial
+from spinloom.nqs.sampling.full_sums import is_summed
 from spinloom.nqs.state import Rung
 
 
@@ -19,32 +20,35 @@ class LadderSettings:
         search_share: Of what is left, for one round while several trials race. The likeliest take part.
         racing_share: Of the whole. Once it is spent, only the leader goes on.
         measuring_share: Of the whole, kept for the energy of the result.
-        growth: Of the work from one round to the next.
+        growth: Of the work from one round to the next: twice the copies, with twice the samples.
+        margin: The factor by which a round is longer than the accuracy seems to need.
         fewest_per_parameter: Samples. With fewer, a dearer wave function is not worth starting.
         longest_leap: The factor by which the rung before the last may miss the accuracy.
         error_share: Of the accuracy, for the sampling error.
         fewest_measured: Samples, for a variance to be of use.
+        measured_share: Of the samples that trained a rung, to judge it by.
     """
 
     search_share: float = 0.2
     racing_share: float = 0.25
     measuring_share: float = 0.1
-    growth: float = 2.5
-    fewest_per_parameter: float = 4
+    growth: float = 4
+    margin: float = 1.3
+    fewest_per_parameter: float = 3
     longest_leap: float = 15
     error_share: float = 0.2
-    fewest_measured: int = 4096
+    fewest_measured: int = 1024
+    measured_share: float = 0.2
 
 
 @dataclass
 class Ladder:
-    """Climbs until the estimated error is within `accuracy`, or the bench's budget is spent.
+    """Climbs until the estimated error is within its search's accuracy, or the bench's budget is spent.
 
     `below` holds the rungs that it stands on. With `steps` or `samples`, one descent of that length ends the search.
     """
 
     search: Search
-    accuracy: float
     below: tuple[Rung, ...] = ()
     steps: int | None = None
     samples: int | None = None
@@ -62,12 +66,13 @@ class Ladder:
         share = 0.0
         leader = None
         while trials:
-            efforts = [self._effort(trial, share) for trial in trials]
-            trained = self._round(trials, efforts, bench.left - reserve)
+            trained = self._round(trials, share, bench.left - reserve)
+            if leader is None:
+                trained += self._round(self.search.other_momenta(trained), share, bench.left - reserve)
             contenders = self._contenders(trained)[: None if bench.left > end_of_race else 1]
             if not contenders:
                 break
-            last_seconds = bench.cost(contenders[0]).seconds(efforts[trained.index(contenders[0])])
+            last_seconds = contenders[0].seconds
             if leader and _has_diverged(contenders[0], leader):
                 contenders = [_calmed(leader)]
             leader, *rivals = contenders
@@ -77,7 +82,7 @@ class Ladder:
                 break
             if (not rivals and self._is_accurate(leader)) or bench.left - reserve < last_seconds / 2:
                 break
-            share = self._share(contenders, last_seconds * settings.growth, bench.left - reserve)
+            share = self._share(contenders, last_seconds, bench.left - reserve)
             trials = [
                 each
                 for trial in contenders
@@ -92,26 +97,34 @@ class Ladder:
         return cost.most_samples_a_step >= FIRST_EFFORT.samples and cost.effort(available, FIRST_EFFORT).total >= enough
 
     def _effort(self, trial: Trial, share: float) -> Effort:
-        """A start, or a change of sector, gets a short descent. Any other gets its `share` of the work."""
+        """One that goes on in its sector gets its `share` of the work, or else enough for its parameters."""
+        if trial.first_energy is None:
+            return self.search.effort(trial)
+        cost = self.bench.cost(trial)
         if trial.parent is None:
-            return starting_effort(self.bench.hamiltonian.sites)
-        is_refined = trial.parent.character is not trial.character
-        return FIRST_EFFORT if is_refined else self.bench.cost(trial).effort(share, FIRST_EFFORT)
+            share = min(self.bench.left / 2, trial.kind.samples_per_parameter * cost.parameters * cost.measure)
+        return cost.effort(share, SCOUTING_EFFORT)
 
-    def _share(self, contenders: list[Trial], wanted: float, available: float) -> float:
+    def _share(self, contenders: list[Trial], last_seconds: float, available: float) -> float:
         """The seconds for one trial. A round takes all that is left if it would leave too little, and not suffice."""
+        growth = self.settings.growth
         if len(contenders) > 1:
-            return min(wanted, self.settings.search_share * available / 2)
-        rough, growth = contenders[0].rough, self.settings.growth
-        # The variance falls about as the root of the work.
-        may_suffice = SAFETY * energy_bias(self.bench.hamiltonian, [rough]) < math.sqrt(growth) * self._tolerance(rough)
-        return min(wanted, available) if may_suffice or available > growth * wanted else available
+            return min(growth * last_seconds, self.settings.search_share * available / 2)
+        leader = contenders[0]
+        energy = leader.energy or leader.rough
+        miss = SAFETY * energy_bias(self.bench.hamiltonian, [energy]) / self._tolerance(energy)
+        needed = self.settings.margin * miss**2  # The variance falls about as the root of the work.
+        if miss > 1 and needed < growth:
+            return min(needed * last_seconds, available)
+        is_last = miss > 1 and available < growth**2 * last_seconds
+        return available if is_last else min(growth * last_seconds, available)
 
-    def _round(self, trials: list[Trial], efforts: list[Effort], available: float) -> list[Trial]:
+    def _round(self, trials: list[Trial], share: float, available: float) -> list[Trial]:
         """Train as many as the search's share allows, and go on until one has not failed."""
         bench, trained = self.bench, list[Trial]()
         floor = bench.left - self.settings.search_share * available
-        for trial, effort in zip(trials, efforts, strict=True):
+        for trial in trials:
+            effort = self._effort(trial, share)
             if (
                 any(math.isfinite(each.ceiling) for each in trained)
                 and bench.left - bench.cost(trial).seconds(effort) < floor
@@ -153,7 +166,7 @@ class Ladder:
         while True:
             grown = trial.successor(trial.kind.grown(bench.hamiltonian, best.wave_function, bench.rng()))
             cost = bench.cost(grown)
-            effort = cost.effort(share, FIRST_EFFORT)
+            effort = cost.effort(share, SCOUTING_EFFORT)
             has_grown = cost.parameters > bench.cost(best).parameters
             is_affordable = cost.seconds(effort) <= share and cost.most_samples_a_step >= 4 * FIRST_EFFORT.samples
             if not (has_grown and is_affordable and effort.total >= trial.kind.samples_per_parameter * cost.parameters):
@@ -161,7 +174,7 @@ class Ladder:
             best = grown
 
     def _tolerance(self, energy: Estimate) -> float:
-        return self.accuracy * self.bench.hamiltonian.error_scale(energy.mean)
+        return self.search.accuracy * self.bench.hamiltonian.error_scale(energy.mean)
 
     def _is_accurate(self, leader: Trial) -> bool:
         """A slow mode shows only between two rungs that are both nearly good, so a lone leap must go far beyond."""
@@ -181,7 +194,7 @@ class Ladder:
         trial: Trial | None = leader
         while trial is not None and trial.samples:
             if trial.energy is None and len(lineage) < 2:
-                self.bench.measure(trial, self.settings.fewest_measured)
+                self.bench.measure(trial, self._brief(trial))
             lineage.insert(0, trial)
             trial = trial.parent
         own = [
@@ -191,14 +204,19 @@ class Ladder:
         ]
         return [*self.below, *own]
 
+    def _brief(self, trial: Trial) -> float:
+        """The samples by which a rung is judged."""
+        return max(self.settings.fewest_measured, self.settings.measured_share * trial.samples)
+
     def _rungs(self, leader: Trial) -> list[Rung]:
         """Measure the result as finely as the accuracy asks and the work allows. Leave out rungs that are no better."""
         bench, settings = self.bench, self.settings
-        error = settings.error_share * self._tolerance(leader.rough)
-        wanted = 3 * leader.rough.variance / error**2  # Weights and autocorrelation cost about a factor of 3.
-        affordable = min(bench.left, max(2 * settings.measuring_share * bench.counted, 1)) / bench.cost(leader).measure
-        samples = max(settings.fewest_measured, min(wanted, affordable - settings.fewest_measured))
-        if leader.energy is None or (samples > 2 * settings.fewest_measured and leader.energy.r_hat != 1):
+        brief = self._brief(leader)
+        energy = leader.energy or bench.measure(leader, brief)
+        wanted = brief * (energy.error / (settings.error_share * self._tolerance(energy))) ** 2
+        seconds = min(bench.left, max(2 * settings.measuring_share * bench.counted, 1))
+        samples = min(wanted, seconds / bench.cost(leader).measure)
+        if samples > 2 * brief and not is_summed(energy):
             bench.measure(leader, samples)
         kept = list(self.below)
         for rung in self._ladder(leader)[len(kept) :]:
@@ -219,9 +237,7 @@ def _has_diverged(trial: Trial, before: Trial) -> bool:
 
 def _calmed(trial: Trial) -> Trial:
     """The same trial, whose next steps are more careful."""
-    settings = trial.kind.settings
-    calmer = replace(settings, learning_rate=settings.learning_rate / 2, momentum=settings.momentum / 2)
-    return replace(trial, kind=replace(trial.kind, settings=calmer))
+    return replace(trial, kind=trial.kind.calmed())
 
 
 def _no_worse(trial: Trial) -> Trial:

@@ -17,7 +17,6 @@ from spinloom.nqs.recipes.starts import phase_patterns
 from spinloom.nqs.recipes.trials import Bench, Trial
 from spinloom.nqs.state import State
 from spinloom.nqs.system import signs
-from spinloom.nqs.system.connections import Links
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.sectors import Sector
 from spinloom.nqs.system.symmetry import Character
@@ -34,7 +33,6 @@ COMPLEX_STEPS = replace(REAL_STEPS, momentum=0.5)
 _PROBES = 17  # Few lattices have so many sites, so a module that mixes up its axes fails on them.
 _SIGN_PROBES = 64
 _BYTES_PER_DERIVATIVE = 40  # In all the copies that a step makes.
-_VANISHING = 1e-8  # Of a projection, beside the size of its terms.
 
 
 def first_network(
@@ -71,7 +69,7 @@ def first_network(
 
 def _kind(first: First, *, is_complex: bool) -> Kind:
     """A network never grows."""
-    return Kind(first, COMPLEX_STEPS if is_complex else REAL_STEPS, grown=lambda _, same, rng: same)
+    return Kind(first, COMPLEX_STEPS if is_complex else REAL_STEPS, None, grown=lambda _, same, rng: same)
 
 
 def kind_for_levels(hamiltonian: Hamiltonian, module: Any) -> Kind:
@@ -127,21 +125,12 @@ class NetworkSearch(Search):
         return [_kind(first, is_complex=self.network.is_complex)]
 
     def first_trials(self, plain: RBM | None = None) -> list[Trial]:
-        """Untrained, and none that the network's own symmetry makes vanish."""
+        """Untrained. Without an ansatz or a momentum, the network stands alone."""
         if self.ansatz or self.momentum is not None:
-            return [trial for trial in super().first_trials() if not self._vanishes(trial.wave_function)]
+            return super().first_trials()
         (kind,), identity = self.kinds, Character.identity(self.hamiltonian.sites)
         starts = (kind.first(self.hamiltonian, sector, identity, self.bench.rng()) for sector in self._sectors(None))
         return [Trial(kind, each) for in_sector in starts for each in in_sector]
-
-    def refined(self, trial: Trial) -> list[Trial]:
-        """The successors of a `trial` with more symmetry, but for those that vanish."""
-        return [each for each in super().refined(trial) if not self._vanishes(each.wave_function)]
-
-    def _vanishes(self, wave_function: WaveFunction) -> bool:
-        assert isinstance(wave_function, Projected)
-        spins = wave_function.sector.random_spins(_PROBES, wave_function.sites, np.random.default_rng(0))
-        return not (abs(wave_function.evaluate(spins, Links.none(spins)).values) > _VANISHING).any()
 
     @cached_property
     def _signed_networks(self) -> list[Network]:
@@ -181,8 +170,8 @@ def climbed(state: State, request: Request, bench: Bench) -> State:
     request = replace(request, ansatz=ansatz)  # Which checks that it suits this model.
     assert request.network is not None
     network = _resumed(request.network, bench.checkpoint)
-    search = NetworkSearch(bench, ansatz, request.sector, request.momentum, network=network)
-    ladder = Ladder(search, request.goal, state.rungs, request.steps, request.samples)
+    search = NetworkSearch(bench, request.goal, ansatz, request.sector, request.momentum, network=network)
+    ladder = Ladder(search, state.rungs, request.steps, request.samples)
     goes_on = state.rungs and ansatz == _ansatz_of(state)
     trials = [Trial(search.kinds[0], state.wave_function)] if goes_on else search.first_trials()
     state = replace(state, higher_rungs=(*state.higher_rungs, *ladder.climb(trials)))

@@ -1,14 +1,17 @@
 """The first trials of a ladder: every sector that may hold the ground state, coarsely at first and then refined."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from spinloom.core.errors import InputError
 from spinloom.nqs.recipes.budget import Effort
 from spinloom.nqs.recipes.kinds import REAL_UNITS, Kind, projection_of, suited_kinds
+from spinloom.nqs.recipes.request import DEFAULT_ACCURACY
 from spinloom.nqs.recipes.sectors import best_magnetisations, candidate_sectors
 from spinloom.nqs.recipes.trials import Bench, Trial
 from spinloom.nqs.system import signs
@@ -21,9 +24,14 @@ from spinloom.nqs.wavefunctions.rbm.machine import RBM
 from spinloom.nqs.wavefunctions.sums.projected import Projected
 
 FIRST_EFFORT = Effort(steps=64, samples=96)  # Takes a random start to within about a per cent.
+SCOUTING_EFFORT = Effort(steps=25, samples=32)  # Does as much for a trained ψ that is projected onto another sector.
 _SITES_OF_FIRST_EFFORT = 64
 _DEAR = 0.03  # Of the budget, for one short descent.
-_LEAST_SHARE = 0.1  # Of a parent's norm. A refinement with less would start from a sum that nearly cancels.
+_SPARE = 0.01  # Of the budget, for random starts in sectors that a projection reaches as well.
+_SCOUTS_PER_SPARE = 10
+_LEAST_SHARE = 0.1  # Of a parent's norm. A refinement with less is another state than its parent.
+_VANISHING = 1e-6  # Of a projection, beside the size of its terms.
+_PROBES = 17
 
 
 def starting_effort(sites: int) -> Effort:
@@ -34,12 +42,15 @@ def starting_effort(sites: int) -> Effort:
 
 @dataclass(frozen=True)
 class Search:
-    """Over all that the user left open: the `ansatz`, the `sector` and the `momentum`."""
+    """For a state of this `accuracy`, over all that the user left open: `ansatz`, `sector` and `momentum`."""
 
     bench: Bench
+    accuracy: float
     ansatz: str | None = None
     sector: Sector | None = None
     momentum: tuple[int, ...] | None = None
+    _momenta: dict[tuple[Kind, Sector], list[Character]] = field(default_factory=dict, init=False)
+    _symmetries: dict[tuple[bool, Sector], Symmetry] = field(default_factory=dict, init=False)
 
     @property
     def hamiltonian(self) -> Hamiltonian:
@@ -60,31 +71,40 @@ class Search:
         """Whether the state is positive after a sign rotation, which settles its character (Perron and Frobenius)."""
         return self.momentum is None and not signs.has_sign_problem(self.hamiltonian)
 
+    @property
+    def spare(self) -> float:
+        """The seconds for second opinions in one stage. They shrink with the work that a rough answer is worth."""
+        return _SPARE * self.bench.budget * min(1, DEFAULT_ACCURACY / self.accuracy)
+
     def first_trials(self, plain: RBM | None = None) -> list[Trial]:
-        """Untrained, with the most symmetric momenta first. A `plain` RBM gives its sector, and may be a start."""
-        ranked = []
+        """Random starts at the most symmetric momentum, and at the next as far as work can be spared.
+
+        A `plain` RBM gives its sector, and may be a start.
+        """
+        needed, optional = [], []
         for sector in self._sectors(plain.sector if plain else None):
             for kind in self.kinds:
-                symmetry = self.symmetry.keeping(sector, flips=not kind.singlet)
-                rotation = signs.sign_rotation(self.hamiltonian)
-                if self.is_positive and rotation is not None:
-                    characters = [symmetry.character_of_signs(rotation, sector)]
-                    # The first steps need little symmetry.
-                    if self._is_dear(Trial(kind, self._starts(kind, sector, characters[0], plain)[0])):
-                        characters = [symmetry.abelian_part(characters[0])]
-                else:
-                    characters = symmetry.momenta(self.momentum)
-                for character in characters:
-                    size = symmetry.stabiliser_size(character)
-                    starts = self._starts(kind, sector, character, plain)
-                    ranked += [
-                        (size, Trial(kind, each, symmetry if size > character.order else None)) for each in starts
-                    ]
-        if not ranked:
-            raise InputError(
-                f"Expected fewer sites for a fixed momentum; {self.hamiltonian} has {self.hamiltonian.sites:,}."
-            )
-        return [trial for _, trial in sorted(ranked, key=lambda pair: -pair[0])]
+                starts = (
+                    [self._trial(kind, each) for each in self._starts(kind, sector, character, plain) if _exists(each)]
+                    for character in self._first_characters(kind, sector, plain)
+                )
+                needed += next(filter(None, starts), [])
+                optional.append(starts)
+        return needed + self._spared(chain.from_iterable(chain.from_iterable(optional)))
+
+    def other_momenta(self, trained: list[Trial]) -> list[Trial]:
+        """The best ψ of each kind and sector among the `trained` first trials, projected onto each other momentum."""
+        best: dict[tuple[Kind, Sector], Trial] = {}
+        for trial in sorted(trained, key=lambda each: each.ceiling):
+            if math.isfinite(trial.ceiling) and trial.character in self._momenta.get(_family(trial), ()):
+                best.setdefault(_family(trial), trial)
+        projections = (
+            (trial, replace(trial.wave_function, character=character))  # type: ignore[type-var]
+            for family, trial in best.items()
+            for character in self._momenta[family]
+            if character is not trial.character
+        )
+        return [self._trial(trial.kind, each, trial.spins) for trial, each in projections if _exists(each)]
 
     def refined(self, trial: Trial) -> list[Trial]:
         """Untrained successors in each refinement of its character, first those that hold most of it."""
@@ -92,16 +112,65 @@ class Search:
         assert isinstance(parent, Projected)
         assert symmetry is not None
         assert trial.spins is not None
-        whole, ranked = _norm(parent, trial.spins), []
-        for character in symmetry.refinements(parent.character):
-            child = replace(parent, character=character)
-            share = _norm(child, trial.spins) / whole
-            if share > _LEAST_SHARE:
-                ranked.append((share, trial.successor(child)))
-            elif not self.is_positive and not self._is_dear(Trial(trial.kind, child)):
-                fresh = trial.kind.first(self.hamiltonian, parent.sector, character, self.bench.rng())
-                ranked += [(share, Trial(trial.kind, each)) for each in fresh[-1:]]
-        return [child for _, child in sorted(ranked, key=lambda pair: -pair[0])]
+        children = [replace(parent, character=each) for each in symmetry.refinements(parent.character)]
+        shares = np.array([_norm(each, trial.spins) for each in children]) / _norm(parent, trial.spins)
+        ranked = [(shares[n], children[n]) for n in np.argsort(-shares)]
+        if self.is_positive:
+            return [trial.successor(child) for share, child in ranked if share > _LEAST_SHARE]
+        starts = (
+            trial.kind.first(self.hamiltonian, parent.sector, child.character, self.bench.rng())[-1]
+            for share, child in ranked
+            if not share > _LEAST_SHARE
+        )
+        successors = [trial.successor(child) for _, child in ranked if _exists(child)]
+        return successors + self._spared(Trial(trial.kind, each) for each in starts if _exists(each))
+
+    def effort(self, trial: Trial) -> Effort:
+        """For the first descent in a sector: from a random start, or from a ψ that was trained in another."""
+        if trial.spins is None:
+            return starting_effort(self.hamiltonian.sites)
+        effort = self.bench.cost(trial).effort(self.spare / _SCOUTS_PER_SPARE, SCOUTING_EFFORT)
+        return min(effort, FIRST_EFFORT, key=lambda each: each.total)
+
+    def _spared(self, trials: Iterable[Trial]) -> list[Trial]:
+        """The first of them, as many as the spare work can train."""
+        chosen, left = [], self.spare
+        for trial in trials:
+            left -= self.bench.cost(trial).seconds(self.effort(trial))
+            if left < 0:
+                break
+            chosen.append(trial)
+        return chosen
+
+    def _first_characters(self, kind: Kind, sector: Sector, plain: RBM | None) -> list[Character]:
+        """The momenta, the most symmetric first, or else the one character of a positive state."""
+        symmetry = self._symmetry_of(kind, sector)
+        rotation = signs.sign_rotation(self.hamiltonian)
+        if self.is_positive and rotation is not None:
+            character = symmetry.character_of_signs(rotation, sector)
+            # The first steps need little symmetry.
+            is_dear = self._is_dear(Trial(kind, self._starts(kind, sector, character, plain)[0]))
+            return [symmetry.abelian_part(character) if is_dear else character]
+        momenta = sorted(symmetry.momenta(self.momentum), key=lambda each: -symmetry.stabiliser_size(each))
+        if not momenta:
+            raise InputError(
+                f"Expected fewer sites for a fixed momentum; {self.hamiltonian} has {self.hamiltonian.sites:,}."
+            )
+        self._momenta[kind, sector] = momenta
+        return momenta
+
+    def _symmetry_of(self, kind: Kind, sector: Sector) -> Symmetry:
+        key = (kind.singlet, sector)
+        if key not in self._symmetries:
+            self._symmetries[key] = self.symmetry.keeping(sector, flips=not kind.singlet)
+        return self._symmetries[key]
+
+    def _trial(self, kind: Kind, wave_function: WaveFunction, spins: np.ndarray | None = None) -> Trial:
+        """An untrained one, which knows the symmetry that it still lacks."""
+        assert isinstance(wave_function, Projected)
+        symmetry, character = self._symmetry_of(kind, wave_function.sector), wave_function.character
+        lacks_some = symmetry.stabiliser_size(character) > character.order
+        return Trial(kind, wave_function, symmetry if lacks_some else None, spins)
 
     def _starts(self, kind: Kind, sector: Sector, character: Character, plain: RBM | None) -> list[WaveFunction]:
         """The images of a translation-invariant RBM would all be alike, so only a dense one is projected."""
@@ -148,6 +217,17 @@ class Search:
         kind = self.kinds[0]
         first = kind.first(self.hamiltonian, sector, Character.identity(self.hamiltonian.sites), self.bench.rng())
         return self.bench.train(Trial(kind, first[-1]), FIRST_EFFORT, "Finding the sector").rough.mean
+
+
+def _family(trial: Trial) -> tuple[Kind, Sector]:
+    return trial.kind, trial.wave_function.sector
+
+
+def _exists(wave_function: WaveFunction) -> bool:
+    """A projection vanishes if its sector is empty, or if ψ has a symmetry of its own with another character."""
+    assert isinstance(wave_function, Projected)
+    spins = wave_function.sector.random_spins(_PROBES, wave_function.sites, np.random.default_rng(0))
+    return bool((abs(wave_function.evaluate(spins, Links.none(spins)).values) > _VANISHING).any())
 
 
 def _norm(projected: Projected, spins: np.ndarray) -> float:

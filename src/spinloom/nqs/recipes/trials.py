@@ -13,10 +13,9 @@ from spinloom.core.progress import Progress, renamed
 from spinloom.nqs.bias import SAFETY, energy_bias
 from spinloom.nqs.recipes.budget import Cost, Effort
 from spinloom.nqs.recipes.kinds import Kind, family_of
-from spinloom.nqs.sampling.energy import sample_energy
-from spinloom.nqs.sampling.full_sums import summed_energy
+from spinloom.nqs.sampling.energy import measure_energy
+from spinloom.nqs.sampling.full_sums import cost_of_full_sum
 from spinloom.nqs.system.hamiltonian import Hamiltonian
-from spinloom.nqs.system.matrices import basis_size
 from spinloom.nqs.system.symmetry import Character, Symmetry
 from spinloom.nqs.training.checkpoint import Checkpoint, Entry, digest, entry_of, remembered
 from spinloom.nqs.training.descent import Descent, Plan
@@ -24,11 +23,9 @@ from spinloom.nqs.training.race import race
 from spinloom.nqs.training.stopping import Status
 from spinloom.nqs.wavefunctions.chains import current_spins, start_chains
 from spinloom.nqs.wavefunctions.protocol import WaveFunction
-from spinloom.nqs.wavefunctions.sums.projected import Projected
+from spinloom.nqs.wavefunctions.sums.projected import character_of
 
 _MOST_CHAINS = 1024
-_MOST_SUMMED = 2**22
-_AMPLITUDES_PER_SAMPLE = 4  # In cost: an amplitude needs no walk and no links.
 _AVERAGED = 0.25  # The part of an annealed descent that is cold enough.
 
 
@@ -36,8 +33,9 @@ _AVERAGED = 0.25  # The part of an annealed descent that is cold enough.
 class Trial:
     """A `wave_function` of some `kind`, and the `spins` of its chains.
 
-    If it has a `symmetry`, its character may yet be refined within that. Once trained it has the `rough` energy of its
-    last steps, their `history`, and the trial that it came from as its `parent`; once measured, its `energy`.
+    If it has a `symmetry`, its character may yet be refined within that. One that goes on in the same sector knows its
+    `first_energy`. Once trained it has the `rough` energy of its last steps, their `history`, the `samples` and
+    `seconds` that they took, and the trial that it came from as its `parent`; once measured, its `energy`.
     """
 
     kind: Kind
@@ -45,18 +43,21 @@ class Trial:
     symmetry: Symmetry | None = None
     spins: np.ndarray | None = None
     parent: "Trial | None" = None
+    first_energy: Estimate | None = None
     rough: Estimate = field(default=Estimate(math.inf, 0, 0))
     history: np.ndarray = field(default_factory=lambda: np.empty(0))
     samples: int = 0
+    seconds: float = 0.0
     energy: Estimate | None = None
 
     def successor(self, wave_function: WaveFunction) -> "Trial":
         """An untrained trial that goes on from this one."""
-        return Trial(self.kind, wave_function, spins=self.spins, parent=self)
+        first_energy = self.rough if character_of(wave_function) is self.character else None
+        return Trial(self.kind, wave_function, spins=self.spins, parent=self, first_energy=first_energy)
 
     @property
     def character(self) -> Character | None:
-        return self.wave_function.character if isinstance(self.wave_function, Projected) else None
+        return character_of(self.wave_function)
 
     @property
     def ceiling(self) -> float:
@@ -110,7 +111,7 @@ class Bench:
         plan = Plan(
             task,
             family,
-            trial.kind.settings,
+            trial.kind.settings_from(self.hamiltonian, trial.first_energy),
             None,
             effort.samples,
             effort.samples,
@@ -123,14 +124,15 @@ class Bench:
 
         def descend(entry: Entry | None) -> dict[str, Any]:
             descent = Descent(self.hamiltonian, plan, spins if trial.spins is None else trial.spins, seed)
-            seconds = self.budget - self.clocked if self.is_timed else math.inf
-            race([descent], effort.steps, entry, renamed(self.progress, task), seconds)
+            time_left = self.budget - self.clocked if self.is_timed else math.inf
+            race([descent], effort.steps, entry, renamed(self.progress, task), time_left)
             trace, failed = descent.trace, descent.status is Status.FAILED
             rough = (math.inf, 0, 0) if failed else (*trace.late_energy(), trace.late_variance())
             spins_now = current_spins(descent.chains).astype(np.int8)
             return {"position": descent.mean_position(), "spins": spins_now, "rough": rough, "history": trace.energies}
 
-        found = self._done(descend, self.cost(trial).seconds(effort), repr(trial.wave_function), effort)
+        seconds = self.cost(trial).seconds(effort)
+        found = self._done(descend, seconds, repr(trial.wave_function), effort)
         rough = Estimate(*map(float, found["rough"]))
         return replace(
             trial,
@@ -139,25 +141,22 @@ class Bench:
             rough=rough if math.isfinite(sum(found["rough"])) else Estimate(math.inf, 0, 0),
             history=np.array(found["history"]),
             samples=effort.total,
+            seconds=seconds,
         )
 
     def measure(self, trial: Trial, samples: float) -> Estimate:
         """Give the trial its `energy`, from about so many fresh `samples`, or by a full sum if that is as cheap."""
-        wave_function, character = trial.wave_function, trial.character
-        budget, seed = int(samples), int(self.rng().integers(2**62))
-        size = basis_size(self.hamiltonian.sites, wave_function.sector.magnetisation)
-        orbits = size / (character.order if character else 1)
-        is_summed = size <= _MOST_SUMMED and orbits <= _AMPLITUDES_PER_SAMPLE * budget
+        budget = int(samples)
+        seed = int(self.rng().integers(2**62))
 
         def work(_: Entry | None) -> dict[str, Any]:
-            if is_summed:
-                return {"energy": astuple(summed_energy(self.hamiltonian, wave_function, character))}
             assert trial.spins is not None
-            sampler = wave_function.sampler(self.hamiltonian)
+            sampler = trial.wave_function.sampler(self.hamiltonian)
             chains = start_chains(trial.spins, np.random.SeedSequence(seed), sampler.chains_per_block)
-            return {"energy": astuple(sample_energy(sampler, chains, seed=seed, budget=budget, progress=self.progress))}
+            energy = measure_energy(sampler, chains, seed=seed, budget=budget, whole=True, progress=self.progress)
+            return {"energy": astuple(energy)}
 
-        seconds = self.cost(trial).measure * (orbits / _AMPLITUDES_PER_SAMPLE if is_summed else budget)
+        seconds = self.cost(trial).measure * min(budget, cost_of_full_sum(trial.wave_function))
         found = self._done(work, seconds, "measure", budget)
         trial.energy = Estimate(*map(float, found["energy"]))
         return trial.energy

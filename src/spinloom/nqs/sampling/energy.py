@@ -8,15 +8,14 @@ import numpy as np
 from spinloom.core.estimates import Estimate, RunningMoments
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import parallel_map, pieces
-from spinloom.nqs.sampling.full_sums import summed_energy
-from spinloom.nqs.system.matrices import basis_size
+from spinloom.nqs.sampling.full_sums import cost_of_full_sum, summed_energy
 from spinloom.nqs.wavefunctions.chains import Block, count_chains, current_spins, start_chains
 from spinloom.nqs.wavefunctions.protocol import Sampler
 
 ROUNDING = 3e-7  # Single precision shifts every sample alike, so no number of them averages it away.
 _EXTREME = 50  # Standard deviations of the local energy, up to that of an excitation.
-_MOST_SUMMED = 2**18
 _PILOT_SWEEPS = 32
+_FEWEST_CHAINS = 32
 _FEWEST_SPINS = 2**22  # In all samples, so that rare flips are seen.
 _SWEEPS_TO_MIX = 2**10
 _MOST_SWEEPS = 2**14
@@ -32,13 +31,13 @@ def measure_energy(
     seed: int = 0,
     budget: int = 2**21,
     rough: bool = False,
+    whole: bool = False,
     progress: Progress = silent,
 ) -> Estimate:
-    """Sum over all configurations if they are fewer than the `budget` of samples, and else `sample_energy`."""
-    hamiltonian, wave_function = sampler.hamiltonian, sampler.wave_function
-    if basis_size(hamiltonian.sites, wave_function.sector.magnetisation) <= min(budget, _MOST_SUMMED):
-        return summed_energy(hamiltonian, wave_function)
-    return sample_energy(sampler, chains, seed=seed, budget=budget, rough=rough, progress=progress)
+    """Sum over all configurations if that costs no more than the `budget` of samples, and else `sample_energy`."""
+    if cost_of_full_sum(sampler.wave_function) <= budget:
+        return summed_energy(sampler.hamiltonian, sampler.wave_function)
+    return sample_energy(sampler, chains, seed=seed, budget=budget, rough=rough, whole=whole, progress=progress)
 
 
 def sample_energy(
@@ -48,12 +47,14 @@ def sample_energy(
     seed: int = 0,
     budget: int = 2**21,
     rough: bool = False,
+    whole: bool = False,
     progress: Progress = silent,
 ) -> Estimate:
     """Sample from where the chains stand until the error bar is small enough, or only briefly if `rough`.
 
     A pass takes at most `budget` samples for the sake of the error bar, and more only for the chains to mix.
-    Each pass warms the chains and sizes the next one. Only the last gives the result.
+    Each pass warms the chains and sizes the next one. Only the last gives the result. Chains that training has left
+    warm need no such pilot: they may take the `whole` budget at once.
     """
     hamiltonian = sampler.hamiltonian
     scale = hamiltonian.excitation_energy
@@ -61,7 +62,8 @@ def sample_energy(
     # Too few chains leave the time to Python, and too many leave no sweeps. Copies part ways during the first pass.
     spins = current_spins(chains)
     spins = np.tile(spins, (max(1, int(min(1024, sampler.chains_per_block)) // len(spins)), 1))
-    spins = spins[: max(64, budget // (4 * _PILOT_SWEEPS))]
+    most_chains = max(_FEWEST_CHAINS, budget // (4 * _PILOT_SWEEPS))
+    spins = spins[:most_chains]
 
     def one_pass(sweeps: int) -> Estimate:
         nonlocal spins
@@ -76,17 +78,17 @@ def sample_energy(
         unseen = extreme * max(1, found.autocorrelation_time) / (sweeps * len(spins))
         return replace(found, error=math.hypot(found.error, unseen))
 
-    sweeps = _PILOT_SWEEPS
+    affordable = budget / len(spins)
+    sweeps = max(_PILOT_SWEEPS, 2 * math.ceil(affordable / 2)) if whole else _PILOT_SWEEPS
     found = one_pass(sweeps)
     if rough:
         return with_unseen(one_pass(2 * sweeps), 2 * sweeps)
     fewest = max(sweeps, _FEWEST_SPINS / spins.size)
-    affordable = budget / len(spins)
     most = min(_MOST_SWEEPS, max(affordable, _SWEEPS_TO_MIX))
     for attempt in range(_MOST_PASSES):
         goal = _goal(found.variance / scale, hamiltonian.error_scale(found.mean))
         precise = found.error <= 1.35 * goal or sweeps >= affordable
-        if attempt and ((precise and found.mixed) or sweeps >= most):
+        if (attempt or whole) and ((precise and found.mixed) or sweeps >= most):
             break
         for_error = sweeps * (with_unseen(found, sweeps).error / goal) ** 2
         needed = max(

@@ -1,18 +1,23 @@
 """A wave function over all the configurations of a small system."""
 
+import math
+
 import numpy as np
 
 from spinloom.core.estimates import Estimate
 from spinloom.core.threads import parallel_map, pieces
 from spinloom.nqs.system.hamiltonian import Hamiltonian
-from spinloom.nqs.system.matrices import Basis, Matrix, Orbits
-from spinloom.nqs.system.symmetry import Character
+from spinloom.nqs.system.matrices import Basis, Matrix, Orbits, basis_size
 from spinloom.nqs.wavefunctions.protocol import WaveFunction
+from spinloom.nqs.wavefunctions.sums.projected import character_of
 
 _ROUNDING = 1e-12
 _PROBES = 64
 _LARGEST_EXPONENT = 300  # Its square is still finite.
 _ROWS_AT_ONCE = 2048
+_MOST_STATES = 2**22
+_MOST_ORBITS = 2**18
+_AMPLITUDES_PER_SAMPLE = 4  # In cost: an amplitude needs no walk and no links.
 
 
 def amplitudes(wave_function: WaveFunction, spins: np.ndarray) -> np.ndarray:
@@ -37,10 +42,23 @@ def vector(wave_function: WaveFunction, basis: Basis, orbits: Orbits | None = No
     return np.asarray(values / np.linalg.norm(values))
 
 
-def summed_energy(
-    hamiltonian: Hamiltonian, wave_function: WaveFunction, character: Character | None = None
-) -> Estimate:
-    """The energy and its variance, with no error but rounding. Any `character` that Ψ has shortens the sum."""
+def cost_of_full_sum(wave_function: WaveFunction) -> float:
+    """That of `summed_energy`, in samples. It is infinite for a system that is too large."""
+    states = basis_size(wave_function.sites, wave_function.sector.magnetisation)
+    character = character_of(wave_function)
+    order = character.order if character else 1
+    is_small = states <= min(_MOST_STATES, _MOST_ORBITS * order)
+    return states / order / _AMPLITUDES_PER_SAMPLE if is_small else math.inf
+
+
+def is_summed(energy: Estimate) -> bool:
+    """Whether it came from `summed_energy`. A sampled one carries the far larger rounding of single precision."""
+    return energy.r_hat == 1 and energy.error < 1e-9 * abs(energy.mean)
+
+
+def summed_energy(hamiltonian: Hamiltonian, wave_function: WaveFunction) -> Estimate:
+    """The energy and its variance, with no error but rounding. A projection shortens the sum."""
+    character = character_of(wave_function)
     basis = Basis.of(hamiltonian.sites, wave_function.sector.magnetisation)
     matrix = Matrix(hamiltonian, basis, Orbits.of(basis, character) if character else None)
     psi = vector(wave_function, basis, matrix.orbits)

@@ -81,6 +81,20 @@ class Group:
                 core = self.subgroup(core | members)
         return core
 
+    def two_group(self, largest_order: int, preferred: np.ndarray) -> np.ndarray:
+        """A subgroup whose order is the largest power of 2 that divides the group's, or else `largest_order`.
+
+        By Sylow's theorems, any smaller one is doubled by some element that normalises it, and whose square it holds.
+        Elements of the mask `preferred` are taken first.
+        """
+        inside: np.ndarray = np.arange(self.order) == 0
+        while inside.sum() < largest_order:
+            doubles = ~inside & inside[self.products.diagonal()] & inside[self.conjugates[:, inside]].all(axis=1)
+            if not doubles.any():
+                break
+            inside[self.products[np.argmax(doubles * (1 + preferred)), inside]] = True
+        return inside
+
     def trivial_chain(self) -> Chain:
         """The one character of the subgroup that holds the identity alone."""
         return Chain(np.eye(1, self.order, dtype=complex)[0])

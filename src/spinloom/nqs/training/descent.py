@@ -139,6 +139,7 @@ class Descent:
             "variances": np.array(self.trace.variances),
             "stretches": np.array(self.trace.stretches),
             "length": self.trace.length,
+            **self.controller.memory.arrays(),
         }
 
     def restore(self, saved: Mapping[str, np.ndarray]) -> None:
@@ -146,6 +147,7 @@ class Descent:
         self.position = saved["position"]
         self.controller.direction = saved["direction"]
         self.controller.caution = float(saved["caution"])
+        self.controller.memory.restore(saved)
         self.status = Status(str(saved["status"]))
         series = saved["energies"].tolist(), saved["variances"].tolist()
         self.trace = Trace(*series, list(saved["stretches"].copy()), int(saved["length"]))

@@ -42,12 +42,12 @@ def cheapest_solver(jacobian: Jacobian, iterative: bool) -> Solver:
 def in_parameter_space(jacobian: Jacobian, energies: np.ndarray, shift: float) -> np.ndarray:
     """Plain SR: factorise S + shift."""
     assert isinstance(jacobian, StoredJacobian)
-    return _solve_shifted(jacobian.covariance(), shift, jacobian.adjoint(energies) / jacobian.samples)
+    return solve_shifted(jacobian.covariance(), shift, jacobian.adjoint(energies) / jacobian.samples)
 
 
 def in_sample_space(jacobian: Jacobian, energies: np.ndarray, shift: float) -> np.ndarray:
     """minSR (Chen and Heyl, arXiv:2302.01941): the same step is O†(O O† + n·shift)⁻¹ e."""
-    weights = _solve_shifted(jacobian.gram(), shift * jacobian.samples, energies)
+    weights = solve_shifted(jacobian.gram(), shift * jacobian.samples, energies)
     return jacobian.adjoint(weights)
 
 
@@ -67,7 +67,8 @@ def by_conjugate_gradients(jacobian: Jacobian, energies: np.ndarray, shift: floa
     return step
 
 
-def _solve_shifted(hermitian: np.ndarray, shift: float, right: np.ndarray) -> np.ndarray:
+def solve_shifted(hermitian: np.ndarray, shift: float | np.ndarray, right: np.ndarray) -> np.ndarray:
+    """(hermitian + shift)⁻¹ right, by a Cholesky factorisation that overwrites the matrix."""
     hermitian.flat[:: len(hermitian) + 1] += shift
     # The transpose is in LAPACK's order, which saves a copy; it is also the conjugate.
     solve = scipy.linalg.get_lapack_funcs("posv", (hermitian,))

@@ -1,11 +1,12 @@
 """The step controller: how far to move along the solver's direction, and how much to regularise it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from spinloom.nqs.training import solver
+from spinloom.nqs.training.memory import Memory
 from spinloom.nqs.wavefunctions.jacobians import Jacobian
 
 _MOST_CAUTION = 8.0
@@ -26,6 +27,7 @@ class StepSettings:
         largest_move: In the Fubini-Study distance, per root of the number of sites.
         largest_weight_change: Of any one weight in one step.
         iterative: Whether a few conjugate gradients may stand in for a factorisation.
+        remembered_steps: Whose samples together give the metric, the newest included.
     """
 
     learning_rate: float
@@ -35,6 +37,7 @@ class StepSettings:
     largest_move: float
     largest_weight_change: float
     iterative: bool
+    remembered_steps: int = 1
 
 
 @dataclass
@@ -46,6 +49,10 @@ class StepController:
     weight_per_unit: float
     direction: np.ndarray
     caution: float = 1.0
+    memory: Memory = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.memory = Memory(self.settings.remembered_steps)
 
     def step(
         self, jacobian: Jacobian, targets: np.ndarray, excess: np.ndarray | float, noisiness: float, cooling: float
@@ -59,7 +66,10 @@ class StepController:
         remembered = (settings.momentum * self.direction + settings.weight_decay * excess).astype(jacobian.dtype)
         before = jacobian.apply(remembered)
         shift = settings.diagonal_shift * self.caution * noisiness * max(jacobian.mean_variance, _LEAST_VARIANCE)
-        direction = remembered + solver.natural_gradient(jacobian, targets - before, shift, settings.iterative)
+        if settings.remembered_steps > 1:
+            direction = remembered + self.memory.natural_gradient(jacobian, targets - before, shift)
+        else:
+            direction = remembered + solver.natural_gradient(jacobian, targets - before, shift, settings.iterative)
         if not np.isfinite(direction).all():
             return self.retreat()
         after = jacobian.apply(direction)
@@ -78,5 +88,6 @@ class StepController:
     def retreat(self) -> np.ndarray:
         """Stay in place, forget the direction, and be twice as careful."""
         self.direction = np.zeros_like(self.direction)
+        self.memory.forget()
         self.caution = min(_MOST_CAUTION, 2 * self.caution)
         return self.direction

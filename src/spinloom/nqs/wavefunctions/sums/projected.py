@@ -127,6 +127,11 @@ class Projected:
         return ", ".join(traits if self.sector.is_free else [*traits, str(self.sector)])
 
 
+def character_of(wave_function: WaveFunction) -> Character | None:
+    """The one that a `wave_function` is projected onto, if any."""
+    return wave_function.character if isinstance(wave_function, Projected) else None
+
+
 def network_of(wave_function: WaveFunction) -> Network | None:
     """The PyTorch factor of a `wave_function`, if it has one."""
     return wave_function.network if isinstance(wave_function, Projected) else None
