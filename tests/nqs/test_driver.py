@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from spinloom.nqs.training.memory import Memory
 from spinloom.nqs.training.steps import StepController, StepSettings
 from spinloom.nqs.training.stopping import Plateau, Status
 from spinloom.nqs.training.trace import Trace
@@ -38,6 +39,21 @@ def test_overshooting_makes_the_controller_cautious_until_it_converges():
 
 def test_no_weight_moves_further_than_allowed():
     assert steps_on_a_bowl(replace(SETTINGS, largest_weight_change=0.01), 1)[1].min() == pytest.approx(0.99)
+
+
+@pytest.mark.parametrize("imaginary", [0, 1j])
+def test_the_memory_fits_the_new_samples_under_the_faded_metric_of_the_last_steps(imaginary):
+    rng, memory, past = np.random.default_rng(0), Memory(3), []
+    for _ in range(5):
+        jacobian = StoredJacobian(rng.normal(size=(6, 20)) + imaginary * rng.normal(size=(6, 20)))
+        energies = jacobian.targets(rng.normal(size=6))
+        past.insert(0, jacobian.rows)
+        metric = sum(0.85**age * rows.conj().T @ rows for age, rows in enumerate(past[:3])) + 6 * 0.1 * np.eye(20)
+        assert np.allclose(
+            memory.natural_gradient(jacobian, energies, 0.1), np.linalg.solve(metric, past[0].conj().T @ energies)
+        )
+        saved, memory = memory.arrays(), Memory(3)
+        memory.restore(saved)
 
 
 def descent(energies, variance=1.0):

@@ -99,17 +99,21 @@ def test_an_accuracy_that_is_missed_is_status_3(cli):
 
 
 def test_one_seed_gives_one_ladder_whatever_the_threads_and_the_interruptions(tmp_path):
+    whole = []
     with limit_threads(1):
-        straight = nqs.train(RING, seed=3)
-    for stop in (30, 100):
+        straight = nqs.train(RING, accuracy=1e-9, seed=3, progress=lambda *call: whole.append(call))
+    assert whole[-1][0] == "Climbing"
+    for stop in (30, 100, len(whole) - 140):  # The last falls where the solver remembers earlier steps.
         calls = iter(range(stop))
         with pytest.raises(StopIteration):
-            nqs.train(RING, seed=3, checkpoint=tmp_path / "run.npz", progress=lambda *_: next(calls))  # noqa: B023
+            nqs.train(RING, accuracy=1e-9, seed=3, checkpoint=tmp_path / "run.npz", progress=lambda *_: next(calls))  # noqa: B023
     steps = []
-    resumed = nqs.train(RING, seed=3, checkpoint=tmp_path / "run.npz", progress=lambda *call: steps.append(call))
+    resumed = nqs.train(
+        RING, accuracy=1e-9, seed=3, checkpoint=tmp_path / "run.npz", progress=lambda *call: steps.append(call)
+    )
     assert [astuple(rung.energy) for rung in resumed.rungs] == [astuple(rung.energy) for rung in straight.rungs]
     again = []
-    nqs.train(RING, seed=3, checkpoint=tmp_path / "run.npz", progress=lambda *call: again.append(call))
+    nqs.train(RING, accuracy=1e-9, seed=3, checkpoint=tmp_path / "run.npz", progress=lambda *call: again.append(call))
     assert steps
     assert not again
 

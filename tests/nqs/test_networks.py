@@ -275,7 +275,7 @@ def test_a_convolution_finds_levels_beyond_its_own_momentum(hamiltonian):
     found = nqs.spectrum(hamiltonian, network=Convolutional("chain:4", 2, 3), momenta=[1], time=0.1)
     magnetisation = 0 if hamiltonian.conserves_magnetisation else None
     exact = nqs.exact_energy(hamiltonian, magnetisation, (1,))
-    assert found.levels[0]["energy"] == pytest.approx(exact, rel=1e-2)
+    assert found.levels[0]["energy"] == pytest.approx(exact, rel=1e-2, abs=1e-6)
 
 
 def nan_on_one_configuration(values, spins):

@@ -13,9 +13,12 @@ from spinloom.nqs.sampling.equilibrium import equilibrate, unweighted_samples
 from spinloom.nqs.sampling.full_sums import amplitudes, summed_energy
 from spinloom.nqs.sampling.local_values import local_values
 from spinloom.nqs.system.connections import Connections
+from spinloom.nqs.system.sectors import Sector
+from spinloom.nqs.system.symmetry import Character
 from spinloom.nqs.wavefunctions import storage
 from spinloom.nqs.wavefunctions.chains import start_chains
 from spinloom.nqs.wavefunctions.sums.family import ProjectedFamily
+from spinloom.nqs.wavefunctions.sums.pairs import Pairs
 from spinloom.nqs.wavefunctions.sums.projected import Projected
 
 RING, WEAK = nqs.j1j2("chain:8", 0.3), nqs.tfi("chain:6", 0.05)
@@ -25,6 +28,7 @@ CASES = {
     "triplet": lambda: (RING, random_sum(RING, pairs="singlet", magnetisation=2, which=1)),
     "pairs": lambda: (h := nqs.xxz("chain:6", 0.5), random_sum(h, pairs="any", which=1)),
     "pairs, odd": lambda: (h := nqs.xxz("chain:7", 0.5), random_sum(h, pairs="any", magnetisation=-3, which=1)),
+    "pairs, six cosets": lambda: (h := nqs.xxz("square:2x4", 0.5), random_sum(h, pairs="any", copies=2)),
     "product": lambda: (RING, random_sum(RING, "complex", "singlet", copies=3, biases=False)),
     "real product": lambda: (RING, random_sum(RING, "real", "any", which=3)),
     "product, ring exchange": lambda: (h := GENERAL["ring exchange"], random_sum(h, "complex", "singlet")),
@@ -98,7 +102,7 @@ def test_log_derivatives_match_finite_differences(name):
     change = np.zeros(12, complex)
     change[weights > 0] = np.expm1(family.at(1e-7 * move).log_values(used) - projected.log_values(used)) / 1e-7
     expected = jacobian.targets(np.sqrt(weights) * (change - np.average(change, weights=weights)))
-    assert np.allclose(jacobian.apply(move), expected, atol=1e-3 * abs(expected).max() + 1e-6)
+    assert np.allclose(jacobian.apply(move), expected, atol=1e-3 * abs(expected).max() + 1e-4)  # Single precision.
 
 
 @pytest.mark.parametrize("magnetisation", [0, 2, -4])
@@ -116,3 +120,17 @@ def test_error_bars_cover_the_full_sum_as_often_as_they_should():
     scores = np.array([(each.mean - dense.state_energy(state)) / each.error for each in found])
     assert 1e-3 < scipy.stats.chi2.cdf(scores @ scores, 20) < 1 - 1e-3
     assert abs(scores.mean()) < 3.5 / np.sqrt(20)
+
+
+def test_a_sample_that_single_precision_spoils_has_no_weight():
+    """Sites 0 and 1 hardly pair, so the first pivot is tiny wherever their spins differ."""
+    f = np.random.default_rng(0).normal(size=(1, 8, 8))
+    f[0, 0, 1] = f[0, 1, 0] = 1e-9
+    pairs = Projected((Pairs.of(f, 0, symmetric=True),), Character.identity(8), Sector(0))
+    family = ProjectedFamily(pairs)
+    (block,) = start_chains(Sector(0).random_spins(400, 8, np.random.default_rng(0)), np.random.SeedSequence(0), np.inf)
+    draws = family.sampler(RING, np.zeros(family.size)).draw(block, 1)
+    precise, kept = local_values(pairs, RING.connections, draws.spins[0]), draws.weights[0] > 0
+    distances = abs(precise - np.median(precise))
+    assert 0 < (~kept).sum() <= (draws.spins[0, :, 0] != draws.spins[0, :, 1]).sum()
+    assert (abs(draws.energies[0] - precise) < distances + 20 * np.median(distances))[kept].all()

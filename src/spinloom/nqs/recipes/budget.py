@@ -44,9 +44,18 @@ class Effort:
 
 @dataclass(frozen=True)
 class Cost:
-    """Of one wave function: the seconds to `measure` one sample, and its `parameters` as real numbers."""
+    """Of one wave function.
+
+    Attributes:
+        measure: The seconds for one sample of its energy.
+        train: Those for one sample of its gradient.
+        parameters: As real numbers.
+        is_complex: Whether each sample gives two rows of derivatives.
+        remembered_steps: By its solver, once it is polished.
+    """
 
     measure: float
+    train: float
     parameters: int
     is_complex: bool
     remembered_steps: int
@@ -55,15 +64,23 @@ class Cost:
     def of(cls, hamiltonian: Hamiltonian, wave_function: WaveFunction) -> "Cost":
         moves = len(hamiltonian.connections.moves)
         if isinstance(wave_function, RBM):
-            operations = wave_function.hidden * (min(moves, _MOST_MOVES_OF_FILTERS) + _MOST_MOVES_OF_FILTERS / 2)
+            measure = train = wave_function.hidden * (min(moves, _MOST_MOVES_OF_FILTERS) + _MOST_MOVES_OF_FILTERS / 2)
+            remembered_steps = 1
         else:
             assert isinstance(wave_function, Projected)
             links = moves / 2 if hamiltonian.conserves_magnetisation else moves
-            operations = wave_function.operations(links)
+            measure = wave_function.operations(links)
+            train = wave_function.operations(links, for_gradient=True)
+            remembered_steps = 1 if wave_function.network else POLISHING_STEPS.remembered_steps
+        walk = hamiltonian.sites * _SECONDS_PER_SITE
         family = family_of(wave_function)
-        seconds = operations / _OPERATIONS_PER_SECOND + hamiltonian.sites * _SECONDS_PER_SITE
-        remembered_steps = 1 if isinstance(wave_function, RBM) else POLISHING_STEPS.remembered_steps
-        return cls(seconds, family.size * family.dtype.itemsize // 8, wave_function.is_complex, remembered_steps)
+        return cls(
+            measure / _OPERATIONS_PER_SECOND + walk,
+            train / _OPERATIONS_PER_SECOND + walk,
+            family.size * family.dtype.itemsize // 8,
+            wave_function.is_complex,
+            remembered_steps,
+        )
 
     @property
     def most_samples_a_step(self) -> int:
@@ -74,9 +91,9 @@ class Cost:
         rows = effort.samples * (2 if self.is_complex else 1)
         remembered = rows * steps_in_memory(self.remembered_steps, rows, self.parameters)
         size = remembered if self.remembered_steps > 1 else min(rows, self.parameters)
-        solver = (rows * self.parameters * size / 2 + size**3 / 2) / _MATRIX_OPERATIONS_PER_SECOND
+        solver = (rows * self.parameters * size / 2 + size**3 / 4) / _MATRIX_OPERATIONS_PER_SECOND
         derivatives = rows * self.parameters * _SECONDS_PER_DERIVATIVE
-        return effort.steps * (_SECONDS_PER_STEP + effort.samples * self.measure + derivatives + solver)
+        return effort.steps * (_SECONDS_PER_STEP + effort.samples * self.train + derivatives + solver)
 
     def effort(self, seconds: float, least: Effort) -> Effort:
         """The longest that fits, if `least` does. Its steps and its samples a step grow together."""

@@ -102,7 +102,7 @@ class Ladder:
             return self.search.effort(trial)
         cost = self.bench.cost(trial)
         if trial.parent is None:
-            share = min(self.bench.left / 2, trial.kind.samples_per_parameter * cost.parameters * cost.measure)
+            share = min(self.bench.left / 2, trial.kind.samples_per_parameter * cost.parameters * cost.train)
         return cost.effort(share, SCOUTING_EFFORT)
 
     def _share(self, contenders: list[Trial], last_seconds: float, available: float) -> float:
@@ -157,7 +157,8 @@ class Ladder:
         if trial.symmetry is None:
             return []
         refined = self.search.refined(trial)
-        return refined if refined and self.can_train(refined[0], available) else []
+        seconds = sum(self.bench.cost(each).seconds(SCOUTING_EFFORT) for each in refined[:1])
+        return refined if seconds < self.settings.search_share * available else []
 
     def _grown(self, trial: Trial, share: float) -> Trial:
         """Its successor: the largest wave function that so much work has samples enough for."""

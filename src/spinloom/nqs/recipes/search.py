@@ -74,7 +74,7 @@ class Search:
     @property
     def spare(self) -> float:
         """The seconds for second opinions in one stage. They shrink with the work that a rough answer is worth."""
-        return _SPARE * self.bench.budget * min(1, DEFAULT_ACCURACY / self.accuracy)
+        return _SPARE * self.bench.budget * min(1, DEFAULT_ACCURACY / self.accuracy) ** 2
 
     def first_trials(self, plain: RBM | None = None) -> list[Trial]:
         """Random starts at the most symmetric momentum, and at the next as far as work can be spared.

@@ -37,6 +37,7 @@ class Network:
     runner: "ModuleRunner"
     parameters: np.ndarray
     sign_sites: np.ndarray
+    gradient_cost = 1.0
 
     @classmethod
     def of(cls, module: Any, probes: np.ndarray) -> "Network":

@@ -5,15 +5,17 @@ of fixed spin fill up the shorter list. A symmetric f makes a state whose total 
 """
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from spinloom.core.vectors import LANES, aligned
+from spinloom.core.vectors import LANES, WIDTH, aligned
 from spinloom.nqs.system.connections import Links
 from spinloom.nqs.wavefunctions.metropolis import PairTables
-from spinloom.nqs.wavefunctions.sums.determinants import PANEL, Outputs, Scratch, pair_terms
+from spinloom.nqs.wavefunctions.sums.determinants import PANEL, Layout, Outputs, Scratch, pair_terms
 from spinloom.nqs.wavefunctions.sums.terms import Product, Terms, in_lanes
+
+_DENSE = 0.67  # The time of a multiply-add in the tableau, beside one in the other kernels.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +26,7 @@ class Pairs:
     sites: int
     magnetisation: int
     symmetric: bool
+    gradient_cost = 0.6  # It is taken in single precision.
 
     @classmethod
     def of(cls, f: np.ndarray, magnetisation: int, *, symmetric: bool) -> "Pairs":
@@ -47,38 +50,53 @@ class Pairs:
         return PairEvaluator(self, terms)
 
     def operations(self, links: float) -> float:
-        """The tableau, two products for each link, and the derivatives, which are scattered one at a time."""
+        """The tableau, two products for each link, and the copies into the tableau."""
         pairs = self.size // 2
-        return 2 * (PANEL * -(-pairs // PANEL)) ** 3 + 3 * pairs * links + 24 * pairs**2
+        return _DENSE * (2 * (PANEL * -(-pairs // PANEL)) ** 3 + 3 * pairs * links + 12 * pairs**2)
 
     def __repr__(self) -> str:
         return "pair product"
 
 
 class PairEvaluator:
-    """Each term has its own permuted f, so that all terms share U, D and the links.
+    """Each term reads its own permuted f, so that all terms share U, D and the links.
 
     It comes last among the factors, since it sums its derivatives at once, while B is still in cache.
     """
 
     def __init__(self, pairs: Pairs, terms: Terms) -> None:
-        self._parameters = pairs.parameters.size
-        self._places, self._signs = _layout(terms, pairs.size, pairs.symmetric)
-        self._f = pairs.parameters.take(self._places, out=aligned(self._places.shape), mode="clip")
+        self._pairs = pairs
+        self._terms = terms
         self.tables = PairTables(pairs.f, np.full(abs(pairs.magnetisation), -np.sign(pairs.magnetisation), np.float32))
 
+    @cached_property
+    def _in_double(self) -> tuple[Layout, np.ndarray]:
+        return self._in_lanes(LANES, np.float64)
+
+    @cached_property
+    def _in_single(self) -> tuple[Layout, np.ndarray]:
+        return self._in_lanes(WIDTH, np.float32)
+
+    def _in_lanes(self, lanes: int, dtype: type) -> tuple[Layout, np.ndarray]:
+        layout = _layout(self._terms, self._pairs.size, self._pairs.symmetric, lanes)
+        parameters: np.ndarray = self._pairs.parameters.astype(dtype)
+        return layout, parameters.take(layout.places, out=aligned(layout.places.shape, dtype), mode="clip")
+
     def multiply(self, spins: np.ndarray, links: Links, values: np.ndarray, for_gradient: bool) -> Product:
-        values = values * self._signs
-        parts = np.array([values.real, values.imag] if np.iscomplexobj(values) else [values])
-        rows = np.zeros((len(parts) if for_gradient else 0, len(spins), self._parameters))
-        found = Outputs(aligned(values.shape), aligned((len(links.chosen), values.shape[1])), rows)
-        padded = PANEL * -(-self._f.shape[1] // (2 * PANEL))
-        scratch = Scratch(
-            aligned((2 * padded, padded, LANES)), aligned((padded, padded, LANES)), aligned((padded, padded, LANES))
-        )
-        pair_terms(self._f, self._places, spins, self.tables.phantoms, links, parts, found, scratch)
+        layout, f = self._in_single if for_gradient else self._in_double
+        terms, padded = values.shape[1], layout.blocks.size * f.shape[2]
+        values = values * _signs(self._terms, self._pairs.size)
+        parts = [values.real, values.imag] if np.iscomplexobj(values) else [values]
+        prefactors = np.zeros((len(parts), len(spins), padded))
+        prefactors[..., :terms] = parts
+        rows = np.zeros((len(parts) if for_gradient else 0, len(spins), self._pairs.parameters.size))
+        found = Outputs(np.empty((len(spins), padded)), aligned((len(links.chosen), padded), f.dtype), rows)
+        scratch = Scratch.of(layout, len(rows), f.dtype)
+        pair_terms(f, layout, spins, self.tables.phantoms, links, prefactors, found, scratch)
         return Product(
-            values * found.values, found.ratios, lambda _: rows[0] + 1j * rows[1] if len(rows) > 1 else rows[0]
+            values * found.values[:, :terms],
+            found.ratios,
+            lambda _: rows[0] + 1j * rows[1] if len(rows) > 1 else rows[0],
         )
 
 
@@ -92,17 +110,29 @@ def _places(size: int, symmetric: bool) -> np.ndarray:
     return np.asarray(larger * (larger + 1) // 2 + np.minimum(rows, columns))
 
 
-@lru_cache(maxsize=2)
-def _layout(terms: Terms, size: int, symmetric: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The `_places` of each term in lanes, and its sign.
+def _renamings(terms: Terms, size: int) -> np.ndarray:
+    """The site of each term's image that each site goes to. Phantom sites stay."""
+    sites = terms.inverses.shape[1]
+    return np.hstack([terms.inverses, np.broadcast_to(np.arange(sites, size), (terms.count, size - sites))])
 
-    Renaming the sites multiplies ψ by the sign of the permutation. Reversing all spins transposes f, and swaps U and D.
-    """
-    phantoms = np.broadcast_to(np.arange(terms.inverses.shape[1], size), (terms.count, size - terms.inverses.shape[1]))
-    renamed = np.hstack([terms.inverses, phantoms])
-    own = _places(size, symmetric)
-    places = own[renamed[:, :, None], renamed[:, None]]
-    places[terms.signs < 0] = places[terms.signs < 0].mT
-    places += (terms.copies * (own.max() + 1)).astype(np.uint32)[:, None, None]
+
+@lru_cache(maxsize=4)
+def _layout(terms: Terms, size: int, symmetric: bool, lanes: int) -> Layout:
+    """The cosets of one copy share their tables, which then stay in cache. Reversing all spins transposes f."""
+    renamed, entries = _renamings(terms, size), _places(size, symmetric)
+    by_coset = np.arange(-(-terms.count // lanes) * lanes).reshape(-1, terms.cosets, WIDTH if terms.cosets > 1 else 1)
+    numbers = by_coset.swapaxes(1, 2).reshape(-1, terms.cosets)  # Of the terms. Those in one row share a lane.
+    tabled = numbers[:, 0] % terms.count
+    rows, columns = np.tril_indices(size) if symmetric else np.indices((size, size)).reshape(2, -1)
+    rows, columns = renamed[tabled][:, rows], renamed[tabled][:, columns]
+    places = np.where(terms.signs[tabled, None] < 0, entries[columns, rows], entries[rows, columns])
+    places += (terms.copies[tabled, None] * places.shape[1]).astype(np.uint32)
+    return Layout(entries, in_lanes(places, lanes), renamed[numbers[0]].astype(np.uint32), numbers[::lanes] // lanes)
+
+
+@lru_cache(maxsize=4)
+def _signs(terms: Terms, size: int) -> np.ndarray:
+    """Renaming the sites multiplies ψ by the sign of the permutation. Reversing all spins swaps U and D."""
+    renamed = _renamings(terms, size)
     inversions = np.triu(renamed[:, :, None] > renamed[:, None]).sum(axis=(1, 2))
-    return in_lanes(places), (-1.0) ** inversions * terms.signs ** (size // 2)
+    return np.asarray((-1.0) ** inversions * terms.signs ** (size // 2))

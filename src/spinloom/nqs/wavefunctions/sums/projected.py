@@ -63,9 +63,10 @@ class Projected:
     def network(self) -> Network | None:
         return self.factors[0] if isinstance(self.factors[0], Network) else None
 
-    def operations(self, links: float) -> float:
+    def operations(self, links: float, *, for_gradient: bool = False) -> float:
         """The multiply-adds for a sample that has so many `links`."""
-        operations = self.terms.count * sum(factor.operations(links) for factor in self.factors)
+        of_term = (each.operations(links) * (each.gradient_cost if for_gradient else 1) for each in self.factors)
+        operations = self.terms.count * sum(of_term)
         if self.network:
             operations += self.network.module_operations(self.terms, links, self.sector.size(self.sites))
         return operations

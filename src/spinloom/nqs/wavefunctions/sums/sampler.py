@@ -16,6 +16,8 @@ from spinloom.nqs.wavefunctions.sums import network_walk
 from spinloom.nqs.wavefunctions.sums.projected import Evaluation, Projected
 
 _CANCELLED = 1e-16  # A smaller weight is the rounding of a sum that vanishes.
+_DOUBTFUL = 1e-5  # Of a weight in single precision.
+_OUTLIER = 12  # Median deviations.
 _OPERATIONS_PER_BLOCK = 4e8  # Some milliseconds.
 _CHAINS_OF_NETWORK = 2048  # PyTorch wants large batches, and shares each among its own threads.
 _TERMS_PER_SWEEP = 32  # Measuring so many costs several times as much as offering each spin one move.
@@ -53,10 +55,12 @@ class MixtureSampler:
             spins = self._walk(block, 1)
             links, elements = connections.links(spins)
             found, weights = self._measure(block, spins, links, self._for_gradient)
+            local = self._local_energies(spins, links, elements, found)
             with np.errstate(all="ignore"):
-                local = connections.diagonal(spins) + links.sums(elements * found.moved) / found.values
                 derivatives = [each / found.values[:, None] for each in found.derivatives]
-            lost = (weights == 0) | ~np.isfinite(local)
+                lost = (weights == 0) | ~np.isfinite(local + sum(each.sum(axis=1) for each in derivatives))
+            if self._for_gradient and self._pairs and not lost.all():
+                lost[~lost] = self._spoilt_by_rounding(spins[~lost], local[~lost], weights[~lost])
             for values in (weights, local, *derivatives):
                 values[lost] = 0
             energies.append(local)
@@ -64,6 +68,26 @@ class MixtureSampler:
             all_spins.append(spins)
             rows.append(tuple(derivatives))
         return Draws(np.array(energies), np.array(all_weights), rows, np.array(all_spins))
+
+    def _local_energies(self, spins: np.ndarray, links: Links, elements: np.ndarray, found: Evaluation) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            off_diagonal = links.sums(elements * found.moved) / found.values
+        return np.asarray(self.hamiltonian.connections.diagonal(spins) + off_diagonal)
+
+    def _spoilt_by_rounding(self, spins: np.ndarray, energies: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """In single precision a tiny pivot ruins one sample in thousands, and a vanishing sum leaves a trace.
+
+        So an outlier, or a sample with next to no weight, is kept only if double precision confirms it.
+        """
+        distances = abs(energies - np.median(energies.real))
+        weighted = np.sqrt(weights) * distances
+        spoilt: np.ndarray = (weighted > _OUTLIER * np.median(weighted)) | (weights < _DOUBTFUL)
+        if spoilt.any():
+            links, elements = self.hamiltonian.connections.links(spins[spoilt])
+            found = self.wave_function.evaluate(spins[spoilt], links)
+            errors = abs(self._local_energies(spins[spoilt], links, elements, found) - energies[spoilt])
+            spoilt[spoilt] = ~((errors <= distances[spoilt] / 4) & (abs(found.values) ** 2 > _CANCELLED))
+        return spoilt
 
     def _walk(self, block: Block, sweeps: int) -> np.ndarray:
         """Advance the chains under their terms, and return the configurations to measure."""

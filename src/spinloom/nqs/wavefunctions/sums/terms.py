@@ -7,8 +7,9 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from spinloom.core.vectors import LANES
+from spinloom.core.vectors import LANES, WIDTH
 from spinloom.nqs.system.connections import Links
+from spinloom.nqs.system.groups import Group
 from spinloom.nqs.system.symmetry import Character
 from spinloom.nqs.wavefunctions.metropolis import PairTables, UnitTables
 
@@ -19,7 +20,8 @@ Derivatives = Callable[[np.ndarray], np.ndarray]
 class Terms:
     """Ψ(s) = Σ_k coefficients[k] ψ_c(gs), with c = `copies[k]` and (gs)_i = `signs[k]` · s[`permutations[k, i]`].
 
-    The terms of one copy are consecutive. They fill the lanes of vectors, so the last few may be idle.
+    The terms of one copy are consecutive. They fill the lanes of vectors, so the last few may be idle. If there are
+    several `cosets`, each is a run of `WIDTH` terms: those of the first run, after one more renaming of the sites.
     """
 
     permutations: np.ndarray
@@ -27,16 +29,19 @@ class Terms:
     copies: np.ndarray
     coefficients: np.ndarray
     order: int
+    cosets: int
 
     @staticmethod
     @lru_cache(maxsize=4)
     def of(character: Character, copies: int) -> "Terms":
         used = character.order * copies
         numbers = np.arange(-(-used // LANES) * LANES)
-        copy, element = np.divmod(numbers % used, character.order)
+        cosets = _cosets(character)
+        copy = numbers % used // character.order
+        element = np.resize(cosets, len(numbers))
         signs = np.where(character.flips[element], -1, 1).astype(np.float32)
         coefficients = character.values.conj()[element] * (numbers < used)
-        return Terms(character.permutations[element], signs, copy, coefficients, character.order)
+        return Terms(character.permutations[element], signs, copy, coefficients, character.order, len(cosets))
 
     @property
     def count(self) -> int:
@@ -56,13 +61,31 @@ class Terms:
         return np.asarray(np.take_along_axis(images, self.inverses[chosen], 1) * self.signs[chosen, None])
 
 
-def in_lanes(values: np.ndarray) -> np.ndarray:
-    """Turn an array shaped (terms, …) into one shaped (blocks, …, LANES)."""
-    return np.ascontiguousarray(np.moveaxis(values.reshape(-1, LANES, *values.shape[1:]), 1, -1))
+def _cosets(character: Character) -> np.ndarray:
+    """A row of elements for each coset of a subgroup that fills a vector, or else one row of all.
+
+    Each coset is led by an element that reverses no spins.
+    """
+    sites, everything = character.permutations.shape[1], np.arange(character.order)[None]
+    if character.order % WIDTH or character.order == WIDTH:
+        return everything
+    reversal = np.where(character.flips[:, None], [sites + 1, sites], [sites, sites + 1])
+    group = Group(np.hstack([character.permutations.argsort(axis=1), reversal]))
+    subgroup = np.flatnonzero(group.two_group(WIDTH, preferred=character.flips))
+    cosets = group.products[subgroup].T[~character.flips]
+    cosets = cosets[np.unique(cosets.min(axis=1), return_index=True)[1]]
+    return cosets if cosets.size == character.order else everything
+
+
+def in_lanes(values: np.ndarray, lanes: int = LANES) -> np.ndarray:
+    """Turn an array shaped (terms, …) into one shaped (blocks, …, lanes)."""
+    return np.ascontiguousarray(np.moveaxis(values.reshape(-1, lanes, *values.shape[1:]), 1, -1))
 
 
 class Product(NamedTuple):
-    """The `values` of the terms with one more factor, in units of e^`log_units`, and its own `ratios` (links, terms).
+    """The `values` of the terms with one more factor, in units of e^`log_units`, and its own `ratios`.
+
+    Those are shaped (links, terms), and may have idle columns at the end.
 
     Given the values after all factors, `derivatives` gives Σ_k value_k ∂ log ψ_k for this factor's parameters, shaped
     (samples, parameters).
@@ -90,6 +113,10 @@ class Factor(Protocol):
 
     @property
     def parameters(self) -> np.ndarray: ...
+
+    @property
+    def gradient_cost(self) -> float:
+        """The time of a sample for a gradient, beside that of one for the energy alone."""
 
     def with_parameters(self, parameters: np.ndarray) -> Self: ...
 

@@ -19,6 +19,7 @@ class HiddenUnits:
     parameters: np.ndarray
     sign_sites: np.ndarray
     biases: bool
+    gradient_cost = 1.0
 
     @classmethod
     def of(cls, bordered: np.ndarray, sign_sites: np.ndarray) -> "HiddenUnits":
