@@ -93,7 +93,7 @@ class Symmetry:
     def of(cls, hamiltonian: Hamiltonian, largest_order: int = LARGEST_ORDER) -> "Symmetry":
         """Find them from the terms of `hamiltonian`, on any graph. At most `largest_order` are listed."""
         sites = hamiltonian.sites
-        permutations, flipping, order = _generators(hamiltonian)
+        permutations, flipping, order = symmetry_generators(hamiltonian)
         if hamiltonian.translation_invariant:  # They come first, so that a subgroup keeps them.
             permutations = [*hamiltonian.lattice.unit_steps(), *permutations]
         generators = [np.append(each, [sites, sites + 1]) for each in permutations]
@@ -223,7 +223,7 @@ class Symmetry:
         return f"{self.order:,} symmetries of {self.hamiltonian}"
 
 
-def _generators(hamiltonian: Hamiltonian) -> tuple[list[np.ndarray], np.ndarray | None, int]:
+def symmetry_generators(hamiltonian: Hamiltonian) -> tuple[list[np.ndarray], np.ndarray | None, int]:
     """Permutations that generate the symmetries, one that is a symmetry with all spins reversed, and their number.
 
     They are the automorphisms of a coloured graph, in which each term is joined to its Pauli matrices, and each
