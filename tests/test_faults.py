@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -68,24 +69,62 @@ def test_a_disk_that_fills_at_the_second_output_takes_the_first_with_it(run, mon
 
 
 @pytest.mark.parametrize(
-    "command",
+    ("command", "taken"),
     [
-        "nqs train --lattice chain:6 --steps 5 --out graph.npz",
-        "nqs train --lattice chain:6 --steps 5 --out table.csv",
-        "nqs train --lattice chain:6 --steps 5 --checkpoint graph.npz",
-        "nqs export state.nc --out net.onnx",
-        "nqs export state.nc --out graph.npz",
-        "nqs sample state.nc --out table.csv",
-        "xy compile net.onnx --data x.npy --out state.nc",
-        "xy run graph.npz x.npy --out table.csv",
-        "xy run graph.npz x.npy --out y.npy --labels table.csv",
-        "xy check graph.npz net.onnx x.npy --report table.csv",
+        ("nqs train --lattice chain:6 --steps 5 --out {}", "a.nc"),
+        ("nqs train --lattice chain:6 --steps 5 --checkpoint {}", "a.npz"),
+        ("nqs import x.npy --lattice chain:6 --out {}", "a.nc"),
+        ("nqs export state.nc --out {}", "a.onnx"),
+        ("nqs export state.nc --out {}", "a.npz"),
+        ("nqs sample state.nc --out {}", "a.csv"),
+        ("nqs weights state.nc --out {}", "a.nc"),
+        ("nqs thermal state.nc --out {}", "a.nc"),
+        ("nqs measure state.nc --figure {}", "a.png"),
+        ("nqs spectrum --lattice chain:6 --out {}", "a.nc"),
+        ("nqs scan --lattice chain:6 --out .", "scan.nc"),
+        ("xy compile net.onnx --data x.npy --out {}", "a.npz"),
+        ("xy train table.csv --target label --out {}", "a.npz"),
+        ("xy run graph.npz x.npy --out {}", "a.csv"),
+        ("xy run graph.npz x.npy --out y.npy --labels {}", "a.csv"),
+        ("xy run graph.npz x.npy --out y.npy --phases {}", "a.csv"),
+        ("xy run graph.npz x.npy --out y.npy --phases {}", "a.npz"),
+        ("xy check graph.npz net.onnx x.npy --report {}", "a.html"),
+        ("xy tolerance graph.npz x.npy --noise 0.1 --out .", "tolerance.nc"),
+        ("xy export graph.npz --out .", "couplings.csv"),
+        ("xy schedule graph.npz --out .", "steps.csv"),
+        ("xy decode graph.npz x.npy --out {}", "a.csv"),
+        ("xy calibrate graph.npz x.npy --data x.npy --out b.npz --flaws {}", "a.csv"),
+        ("xy calibrate graph.npz --data x.npy --out {}", "a.csv"),
+        ("demo --out .", "rings.csv"),
+        ("reproduce rbm --out .", "rbm.png"),
+        ("reproduce xy --out .", "xy.html"),
     ],
 )
-def test_an_output_spares_a_file_of_another_kind(run, command):
+def test_a_file_of_another_kind_is_spared_before_the_work(run, command, taken):
+    Path(taken).write_text("my,notes\n")
     before = contents()
-    assert run(command).status == 2
-    assert before.items() <= contents().items()
+    outcome = run(command.format(taken))
+    assert (outcome.status, contents()) == (2, before)
+    assert f"Expected a new name for the output {taken}" in outcome.err
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "nqs weights state.nc --out a.nc",
+        "nqs export state.nc --out a.onnx",
+        "nqs export state.nc --out a.mpack",
+        "nqs sample state.nc --samples 8 --out a.csv",
+        "xy run named.npz table.csv --out a.csv --labels b.csv --phases c.csv",
+        "xy calibrate named.npz --data table.csv --rows 20 --out a.csv",
+        "xy export graph.npz --out lab",
+        "xy schedule graph.npz --out lab",
+    ],
+)
+def test_a_command_replaces_its_own_outputs(run, graph, command):
+    replace(graph, feature_names=("-a", "b", "label")).save("named.npz")
+    assert run(command).status != 2
+    assert run(command).status != 2
 
 
 @pytest.mark.parametrize(

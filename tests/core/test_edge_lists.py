@@ -1,6 +1,8 @@
+import numpy as np
+import pandas as pd
 import pytest
 
-from spinloom import InputError
+from spinloom import InputError, nqs
 from spinloom.core.edge_lists import read_edges
 
 
@@ -56,6 +58,9 @@ def test_weights_are_optional(read, text):
         ("source,target,type\n0,1,1\n1,2,2\n", "delete any other column"),
         ("0,1\n0,1\n1,2\n2,0\n", "numbers the columns"),
         ("0,1\n1,2\n2,3\n3,1\n", "numbers the columns"),
+        ("0,1\n0,2\n2,1\n1,3\n3,0\n", "numbers the columns"),
+        ("0 1\n1 2\n2 0\n0 1\n", "numbers the columns"),
+        ("0,1,2\n0,2,2\n1,2,2\n", "numbers the columns"),
         ("0,1,2\n0,2,1\n1,2,-1\n", "numbers the columns"),
         ("0,1,2\n0,2,1.0\n1,2,0.5\n", "numbers the columns"),
     ],
@@ -63,3 +68,21 @@ def test_weights_are_optional(read, text):
 def test_ambiguous_lists_are_refused(read, text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize("periodic", [True, False])
+@pytest.mark.parametrize("name", ["chain:7", "square:3x4", "triangular:3x3", "honeycomb:3x3"])
+def test_a_lattice_needs_no_header_and_takes_none_for_an_edge(read, name, periodic):
+    edges = np.unique(np.sort(nqs.Lattice.parse(name, periodic=periodic).edges), axis=0)
+    assert read(pd.DataFrame(edges).to_csv(index=False, header=False)) == edges.tolist()
+    with pytest.raises(InputError, match="numbers the columns"):
+        read(pd.DataFrame(edges).to_csv(index=False))
+
+
+def test_the_header_of_pandas_is_no_edge_of_a_random_graph(read):
+    random = np.random.default_rng(0)
+    for _ in range(50):
+        edges = np.argwhere(np.triu(random.random((16, 16)) < 0.3, 1)) + random.integers(2)
+        assert read(pd.DataFrame(edges).to_csv(index=False, header=False, sep=" ")) == edges.tolist()
+        with pytest.raises(InputError, match="numbers the columns"):
+            read(pd.DataFrame(edges).to_csv(index=False))

@@ -19,6 +19,7 @@ from spinloom.core.files import (
     save_dataset,
     together,
 )
+from spinloom.core.kinds import ARRAY, Output
 from spinloom.core.tables import write_array, write_rows
 from spinloom.core.threads import limit_threads, parallel_map
 
@@ -30,6 +31,10 @@ def test_an_interrupted_write_leaves_the_earlier_file_whole(tmp_path):
         scratch.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def outputs(*paths):
+    return [Output(path, ARRAY) for path in paths]
 
 
 @pytest.fixture
@@ -46,26 +51,26 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("source", ["in.npz", "link.npz", "in.npz:x"])
 def test_an_output_may_not_replace_an_input(folder, output, source):
     with pytest.raises(InputError, match="would replace the input"):
-        check_outputs(None, output, inputs=[None, source])
+        check_outputs(*outputs(None, output), inputs=[None, source])
 
 
 @pytest.mark.parametrize("other", ["new.nc", "here/new.nc", "ahead.nc", "NEW.nc", "new.nc/figure.png"])
 def test_outputs_may_not_replace_each_other(folder, other):
     with pytest.raises(InputError, match="different name for each output"):
-        check_outputs(other, "new.nc")
+        check_outputs(*outputs(other, "new.nc"))
     assert not Path("new.nc").exists()
 
 
 def test_outputs_must_be_writable(folder):
-    check_outputs("noisy", "deep/down/new.nc", inputs=["in.npz", "noisy", "chain:8"])
+    check_outputs(*outputs("noisy", "deep/down/new.nc"), inputs=["in.npz", "noisy", "chain:8"])
     Path("astray.nc").symlink_to("in.npz/new.nc")
     for output in ("deep", "in.npz/new.nc", "astray.nc", "x" * 300):
         with pytest.raises(InputError, match="write"):
-            check_outputs(output)
+            check_outputs(*outputs(output))
     Path("in.npz").chmod(0o444)
     if not os.access("in.npz", os.W_OK):  # Nothing is read-only to root.
         with pytest.raises(InputError, match="read-only"):
-            check_outputs("in.npz")
+            check_outputs(*outputs("in.npz"))
 
 
 def test_newer_foreign_truncated_and_pickled_files_are_refused(tmp_path):

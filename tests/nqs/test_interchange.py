@@ -183,10 +183,11 @@ def test_xy_spins_evaluate_a_quantum_state(cli):
 
 def test_a_refused_export_leaves_the_earlier_file(cli):
     pauli.random_state(RING, is_complex=True).save("state.nc")
-    Path("rbm.onnx").write_text("earlier")
+    nqs.export(pauli.random_state(RING), "rbm.onnx")
+    earlier = Path("rbm.onnx").read_bytes()
     assert "complex" in cli("nqs export state.nc --out rbm.onnx").err
     assert cli("nqs export state.nc --out rbm.txt").status == 2
-    assert Path("rbm.onnx").read_text() == "earlier"
+    assert Path("rbm.onnx").read_bytes() == earlier
 
 
 def test_a_huge_matrix_is_refused_before_it_is_built(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from onnx_models import perceptron
 
 from spinloom import InputError, xy
+from spinloom.xy.data.inputs import side_by_side
 from spinloom.xy.data.labels import class_numbers, true_scores
 from spinloom.xy.data.samples import flat_samples
 from spinloom.xy.laboratory.phases import read_phases
@@ -97,6 +98,62 @@ def test_labels_come_from_their_column(saved, graph, text):
 )
 def test_named_classes_are_found_by_their_names(saved, graph, text):
     assert class_numbers(saved(text), replace(graph, classes=("cat", "dog")), 3).tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,label\n7,dog\n5,cat\n6,dog\n9,cat\n",
+        "Animals\nlabel;ID\ndog;7\ncat;5\ndog;6\n",
+        "sample,dog,cat\n6,1,0\n7,1,0\n5,0,1\n",
+        ",id,species\n0,6,dog\n1,5,cat\n2,7,dog\n",
+        "row,label\n0,cat\n1,dog\n2,dog\n",
+    ],
+)
+def test_labels_go_to_the_samples_with_their_ids(saved, graph, text):
+    ids = {"": ["0", "1", "2"], "id": ["5", "6", "7"]}
+    assert class_numbers(saved(text), replace(graph, classes=("cat", "dog")), 3, ids).tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("id,label\n5,0\n6,1\n8,1\n", "a row with the id '7'"),
+        ("id,label\n5,0\n6,1\n6,1\n", "'6' comes twice"),
+        (",label\n2,0\n0,1\n1,1\n", "in order or by their numbers"),
+    ],
+)
+def test_ids_that_do_not_pair_the_rows_are_refused(saved, graph, text, cause):
+    with pytest.raises(InputError, match=cause):
+        class_numbers(saved(text), graph, 3, {"": ["0", "1", "2"], "id": ["5", "6", "7"]})
+
+
+def test_every_second_table_is_paired_by_id(saved, graph):
+    table = FRAME.assign(id=[f"s{row}" for row in range(40)])
+    answers = table[["id"]].assign(kind=np.where(FRAME["width"] > 0, "cat", "dog"))
+    examples = read_examples(table, saved(answers[::-1].to_csv(index=False)), None)
+    assert examples.answers.tolist() == (FRAME["width"] <= 0).tolist()
+
+    labels = table[["id"]].assign(label=xy.run(graph, FRAME).labels)[::-1]
+    assert xy.tolerance(graph, table, noise=0, labels=labels, repeats=2).dataset["accuracy"] == 1
+
+    phases = pd.DataFrame(xy.spin_states(graph, FRAME).phase).add_prefix("spin ").assign(id=table["id"])
+    assert not xy.decode(graph, phases[::-1], samples=table).doubts
+
+    joined = side_by_side((table[["id", "width"]], table[["id", "depth"]][::-1]), ["a", "b"], [(1,), (1,)])
+    assert joined.tolist() == FRAME[["width", "depth"]].to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "answers"),
+    [
+        ("kind\n" + "cat\ndog\n" * 20, [0, 1]),
+        ("label\n" + "0\n1\n" * 20, [0, 1]),
+        ("y\n" + "0,5\n1,5\n" * 20, [0.5, 1.5]),
+    ],
+)
+def test_a_file_of_targets_may_have_a_header(saved, text, answers):
+    assert read_examples(FRAME, saved(text), None).answers.ravel().tolist() == answers * 20
 
 
 def test_several_labels_go_by_name(saved, graph):

@@ -26,9 +26,9 @@ def weights(
     Example: spinloom nqs weights state.nc --figure weights.png
     """
     from spinloom import nqs
-    from spinloom.core.files import check_outputs
+    from spinloom.nqs.analysis.weight_profile import KIND
 
-    check_outputs(out, figure, inputs=[state])
+    options.check_result_outputs(KIND, out, figure, [state])
     saved = nqs.State.load(state)
     result = nqs.weights(saved, unsmoothed=unsmoothed)
     options.save_and_draw(result, out, figure)
@@ -60,9 +60,9 @@ def thermal(
     Example: spinloom nqs thermal state.nc --temperatures 0.3:1.5:0.05 --out heat.nc
     """
     from spinloom import nqs
-    from spinloom.core.files import check_outputs
+    from spinloom.nqs.classical.thermodynamics import KIND
 
-    check_outputs(out, figure, inputs=[state])
+    options.check_result_outputs(KIND, out, figure, [state])
     saved = nqs.State.load(state)
     with progress_bars() as progress:
         result = nqs.thermal(

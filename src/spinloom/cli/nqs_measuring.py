@@ -49,12 +49,10 @@ def measure(
     Example: spinloom nqs measure state.nc --out observables.nc --figure observables.png
     """
     from spinloom import nqs
-    from spinloom.core.files import check_kind, check_outputs
     from spinloom.core.ranges import parse_values
     from spinloom.nqs.analysis.measurement import KIND
 
-    check_outputs(out, figure, inputs=[state, *(operators or ())])
-    check_kind(out, KIND)
+    options.check_result_outputs(KIND, out, figure, [state, *(operators or ())])
     saved = nqs.State.load(state)
     with progress_bars() as progress:
         result = nqs.measure(

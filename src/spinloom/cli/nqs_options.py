@@ -33,20 +33,12 @@ def _checked_netcdf(path: Path | None) -> Path | None:
     return path
 
 
-def _checked_figure(path: Path | None) -> Path | None:
-    if path:
-        from spinloom.plots.style import check_figure_path
-
-        check_figure_path(path)
-    return path
-
-
 StateFile = Annotated[Path, typer.Argument(metavar="STATE", help="A state file from nqs train or nqs import.")]
 StateOut = Annotated[
     Path | None, typer.Option(help="The state file to write.  [default: state.nc, or a free name like it]")
 ]
 Out = Annotated[Path | None, typer.Option(callback=_checked_netcdf, help="Write all values to this netCDF file.")]
-FigureFile = Annotated[Path | None, typer.Option(callback=_checked_figure, help="Draw the result in this image file.")]
+FigureFile = Annotated[Path | None, typer.Option(help="Draw the result in this image file.")]
 
 
 def parse_momentum(text: str | None) -> list[int] | None:
@@ -56,13 +48,22 @@ def parse_momentum(text: str | None) -> list[int] | None:
         raise InputError(f"Expected a whole number for each axis of the momentum, as in 3,0; got {text!r}.") from error
 
 
-def check_state_output(out: Path | None, *others: Path | None, inputs: Iterable[Any]) -> None:
-    """Before the work, refuse outputs that could not be written or would destroy something."""
-    from spinloom.core.files import check_kind, check_outputs, free_name
-    from spinloom.nqs.state_files import KIND
+def check_result_outputs(kind: str, out: Path | None, figure: Path | None, inputs: Iterable[Any]) -> None:
+    """Before the work, refuse a file for a result of this `kind`, or a figure, that would destroy something."""
+    from spinloom.core.files import check_outputs
+    from spinloom.core.kinds import Output, picture_output
 
-    check_outputs(out or free_name(DEFAULT_STATE), *others, inputs=inputs)
-    check_kind(out, KIND)
+    check_outputs(Output(out, kind), picture_output(figure), inputs=inputs)
+
+
+def check_state_output(out: Path | None, inputs: Iterable[Any], checkpoint: Path | None = None) -> None:
+    """The same for a state, and any checkpoint."""
+    from spinloom.core.files import check_outputs, free_name
+    from spinloom.core.kinds import Output
+    from spinloom.nqs.state_files import KIND as STATE
+    from spinloom.nqs.training.checkpoint import KIND as CHECKPOINT
+
+    check_outputs(Output(out or free_name(DEFAULT_STATE), STATE), Output(checkpoint, CHECKPOINT), inputs=inputs)
 
 
 def save_state(state: "State", out: Path | None) -> Path:

@@ -52,9 +52,10 @@ def scan(
     Example: spinloom nqs scan --model tfi --lattice chain:16,32 --field 0.8:1.2:0.1 --measure --out scan
     """
     from spinloom import nqs
-    from spinloom.core.files import check_outputs
+    from spinloom.nqs.analysis.scan_result import FORMAT
 
-    check_outputs(out / "scan.nc", figure, inputs=[lattice.strip(), *(operators or ())])
+    kind, _ = FORMAT
+    options.check_result_outputs(kind, out / "scan.nc", figure, [lattice.strip(), *(operators or ())])
     numeric = parameters | {
         "alpha": alpha,
         "magnetisation": magnetisation,

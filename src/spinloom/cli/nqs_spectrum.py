@@ -39,11 +39,9 @@ def spectrum(
     Example: spinloom nqs spectrum --model heisenberg --lattice chain:20 --out levels.nc --figure levels.png
     """
     from spinloom import nqs
-    from spinloom.core.files import check_kind, check_outputs
     from spinloom.nqs.analysis.spectrum import KIND
 
-    check_outputs(out, figure, inputs=model.inputs)
-    check_kind(out, KIND)
+    options.check_result_outputs(KIND, out, figure, model.inputs)
     hamiltonian = model.build()
     with progress_bars() as progress:
         result = nqs.spectrum(

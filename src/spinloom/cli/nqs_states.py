@@ -69,9 +69,9 @@ def sample(
     """
     from spinloom import nqs
     from spinloom.core.files import check_outputs, destination, free_name
-    from spinloom.core.tables import check_array_path, write_array
+    from spinloom.core.tables import array_output, write_array
 
-    check_outputs(check_array_path(out or free_name(_DEFAULT_SPINS)), inputs=[state])
+    check_outputs(array_output(out or free_name(_DEFAULT_SPINS)), inputs=[state])
     saved = nqs.State.load(state)
     with progress_bars() as progress:
         spins = nqs.sample(saved, samples, seed=seed, progress=progress)
@@ -93,8 +93,9 @@ def export(
     """
     from spinloom import nqs
     from spinloom.core.files import check_outputs
+    from spinloom.nqs.formats.interchange import export_output
 
-    check_outputs(out, inputs=[state])
+    check_outputs(export_output(out), inputs=[state])
     saved = nqs.State.load(state)
     holds = nqs.export(saved, out, convention=convention)
     fields = {"out": out, "holds": holds, "visible": saved.rbm.visible, "hidden": saved.rbm.hidden}
@@ -131,7 +132,7 @@ def import_state(
     from spinloom import nqs
     from spinloom.nqs.formats.interchange import import_notes
 
-    options.check_state_output(out, inputs=[weights, *model.inputs, group])
+    options.check_state_output(out, [weights, *model.inputs, group])
     hamiltonian = model.build()
     with progress_bars() as progress:
         state = nqs.import_state(

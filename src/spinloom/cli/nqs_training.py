@@ -48,7 +48,7 @@ def train(
     """
     from spinloom import nqs
 
-    options.check_state_output(out, checkpoint, inputs=[*model.inputs, start])
+    options.check_state_output(out, [*model.inputs, start], checkpoint)
     hamiltonian = model.build()
     with progress_bars() as progress:
         state = nqs.train(

@@ -1,6 +1,5 @@
 """The commands that make a graph of spins and judge it: compile, run, check and tolerance."""
 
-import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +16,7 @@ from spinloom.cli.xy_options import (
     Model,
     OtherHardware,
     Samples,
+    check_graph_output,
     hardware_fields,
     sizes,
     wrote,
@@ -63,12 +63,9 @@ def compile_model(
     against ONNX Runtime.
     """
     from spinloom import xy
-    from spinloom.core.files import check_kind, check_outputs
-    from spinloom.xy.graph import KIND
     from spinloom.xy.importers.frontends import model_files
 
-    check_outputs(out, inputs=[*model_files(model), *data, hardware])
-    check_kind(out, KIND)
+    check_graph_output(out, inputs=[*model_files(model), *data, hardware])
     with progress_bars() as progress:
         compiled = xy.compile(
             model,
@@ -117,27 +114,28 @@ def run(
     """
     from spinloom import xy
     from spinloom.core.files import check_outputs, together
-    from spinloom.core.tables import check_array_path
-    from spinloom.xy.data.inputs import side_by_side
-    from spinloom.xy.data.labels import write_labels
-    from spinloom.xy.data.samples import read_samples, write_outputs
-    from spinloom.xy.laboratory.phases import check_phases_path
+    from spinloom.core.kinds import picture_output, table_output
+    from spinloom.core.tables import array_output
+    from spinloom.xy.data.labels import label_headings, write_labels
+    from spinloom.xy.data.samples import write_outputs
+    from spinloom.xy.laboratory.phases import phases_output
 
     if (settings or plot) and not dynamics:
         raise InputError("Expected --dynamics kuramoto or polariton, since --set and --plot belong to it.")
-    check_outputs(check_array_path(out), phases, labels, plot, inputs=[graph, samples, hardware])
     spins = xy.SpinGraph.load(graph)
-    joined = side_by_side(samples, spins.record.input_names, spins.record.input_shapes)
-    given = read_samples(joined, math.prod(spins.input_shape), spins.feature_names)
+    given = spins.read(samples)
     rows = spins.rows(given)
+    outputs = [array_output(out), picture_output(plot)]
     if phases:
-        check_phases_path(phases, spins, len(rows))
+        outputs.append(phases_output(phases, spins, len(rows)))
     if labels:
-        spins.task.check_labels(len(spins.output_spin))
-    evolution, fields = None, dict[str, Any]()
+        outputs.append(table_output(labels, [*(given.ids or ()), *label_headings(spins)]))
+    check_outputs(*outputs, inputs=[graph, samples, hardware])
+    evolution = None
+    fields: dict[str, Any] = {}
     with progress_bars() as progress:
         if dynamics:
-            evolution, fields = run_dynamics(spins, rows, dynamics, settings or (), plot, hardware, seed, progress)
+            evolution, fields = run_dynamics(spins, rows, dynamics, settings or (), hardware, seed, progress)
         result = evolution.run if evolution else xy.run(spins, rows, hardware=hardware, seed=seed, progress=progress)
     with together():
         write_outputs(out, result.outputs, result.classes, given.ids)
@@ -172,9 +170,10 @@ def check(
     """Show where accuracy went, layer by layer, and bound the error over a box of inputs."""
     from spinloom import xy
     from spinloom.core.files import check_outputs
+    from spinloom.core.kinds import REPORT, Output
     from spinloom.xy.importers.frontends import model_files
 
-    check_outputs(report, inputs=[graph, *model_files(model), samples, hardware])
+    check_outputs(Output(report, REPORT), inputs=[graph, *model_files(model), samples, hardware])
     with progress_bars() as progress:
         result = xy.check(graph, model, samples, hardware=hardware, box=box, seed=seed, progress=progress)
     if report:
@@ -206,11 +205,14 @@ def tolerance(
     """Sweep phase noise (rad), coupling bits or static disorder, and plot agreement and accuracy with error bars."""
     from spinloom import xy
     from spinloom.core.files import check_outputs, together
+    from spinloom.core.kinds import Output, picture_output
     from spinloom.plots.style import save_figure
     from spinloom.plots.xy_accuracy import tolerance_figure
+    from spinloom.xy.checks.sweeps import KIND
 
-    numbers, picture = out / "tolerance.nc", out / "tolerance.png"
-    check_outputs(numbers, picture, inputs=[graph, samples, labels, model, hardware])
+    numbers = out / "tolerance.nc"
+    picture = out / "tolerance.png"
+    check_outputs(Output(numbers, KIND), picture_output(picture), inputs=[graph, samples, labels, model, hardware])
     with progress_bars() as progress:
         result = xy.tolerance(
             graph,

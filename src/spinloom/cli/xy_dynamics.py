@@ -36,22 +36,18 @@ def run_dynamics(
     samples: "Samples",
     dynamics: str,
     settings: Sequence[str],
-    plot: Path | None,
     hardware: str | None,
     seed: int,
     progress: Progress,
 ) -> tuple["Evolution", dict[str, Any]]:
-    """Check the `plot`'s name, integrate, and return the result with its fields for `--json`."""
+    """Integrate, and return the result with its fields for `--json`."""
     from spinloom.xy.dynamics.evolving import evolve
     from spinloom.xy.dynamics.oscillators import oscillator
 
     values = parse_settings(settings)
-    duration, exposure = values.pop("duration", None), values.pop("exposure", None)
+    duration = values.pop("duration", None)
+    exposure = values.pop("exposure", None)
     model = oscillator(dynamics, **values)
-    if plot:
-        from spinloom.plots.style import check_figure_path
-
-        check_figure_path(plot)
     result = evolve(
         graph, samples, model, hardware=hardware, duration=duration, exposure=exposure, seed=seed, progress=progress
     )

@@ -28,6 +28,7 @@ def export(
     """Write all that it takes to build a graph: spins and sites, couplings and levels, drives, timing and a picture."""
     from spinloom import xy
     from spinloom.core.files import check_outputs, together
+    from spinloom.core.kinds import picture_output, table_output
     from spinloom.plots.graphs import draw_graph
     from spinloom.plots.style import save_figure
     from spinloom.xy.dynamics.oscillators import oscillator
@@ -35,7 +36,8 @@ def export(
     from spinloom.xy.machine.realise import misfit
 
     picture = out / "layout.png"
-    check_outputs(*(out / name for name in GRAPH_FILES), picture, inputs=[graph, data, hardware])
+    tables = [table_output(out / name, header) for name, header in GRAPH_FILES.items()]
+    check_outputs(*tables, picture_output(picture), inputs=[graph, data, hardware])
     model = cast(xy.Polariton, oscillator("polariton", **parse_settings(settings))) if settings else None
     result = xy.operation(graph, data, hardware=hardware, model=model, seed=seed)
     with together():
@@ -56,11 +58,11 @@ def draw(
     """Picture a graph on its sites, or a small one spin by spin, or a large one layer by layer."""
     from spinloom import xy
     from spinloom.core.files import check_outputs
+    from spinloom.core.kinds import picture_output
     from spinloom.plots.graphs import draw_graph
-    from spinloom.plots.style import check_figure_path, save_figure
+    from spinloom.plots.style import save_figure
 
-    check_figure_path(out)
-    check_outputs(out, inputs=[graph])
+    check_outputs(picture_output(out), inputs=[graph])
     save_figure(draw_graph(xy.SpinGraph.load(graph), by_layer=by_layer), out)
     finish(wrote(out), {"out": out}, as_json)
 
@@ -82,19 +84,19 @@ def schedule(
     """
     from spinloom import xy
     from spinloom.core.files import check_outputs, together
+    from spinloom.core.kinds import picture_output, table_output
     from spinloom.xy.laboratory.export import SCHEDULE_FILES
 
-    check_outputs(*(out / name for name in SCHEDULE_FILES if out), plot, inputs=[graph, data])
-    if plot:
-        from spinloom.plots.graphs import draw_schedule
-        from spinloom.plots.style import check_figure_path, save_figure
-
-        check_figure_path(plot)
+    tables = [table_output(out / name, header) for name, header in SCHEDULE_FILES.items()] if out else []
+    check_outputs(*tables, picture_output(plot), inputs=[graph, data])
     plan = xy.self_lock(graph, spins=spins, steps=steps)
     error = plan.verify(data, seed)
     with together():
         files = xy.export_schedule(plan, out) if out else []
         if plot:
+            from spinloom.plots.graphs import draw_schedule
+            from spinloom.plots.style import save_figure
+
             save_figure(draw_schedule(plan), plot)
     verdict = f"Executed slot by slot, it differs from the graph by {error:.1g} of the output range."
     fields = {"spins": plan.spins, "pool": plan.pool, "steps": plan.steps, "max_error": error, "files": files}
@@ -124,11 +126,11 @@ def decode(
     """
     from spinloom import xy
     from spinloom.core.files import check_outputs
-    from spinloom.core.tables import check_array_path
+    from spinloom.core.tables import array_output
     from spinloom.xy.data.samples import write_outputs
     from spinloom.xy.laboratory.phases import phase_table, sample_ids
 
-    check_outputs(check_array_path(out), inputs=[graph, phases, data])
+    check_outputs(array_output(out), inputs=[graph, phases, data])
     spins = xy.SpinGraph.load(graph)
     table = phase_table(phases, spins)
     result = xy.decode(spins, table, samples=data, tolerance=tolerance)

@@ -1,11 +1,13 @@
 """Arguments, options and messages that the `xy` commands share."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 if TYPE_CHECKING:
+    from spinloom.core.kinds import Output
     from spinloom.xy import Hardware, SpinGraph
 
 DATA_FILE = "in .npy, .npz, .csv or .tsv. The first axis counts samples."
@@ -18,6 +20,15 @@ Graph = Annotated[Path, typer.Argument(metavar="GRAPH.npz", help="A spin graph."
 Model = Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="A neural network.")]
 Samples = Annotated[str, typer.Argument(metavar="SAMPLES", help=f"Inputs, {DATA_FILE}")]
 OtherHardware = Annotated[str | None, typer.Option(help=f"Not the graph's own machine, but {MACHINES}.")]
+
+
+def check_graph_output(out: Path, *others: "Output", inputs: Iterable[Any]) -> None:
+    """Before the work, refuse a file for a graph, or any other output, that would destroy something."""
+    from spinloom.core.files import check_outputs
+    from spinloom.core.kinds import Output
+    from spinloom.xy.graph import KIND
+
+    check_outputs(Output(out, KIND), *others, inputs=inputs)
 
 
 def sizes(graph: "SpinGraph") -> dict[str, Any]:

@@ -7,7 +7,7 @@ import typer
 
 from spinloom import InputError
 from spinloom.cli.common import Json, Seed, finish, progress_bars
-from spinloom.cli.xy_options import DATA_FILE, MACHINES, Graph, sizes, wrote
+from spinloom.cli.xy_options import DATA_FILE, MACHINES, Graph, check_graph_output, sizes, wrote
 
 app = typer.Typer()
 
@@ -34,11 +34,8 @@ def train(
     held out, to score it on many devices beside a digital network.
     """
     from spinloom import xy
-    from spinloom.core.files import check_kind, check_outputs
-    from spinloom.xy.graph import KIND
 
-    check_outputs(out, inputs=[table, *target, hardware])
-    check_kind(out, KIND)
+    check_graph_output(out, inputs=[table, *target, hardware])
     with progress_bars() as progress:
         result = xy.train(table, target, hardware=hardware, task=task, refit=refit, seed=seed, progress=progress)
     result.save(out)
@@ -86,21 +83,16 @@ def calibrate(
     Without MEASURED, write the inputs that are best to measure, and say what they will leave open.
     """
     from spinloom import xy
-    from spinloom.core.files import check_kind, check_outputs, together
-    from spinloom.core.tables import check_array_path, write_array
-    from spinloom.xy.graph import KIND
+    from spinloom.core.files import together
+    from spinloom.core.kinds import table_output
+    from spinloom.xy.correction.calibrating import FLAW_HEADER
 
-    check_outputs(out, flaws, inputs=[graph, measured, data])
     if measured is None:
         if flaws:
             raise InputError("Expected measured phases, since --flaws writes what they show.")
-        check_array_path(out)
-        plan = xy.survey(graph, data, rows, seed=seed)
-        write_array(out, plan.rows, plan.graph.feature_names)
-        chosen = {"rows": len(plan.rows), "undetermined_couplings": plan.undetermined_couplings, "out": out}
-        finish(f"{plan}\n{wrote(out)}", chosen, as_json)
+        _choose_inputs(graph, data, rows, out, seed, as_json)
         return
-    check_kind(out, KIND)
+    check_graph_output(out, table_output(flaws, FLAW_HEADER), inputs=[graph, measured, data])
     with progress_bars() as progress:
         result = xy.calibrate(graph, measured, data, tolerance=tolerance, seed=seed, progress=progress)
     with together():
@@ -119,3 +111,16 @@ def calibrate(
         "out": out,
     }
     finish(f"{result}\n{wrote(out, flaws)}", fields, as_json, result.doubts)
+
+
+def _choose_inputs(graph: Path, data: str, rows: int, out: Path, seed: int, as_json: bool) -> None:
+    from spinloom import xy
+    from spinloom.core.files import check_outputs
+    from spinloom.core.tables import array_output, write_array
+
+    spins = xy.SpinGraph.load(graph)
+    check_outputs(array_output(out, spins.feature_names), inputs=[graph, data])
+    plan = xy.survey(spins, data, rows, seed=seed)
+    write_array(out, plan.rows, spins.feature_names)
+    fields = {"rows": len(plan.rows), "undetermined_couplings": plan.undetermined_couplings, "out": out}
+    finish(f"{plan}\n{wrote(out)}", fields, as_json)

@@ -1,7 +1,7 @@
 """A table that has been read, and which column of it means what."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -54,11 +54,8 @@ class Table:
         """A column as it was written."""
         if self.cells.dtype != object:
             return [str(number).removesuffix(".0") for number in self.cells[:, column].tolist()]
-        cells = [unicodedata.normalize("NFC", cell) for cell in self.cells[:, column]]
-        for row, cell in enumerate(cells):
-            if "\ufffd" in cell:
-                raise _not_utf8(self.place(row), cell)
-        return cells
+        cells = self.cells[:, column]
+        return [unicodedata.normalize("NFC", check_encoding(cell, self.source)) for cell in cells]
 
     def is_text(self, column: int) -> bool:
         """Whether a column holds words. One that mixes words and numbers is a column of numbers with a fault."""
@@ -80,46 +77,41 @@ class Table:
 
     def require(self, *wanted: str) -> list[int]:
         """The column of each name. One that is missing, doubled or in another unit is refused."""
-        have = list(map(Name.of, self.names))
-        columns = []
-        for heading, name in zip(wanted, map(Name.of, wanted), strict=True):
-            alike = [column for column, other in enumerate(have) if other.stem == name.stem]
-            exact = [column for column in alike if self.names[column] == heading]
-            found = exact or [column for column in alike if have[column] == name]
-            found = found or [column for column in alike if not (name.unit and have[column].unit)]
-            if len(found) != 1 or found[0] in columns:
-                self.check_encoding(range(len(have)))
-                seen = ", ".join(repr(self.names[column]) for column in alike or range(len(have))[:20]) or "no header"
+        columns: list[int] = []
+        for heading in wanted:
+            column = self.names.index(heading) if self.names.count(heading) == 1 else self.index(heading)
+            units = set() if column is None else {Name.of(heading).unit, Name.of(self.names[column]).unit} - {""}
+            if column is None or column in columns or len(units) > 1:
+                seen = ", ".join(map(repr, self.names[:20] if column is None else [self.names[column]])) or "no header"
+                check_encoding(seen, self.source)
                 raise InputError(f"Expected one column named {heading!r} in {self.source}; found {seen}.")
-            columns += found
+            columns.append(column)
         return columns
 
     def features(self, without: Sequence[int] = ()) -> list[int]:
         """The columns, in order, that are neither ids nor text nor among `without`. All, if there is no header."""
         columns = [column for column in range(self.cells.shape[1]) if column not in without]
-        return [column for column in columns if not self.names or not (self._is_id(column) or self.is_text(column))]
+        return [at for at in columns if not self.names or not (ID.fullmatch(self.names[at]) or self.is_text(at))]
 
     def ids(self, without: Sequence[int] = ()) -> dict[str, list[str]]:
         """The columns that name the rows, by heading: those called an id, or else a first column of text."""
-        others = [column for column in range(len(self.names)) if column not in without]
-        columns = list(filter(self._is_id, others))
-        if not columns and 0 in others and self.is_text(0):
+        columns = [column for column, name in enumerate(self.names) if ID.fullmatch(name) and column not in without]
+        if not columns and self.names and 0 not in without and self.is_text(0):
             columns = [0]
         return {**self.row_labels, **{self.names[column]: self.text(column) for column in columns}}
-
-    def check_encoding(self, columns: Iterable[int]) -> None:
-        """Refuse headings in which another encoding has hidden a character, such as the ° of a unit."""
-        for column in columns:
-            if "\ufffd" in self.names[column]:
-                raise _not_utf8(f"the header of {self.source}", self.names[column])
 
     def place(self, row: int) -> str:
         """Where a row, counted from 0, stands in the file: for messages."""
         return f"{self.source}, line {self.lines[row]}" if self.lines else f"{self.source}, row {row}"
 
-    def _is_id(self, column: int) -> bool:
-        return bool(self.names[column] and ID.fullmatch(self.names[column]))
+
+def is_frame(value: Any) -> bool:
+    """Whether `value` is a pandas data frame, without importing pandas."""
+    return hasattr(value, "iloc") and hasattr(value, "columns")
 
 
-def _not_utf8(where: str, text: str) -> InputError:
-    return InputError(f"Expected UTF-8 in {where}; found {text!r}. Save the file as UTF-8.")
+def check_encoding(text: str, source: Path | str) -> str:
+    """Refuse text in which another encoding has hidden a character, such as the ° of a unit."""
+    if "\ufffd" in text:
+        raise InputError(f"Expected UTF-8 in {source}; found {text}. Save the file as UTF-8.")
+    return text

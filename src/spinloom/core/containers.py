@@ -1,16 +1,33 @@
-"""Binary data files, each opened by its own library: NumPy, MATLAB, HDF5 and Excel."""
+"""Open a user's data file with the library of its format."""
 
 import csv
+import gzip
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from spinloom.core.errors import InputError, choose
+from spinloom.core.files import PathLike, check_readable
 
 CONTAINER_SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".xlsx")
 _INPUT_NAMES = {"x", "data", "input", "inputs", "images"}
+
+
+def read_text(path: PathLike) -> str:
+    """Read a text file in UTF-8, unpacking it if it ends in `.gz`."""
+    source = check_readable(path)
+    opener = gzip.open if source.suffix.lower() == ".gz" else open
+    try:
+        with opener(source, "rt", encoding="utf-8-sig", errors="replace") as file:
+            text = str(file.read())
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot unpack {source}; the file is damaged or of another kind.") from error
+    if "\0" in text:
+        raise InputError(f"Expected text in UTF-8; {source} is UTF-16 or a binary {source.suffix} file. Save it again.")
+    return text.replace("\ufeff", "").replace("\u200b", "")
 
 
 def read_container(source: Path, name: str | None) -> np.ndarray | str:
@@ -30,7 +47,7 @@ def read_container(source: Path, name: str | None) -> np.ndarray | str:
         raise InputError(f"Cannot read {source}; the file is damaged, pickled or of another kind ({error}).") from error
 
 
-def _open(stream: Any, suffix: str) -> Mapping[str, Any]:
+def _open(stream: BinaryIO, suffix: str) -> Mapping[str, Any]:
     if suffix == ".xlsx":
         import pandas as pd
 

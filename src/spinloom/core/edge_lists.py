@@ -1,11 +1,13 @@
 """Which columns of a user's table are the two sites of an edge, and which its weight."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 
 from spinloom.core.cells import Name
 from spinloom.core.columns import Table
+from spinloom.core.containers import CONTAINER_SUFFIXES, read_text
 from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike
 from spinloom.core.tables import read_table
@@ -20,24 +22,19 @@ def read_edges(path: PathLike, *, both_directions: bool = False) -> np.ndarray:
 
     A list with every edge in both directions is refused, unless `both_directions` says that it makes no difference.
     """
-    table = read_table(path, categories=True)
+    table = read_table(path, 2, categories=True)
     rows = table.numbers(_columns(table))
     if rows.ndim != 2 or rows.shape[1] not in (2, 3) or len(rows) < 2:
         return rows
     edges = set(map(tuple, rows[:, :2].tolist()))
-    is_doubled = len(rows) > 2 and edges == {edge[::-1] for edge in edges}
-    if is_doubled and not both_directions:
+    if len(rows) > 2 and edges == {edge[::-1] for edge in edges}:
+        if both_directions:
+            return rows
         raise InputError(
             f"Cannot tell whether {path} means each bond once or twice: it lists every one in both directions. "
             "Keep one direction, with twice the weight if both count."
         )
-    if (
-        table.lines
-        and not table.names
-        and not table.row_labels
-        and not is_doubled
-        and _may_start_with_header(table, rows)
-    ):
+    if _may_start_with_header(table, rows):
         raise InputError(
             f"Cannot tell whether {table.place(0)}, numbers the columns or is an edge. "
             "Delete it if it is a header; if it is an edge, put the names source and target above it."
@@ -67,11 +64,26 @@ def _columns(table: Table) -> list[int] | None:
 
 
 def _may_start_with_header(table: Table, rows: np.ndarray) -> bool:
-    """Whether a first row 0,1 or 0,1,2, which pandas puts above unnamed columns, is out of place as an edge."""
-    if table.cells[0].tolist() != ["0", "1", "2"][: rows.shape[1]]:
+    """Whether a first row 0,1 or 0,1,2 may be what pandas puts above unnamed columns."""
+    if table.names or table.row_labels or table.cells[0].tolist() not in (["0", "1"], ["0", "1", "2"]):
         return False
-    sites, degrees = np.unique(rows[:, :2], return_counts=True)
-    is_repeated = (np.sort(rows[1:, :2]) == [0, 1]).all(axis=1).any()
-    is_only_leaf = sites[degrees == 1].tolist() == [0]
-    is_odd_weight = rows.shape[1] == 3 and "2" not in table.cells[1:, 2]
-    return bool(is_repeated or is_only_leaf or is_odd_weight)
+    comes_again = (np.sort(rows[1:, :2]) == [0, 1]).all(axis=1).any()
+    if comes_again or _has_spaces(table):
+        return bool(comes_again)
+    return rows.shape[1] == 3 or (len(rows) > 2 and not _has_twin(rows))
+
+
+def _has_spaces(table: Table) -> bool:
+    """In its first row, where pandas puts none."""
+    is_text = Path(table.source).suffix.lower() not in CONTAINER_SUFFIXES
+    return is_text and " " in read_text(table.source).split("\n")[table.lines[0] - 1].strip()
+
+
+def _has_twin(pairs: np.ndarray) -> bool:
+    """Whether symmetries of the graph move the edge 0,1 and both its sites elsewhere, as in a lattice."""
+    import igraph
+
+    edges = np.unique(pairs, return_inverse=True)[1].reshape(-1, 2)
+    symmetries = igraph.Graph(edges.tolist()).simplify().automorphism_group()
+    ends = np.reshape([images[:2] for images in symmetries], (-1, 2))
+    return bool((ends != [0, 1]).any(axis=0).all() and (ends > 1).any())

@@ -14,31 +14,31 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import chain, count, permutations, product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from spinloom import __version__
 from spinloom.core.errors import DamagedFileError, InputError
-from spinloom.core.kinds import kind_of
+from spinloom.core.kinds import Output, kind_of
 from spinloom.core.stopping import deferred_stop
 
 if TYPE_CHECKING:
     import xarray as xr
 
 PathLike = str | os.PathLike[str]
-MaybePath = TypeVar("MaybePath", bound=PathLike | None)
 
 _waiting: ContextVar[dict[Path, Path]] = ContextVar("waiting")  # The target of each finished scratch file.
 
 
-def check_outputs(*outputs: PathLike | None, inputs: Iterable[PathLike | None] = ()) -> None:
-    """Refuse output files that cannot be written, or that would replace an input or each other, however spelt.
+def check_outputs(*outputs: Output, inputs: Iterable[PathLike | None] = ()) -> None:
+    """Refuse outputs that cannot be written, or that would replace an input, each other or a file of another kind.
 
     Call it before the work. None, and an input that names no file (a preset, say), are passed over.
     """
     sources = [split_array_name(path)[0] for path in inputs if path is not None]
-    targets = [Path(path) for path in outputs if path is not None]
+    wanted = [(Path(path), kind) for path, kind in outputs if path is not None]
+    targets = [target for target, _ in wanted]
     for target, source in product(targets, sources):
         with suppress(OSError):  # One of the two does not exist.
             if source.samefile(os.path.realpath(target)):
@@ -47,8 +47,8 @@ def check_outputs(*outputs: PathLike | None, inputs: Iterable[PathLike | None] =
         # Letter case is dropped because many file systems ignore it.
         if Path(os.path.realpath(other).casefold()).is_relative_to(os.path.realpath(target).casefold()):
             raise InputError(f"Expected a different name for each output; got {target} and {other}.")
-    for target in targets:
-        check_writable(target)
+    for target, kind in wanted:
+        _check_kind(check_writable(target), kind)
 
 
 def check_writable(path: PathLike) -> Path:
@@ -69,12 +69,10 @@ def check_writable(path: PathLike) -> Path:
     return target
 
 
-def check_kind(path: MaybePath, kind: str | None) -> MaybePath:
-    """Refuse an output that would replace a file of another kind. Writing does so too, but only after the work."""
-    found = None if path is None else kind_of(Path(path))
+def _check_kind(path: Path, kind: str | None) -> None:
+    found = kind_of(path)
     if found not in (None, kind):
         raise InputError(f"Expected a new name for the output {path}; it would replace the {found} with a {kind}.")
-    return path
 
 
 def free_name(default: PathLike, *contents: str) -> Path:
@@ -170,7 +168,7 @@ def _check_kinds(waiting: Mapping[Path, Path]) -> None:
     try:
         for scratch, target in waiting.items():
             if target.exists():
-                check_kind(target, kind_of(scratch))
+                _check_kind(target, kind_of(scratch))
     except InputError as error:
         kept = [scratch.replace(free_name(target)) for scratch, target in waiting.items()]
         raise InputError(f"{error} The results were kept as {', '.join(map(str, kept))}.") from None

@@ -1,21 +1,53 @@
 """What kind of file stands at a path, judged by its content, so that an output replaces only its like."""
 
 import csv
+import os
 import re
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from spinloom.core.cells import ID, VALUE
+from spinloom.core.errors import choose
 
 ARRAY = "plain array"
 PICTURE = "picture"
+REPORT = "spinloom report"
+ONNX_MODEL = "spinloom ONNX model"
 
 _PICTURES = re.compile(rb"\x89PNG|%PDF|%!PS|\xff\xd8\xff|.{0,400}<svg", re.DOTALL)
 _OUTPUT_NAMES = re.compile(r"([^,]*,){0,3}?(output 0(,.*)?|class [^,]+,class .+)")
 _SAMPLE_BYTES = 2**20
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+
+
+class Output(NamedTuple):
+    """A file that a command is to write, or None if it is not wanted, and what `kind_of` will call it."""
+
+    path: str | os.PathLike[str] | None
+    kind: str
+
+
+def picture_output(path: str | os.PathLike[str] | None) -> Output:
+    """A figure, in the format that its suffix names."""
+    if path is not None:
+        choose(f"the suffix of {path}", Path(path).suffix, (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps"))
+    return Output(path, PICTURE)
+
+
+def table_output(path: str | os.PathLike[str] | None, header: Sequence[str]) -> Output:
+    """A table of text that starts with this `header`."""
+    is_table = Path(path or "").suffix.lower() in _TABLE_SUFFIXES
+    return Output(path, _of_table(header) if is_table else by_suffix(path or ""))
+
+
+def by_suffix(path: str | os.PathLike[str]) -> str:
+    """The kind of a file whose content says no more."""
+    return f"{Path(path).suffix.lower()} file".strip()
 
 
 def kind_of(path: Path) -> str | None:
@@ -35,12 +67,13 @@ def kind_of(path: Path) -> str | None:
     if _PICTURES.match(start):
         return PICTURE
     if b"<footer>Made by spinloom" in end:
-        return "spinloom report"
+        return REPORT
     if b"\x12\x08spinloom" in start[:16]:  # ONNX's field for the producer.
-        return "spinloom ONNX model"
-    if path.suffix.lower() in (".csv", ".tsv", ".txt") and b"\0" not in start:
-        return _of_table(start.decode(errors="replace").splitlines()[0])
-    return f"{path.suffix.lower()} file".strip()
+        return ONNX_MODEL
+    if path.suffix.lower() in _TABLE_SUFFIXES and b"\0" not in start:
+        first_line = start.decode(errors="replace").splitlines()[0][:9999]
+        return _of_table(next(csv.reader([first_line], delimiter="\t" if "\t" in first_line else ",")))
+    return by_suffix(path)
 
 
 def _of_archive(path: Path) -> str | None:
@@ -63,9 +96,9 @@ def _of_hdf5(path: Path) -> str | None:
         return None
 
 
-def _of_table(first_line: str) -> str:
+def _of_table(cells: Sequence[str]) -> str:
     """Bare numbers and a graph's outputs are arrays. Any other table goes by its first names, since they may grow."""
-    cells = next(csv.reader([first_line[:9999]], delimiter="\t" if "\t" in first_line else ","))
     if all(map(VALUE.fullmatch, cells[:100])) or _OUTPUT_NAMES.fullmatch(",".join(cells)):
         return ARRAY
-    return f"table headed {', '.join([cell[:20] for cell in cells if not ID.fullmatch(cell)][:2])}"
+    names = [cell.removeprefix("'")[:20] for cell in cells if cell and not ID.fullmatch(cell)]
+    return f"table headed {', '.join(names[:2])}"

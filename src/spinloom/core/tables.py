@@ -1,9 +1,6 @@
 """Read users' data files, as scripts and spreadsheets save them, and write ours for them."""
 
 import csv
-import gzip
-import re
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,30 +11,28 @@ import numpy as np
 
 from spinloom.core.cells import NUMBER
 from spinloom.core.columns import Table
-from spinloom.core.containers import CONTAINER_SUFFIXES, read_container
-from spinloom.core.delimited import Cells, Rows, split_table
+from spinloom.core.containers import CONTAINER_SUFFIXES, read_container, read_text
+from spinloom.core.delimited import parse_table
 from spinloom.core.errors import InputError, choose
-from spinloom.core.files import PathLike, atomic_path, check_kind, check_readable, check_writable, split_array_name
-from spinloom.core.kinds import ARRAY
+from spinloom.core.files import PathLike, atomic_path, check_readable, split_array_name
+from spinloom.core.kinds import ARRAY, Output, table_output
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _TOP_LINES = 100
-_NOTES = re.compile(r"(note|comment|remark|description)s?", re.IGNORECASE)
-_TOTAL = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 def read_table(path: PathLike, columns: int | None = None, *, categories: bool = False) -> Table:
     """Read a data file. `file.npz:name` picks one array or sheet of several.
 
     `columns` is how many the caller expects. It only tells one column of decimal commas from two of whole numbers.
-    `categories` says that the cells are sites or classes: then `1,5` is two cells, and a first row `0,1` is data.
+    `categories` says that the cells may be sites or classes: then a first row `0,1` is data, and so is a lone word.
     """
     file, name = split_array_name(path)
     source = check_readable(file)
     content = read_container(source, name) if source.suffix.lower() in CONTAINER_SUFFIXES else read_text(source)
     if isinstance(content, str):
         plain = None if categories else _read_plain(source, content, columns)
-        return plain or _tabulate(source, *split_table(source, content, columns, categories))
+        return plain or parse_table(source, content, columns, categories)
     if content.dtype.kind not in "biuf" or content.size == 0 or content.ndim == 0:
         raise InputError(f"Expected rows of real numbers in {source}; found {content.dtype} shaped {content.shape}.")
     return Table(source, content)
@@ -48,26 +43,11 @@ def read_array(path: PathLike, columns: int | None = None) -> np.ndarray:
     return read_table(path, columns).values
 
 
-def read_text(path: PathLike) -> str:
-    """Read a user's text file in UTF-8, unpacking it if it ends in `.gz`."""
-    source = check_readable(path)
-    opener = gzip.open if source.suffix.lower() == ".gz" else open
-    try:
-        with opener(source, "rt", encoding="utf-8-sig", errors="replace") as file:
-            text = str(file.read())
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"Cannot unpack {source}; the file is damaged or of another kind.") from error
-    if "\0" in text:
-        kind = "UTF-16 or binary" if source.suffix.lower() in _SEPARATORS else f"a binary {source.suffix} file"
-        raise InputError(f"Expected text in UTF-8; {source} is {kind}. Save it as CSV in UTF-8.")
-    return text.replace("\ufeff", "").replace("\u200b", "")
-
-
 def _read_plain(source: Path, text: str, columns: int | None) -> Table | None:
     """Leave a long table of nothing but numbers to NumPy, which is several times as fast, if it agrees on the top."""
     lines = text.rstrip().split("\n")
     with suppress(ValueError):
-        top = _tabulate(source, *split_table(source, "\n".join(lines[:_TOP_LINES]), columns, False))
+        top = parse_table(source, "\n".join(lines[:_TOP_LINES]), columns, categories=False)
         # Two columns may prove to be one of decimal commas further down.
         if len(lines) > 10 * _TOP_LINES and top.values.shape[1] != 2 and not top.ids():
             body = lines[top.lines[0] - 1 :]
@@ -77,33 +57,9 @@ def _read_plain(source: Path, text: str, columns: int | None) -> Table | None:
     return None
 
 
-def _tabulate(source: Path, header: Cells, rows: Rows, may_be_prose: bool) -> Table:
-    """Check that the rows are equally long, and leave out notes and empty columns."""
-    if not rows:
-        raise InputError(f"Expected rows of data in {source}; found none.")
-    width = max(len(header), len(next(iter(rows.values()))))
-    names = header + ("",) * (width - len(header))
-    used = [at for at in range(width) if names[at] or any(any(row[at : at + 1]) for row in rows.values())]
-    used = [at for at in used if not (at and _NOTES.fullmatch(names[at]))] or used
-    for line, row in rows.items():
-        if len(row) <= used[-1] or any(row[width:]):
-            raise InputError(f"Expected {used[-1] + 1} values in {source}, line {line}; found {len(row)}.")
-    cells = np.array([row[: used[-1] + 1] for row in rows.values()], object)[:, used]
-    if len(used) > 1 and _TOTAL.fullmatch(cells[-1, 0]) and cells[-1, 0] not in cells[:-1, 0]:
-        raise InputError(f"Expected only samples in {source}; line {max(rows)} holds totals. Delete it.")
-    names = tuple(names[at] for at in used)
-    row_labels = {}
-    if header and len(names) > 1 and names[0] in ("", "Unnamed: 0"):
-        row_labels = {"": cells[:, 0].tolist()}
-        cells = cells[:, 1:]
-        names = names[1:]
-    return Table(source, cells, names if any(names) else (), list(rows), row_labels, may_be_prose)
-
-
-def check_array_path(path: PathLike) -> Path:
-    """Refuse a path that `write_array` cannot write. Call it before the work."""
-    _array_suffix(path)
-    return check_kind(check_writable(path), ARRAY)
+def array_output(path: PathLike, names: Sequence[str] = ()) -> Output:
+    """For `check_outputs`: the file that `write_array` is to write."""
+    return table_output(path, names) if _array_suffix(path) in _SEPARATORS else Output(path, ARRAY)
 
 
 def _array_suffix(path: PathLike) -> str:

@@ -9,13 +9,16 @@ import pandas as pd
 
 from spinloom import nqs, xy
 from spinloom.core.files import PathLike, check_outputs
+from spinloom.core.kinds import REPORT, Output, table_output
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.core.tables import write_rows
+from spinloom.nqs.state_files import KIND as STATE
 from spinloom.plots.analysis import draw_series, draw_tail
 from spinloom.plots.observables import correlation_figure
 from spinloom.plots.report import Picture, Section, Table, write_report
 from spinloom.plots.style import COLOURS, panels
+from spinloom.xy.graph import KIND as GRAPH
 
 FILES = ("report.html", "frustrated.nc", "state.nc", "rings.csv", "graph.npz")
 
@@ -73,7 +76,14 @@ class Demo(Summarised):
 def run(out_dir: PathLike, *, seed: int = 0, progress: Progress = silent) -> Demo:
     """Write `report.html` in `out_dir`, and beside it the other `FILES`, to try the other commands on."""
     report, frustrated_file, chain_file, table_file, graph_file = (Path(out_dir, name) for name in FILES)
-    check_outputs(report, frustrated_file, chain_file, table_file, graph_file)
+    table = _rings(600, seed)
+    check_outputs(
+        Output(report, REPORT),
+        Output(frustrated_file, STATE),
+        Output(chain_file, STATE),
+        table_output(table_file, list(table)),
+        Output(graph_file, GRAPH),
+    )
 
     frustrated = nqs.train(nqs.heisenberg(_FRUSTRATED_LATTICE), seed=seed, progress=progress)
     frustrated.save(frustrated_file)
@@ -81,7 +91,6 @@ def run(out_dir: PathLike, *, seed: int = 0, progress: Progress = silent) -> Dem
     chains = [nqs.train(nqs.tfi(_CHAIN, field), seed=seed, progress=progress) for field in _FIELDS]
     chains[0].save(chain_file)
 
-    table = _rings(600, seed)
     write_rows(table_file, table.to_numpy(), list(table))
     trained = xy.train(table, "ring", hardware=_HARDWARE, seed=seed, progress=progress)
     trained.save(graph_file)

@@ -4,7 +4,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from spinloom.core.files import PathLike, check_outputs
+from spinloom.core.files import PathLike, check_outputs, together
+from spinloom.core.kinds import REPORT, Output, picture_output
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.papers import rbm_figures as figures
@@ -42,14 +43,15 @@ def reproduce(out_dir: PathLike, *, quick: bool = False, seed: int = 0, progress
     The states and the data stay in a folder beside the report, so an interrupted run resumes.
     """
     path, overview = Path(out_dir, "rbm.html"), Path(out_dir, "rbm.png")
-    check_outputs(path, overview)
+    check_outputs(Output(path, REPORT), picture_output(overview))
     folder = path.with_name(f"rbm-{'quick' if quick else 'full'}-seed{seed}")
     study = run_study(QUICK if quick else FULL, folder, seed, progress)
     claims = judge(study)
     sections = [Section("The paper's claims", [_claims_table(claims), *study.doubts]), *_figure_sections(study)]
     introduction = f"{_INTRODUCTION} {_CAVEAT}" if quick else _INTRODUCTION
-    write_report(path, "The weights of a neural quantum state, reproduced", introduction, sections)
-    save_figure(figures.overview(study), overview)
+    with together():
+        write_report(path, "The weights of a neural quantum state, reproduced", introduction, sections)
+        save_figure(figures.overview(study), overview)
     scan, heat = study.scan.dataset, study.heat_by_length
     of_scan = ("length", "field", "relative_error", "w_tail", "w_tail_error", "critical_field", "critical_field_error")
     of_heat = ("field", "peak_temperature", "peak_temperature_error", "peak_height", "peak_height_error")

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from spinloom.core.files import PathLike, check_writable
+from spinloom.core.files import PathLike, check_outputs
+from spinloom.core.kinds import REPORT, Output
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.papers import xy_block_studies as blocks
@@ -57,7 +58,8 @@ def reproduce(out_dir: PathLike, *, quick: bool = False, seed: int = 0, progress
 
     `quick` uses fewer points, the `seed` draws them, and `progress` is told of each section.
     """
-    path = check_writable(Path(out_dir) / "xy.html")
+    path = Path(out_dir, "xy.html")
+    check_outputs(Output(path, REPORT))
     count = 1000 if quick else 10_000
     studies: dict[str, Callable[[], tuple[Section, Numbers]]] = {
         "blocks": blocks.responses,

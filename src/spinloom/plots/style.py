@@ -1,13 +1,11 @@
 """One look for all figures, without touching Matplotlib's global state."""
 
-from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from spinloom.core.errors import choose
-from spinloom.core.files import PathLike, atomic_path, check_kind, check_writable
-from spinloom.core.kinds import PICTURE
+from spinloom.core.files import PathLike, atomic_path, check_outputs
+from spinloom.core.kinds import picture_output
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")  # Safe for colour blindness.
 
@@ -22,14 +20,8 @@ def panels(columns: int = 1, rows: int = 1, *, width: float = 4.8, height: float
     return figure, axes
 
 
-def check_figure_path(path: PathLike) -> None:
-    """Refuse, before the work, a figure that cannot be written."""
-    choose(f"the suffix of {path}", Path(path).suffix, (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps"))
-    check_kind(check_writable(path), PICTURE)
-
-
 def save_figure(figure: Figure, path: PathLike) -> None:
     """Write a figure in the format that the suffix names."""
-    check_figure_path(path)
+    check_outputs(picture_output(path))
     with atomic_path(path) as scratch:
         figure.savefig(scratch)

@@ -16,7 +16,7 @@ from spinloom.core.summary import Summarised
 from spinloom.core.threads import kernel
 from spinloom.xy.data.inputs import side_by_side
 from spinloom.xy.data.record import Record, no_values
-from spinloom.xy.data.samples import Samples, flat_samples
+from spinloom.xy.data.samples import Given, Samples, flat_samples, read_samples
 from spinloom.xy.machine.hardware import IDEAL, Hardware, HardwareLike
 from spinloom.xy.task import Task, TaskKind
 
@@ -258,10 +258,14 @@ class SpinGraph(Summarised):
         """The hardware that the graph was made for, unless some `other` is given."""
         return self.hardware if other is None else Hardware.of(other)
 
+    def read(self, samples: Samples) -> Given:
+        """The graph's features among `samples`, with any ids of their rows."""
+        samples = side_by_side(samples, self.record.input_names, self.record.input_shapes)
+        return read_samples(samples, math.prod(self.input_shape), self.feature_names)
+
     def rows(self, samples: Samples) -> np.ndarray:
         """Any `samples` that fit the graph, as finite, flat rows shaped (samples, features)."""
-        samples = side_by_side(samples, self.record.input_names, self.record.input_shapes)
-        rows = flat_samples(samples, self.input_shape, self.feature_names)
+        rows = flat_samples(self.read(samples), self.input_shape)
         if self.input_vocabulary:
             for row, place in np.argwhere((rows % 1 != 0) | (rows < 0) | (rows >= self.input_vocabulary))[:1]:
                 raise InputError(

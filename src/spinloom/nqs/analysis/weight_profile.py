@@ -20,7 +20,7 @@ from spinloom.nqs.tail import TAIL_BEGINS, in_tail
 if TYPE_CHECKING:
     import xarray as xr
 
-_FORMAT = "spinloom weights", 1
+KIND, VERSION = "spinloom weights", 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,12 +68,12 @@ class Weights(Summarised):
 
     def save(self, path: PathLike) -> None:
         """Write the dataset to `path` as netCDF."""
-        save_dataset(path, *_FORMAT, self.dataset)
+        save_dataset(path, KIND, VERSION, self.dataset)
 
     @classmethod
     def load(cls, path: PathLike) -> "Weights":
         """Read what `save` or `spinloom nqs weights` wrote to `path`."""
-        return cls(load_dataset(path, *_FORMAT))
+        return cls(load_dataset(path, KIND, VERSION))
 
 
 def weights(state: State, branch: Branch | None = None, *, unsmoothed: bool = False) -> Weights:

@@ -31,7 +31,7 @@ MOST_EXACT_SITES = 24
 MOST_TEMPERATURES = 1_000
 COLDEST, HOTTEST = 1e-3, 1e6
 
-_FORMAT = "spinloom thermodynamics", 1
+KIND, VERSION = "spinloom thermodynamics", 1
 _EXACT_BY_DEFAULT = 16  # Visible spins up to which the sum is quicker than sampling.
 
 
@@ -88,12 +88,12 @@ class Thermodynamics(Summarised):
 
     def save(self, path: PathLike) -> None:
         """Write the dataset to `path` as netCDF."""
-        save_dataset(path, *_FORMAT, self.dataset)
+        save_dataset(path, KIND, VERSION, self.dataset)
 
     @classmethod
     def load(cls, path: PathLike) -> "Thermodynamics":
         """Read what `save` or `spinloom nqs thermal` wrote to `path`."""
-        return cls(load_dataset(path, *_FORMAT))
+        return cls(load_dataset(path, KIND, VERSION))
 
 
 def thermal(

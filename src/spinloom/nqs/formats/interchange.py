@@ -8,7 +8,8 @@ import numpy as np
 
 from spinloom.core.errors import InputError, choose, whole_number
 from spinloom.core.estimates import Estimate
-from spinloom.core.files import PathLike, atomic_path, check_readable, check_writable, load_arrays, save_arrays
+from spinloom.core.files import PathLike, atomic_path, check_outputs, check_readable, load_arrays, save_arrays
+from spinloom.core.kinds import ONNX_MODEL, Output, by_suffix
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import serial_blas
 from spinloom.nqs.formats import netket_files
@@ -36,6 +37,12 @@ MOST_EXPORTED_WEIGHTS = 2**28
 _ROUGH_SAMPLES = 2**15
 
 
+def export_output(path: PathLike) -> Output:
+    """For `check_outputs`: the file that `export` is to write."""
+    kinds = {".npz": KIND, ".onnx": ONNX_MODEL, ".mpack": by_suffix(path)}
+    return Output(path, kinds[choose("the suffix of the exported file", Path(path).suffix, kinds)])
+
+
 def export(state: State, path: PathLike, *, convention: str | None = None) -> str:
     """Write the plain RBM of a state for another program, and say what the file holds.
 
@@ -49,10 +56,10 @@ def export(state: State, path: PathLike, *, convention: str | None = None) -> st
     >>> np.load("rbm.npz")["W"].shape
     (8, 8)
     """
-    suffix = choose("the suffix of the exported file", Path(path).suffix, (".npz", ".onnx", ".mpack"))
+    check_outputs(export_output(path))
+    suffix = Path(path).suffix.lower()
     if convention and suffix != ".mpack":
         raise InputError(f"The convention applies to NetKet's files; got a {suffix} file.")
-    check_writable(path)
     rbm = state.rbm
     if rbm.visible * rbm.hidden > MOST_EXPORTED_WEIGHTS and suffix != ".mpack":
         raise InputError(

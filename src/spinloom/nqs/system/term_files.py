@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 
+from spinloom.core.containers import read_text
 from spinloom.core.errors import InputError, whole_number
 from spinloom.core.files import PathLike
 from spinloom.nqs.system.lattice import MOST_SITES
@@ -19,8 +20,6 @@ _EXAMPLE = "a coefficient and then Pauli matrices, as in `-0.5 X0 Y3 Z4`"
 
 def read_terms(path: PathLike) -> Operator:
     """Read a text file of terms."""
-    from spinloom.core.tables import read_text  # Slow to import.
-
     return parse_terms(read_text(path), os.fspath(path))
 
 

@@ -130,8 +130,9 @@ def tolerance(
     }
     if not axes:
         raise InputError("Expected values of the noise, the bits or the disorder to sweep; got none.")
-    rows = graph.rows(samples)
-    truth = None if labels is None else true_scores(labels, graph, len(rows))
+    given = graph.read(samples)
+    rows = graph.rows(given)
+    truth = None if labels is None else true_scores(labels, graph, len(rows), given.ids)
     clean, beyond, _ = intended(graph, rows, seed)
     if beyond.all():
         raise InputError("Expected samples within the range where the graph holds; every row is outside it.")

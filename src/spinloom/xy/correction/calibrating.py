@@ -33,6 +33,7 @@ CHOOSING_ROUNDS = 5
 CANDIDATES = 4  # For each row that is wanted.
 MOST_ROWS = 100_000
 REFERENCE = "the graph as designed"
+FLAW_HEADER = ("flaw", "source", "spin", "value", "error")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,7 +115,7 @@ class Calibrated(Summarised):
         errors = flaws.detuning_spread * np.sqrt(flaws.detuning_doubt)
         lines = [("gain", *line) for line in gains]
         lines += [("detuning", None, spin, flaws.detuning[spin], errors[spin]) for spin in graph.working_spin]
-        write_rows(path, lines, ("flaw", "source", "spin", "value", "error"))
+        write_rows(path, lines, FLAW_HEADER)
 
     def summary(self) -> dict[str, str]:
         def scores(accuracy: Accuracy) -> str:

@@ -17,8 +17,9 @@ from spinloom.core.limits import MOST_STEPS
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.xy.data.accuracy import Accuracy
+from spinloom.xy.data.ids import Ids, matching_rows
 from spinloom.xy.data.labels import true_scores
-from spinloom.xy.data.samples import Samples, flat_samples
+from spinloom.xy.data.samples import Samples, flat_samples, read_samples
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.laboratory.decoding import in_frame
 from spinloom.xy.machine.device import Device, programmed_coupling
@@ -147,8 +148,10 @@ def train_on_device(
         raise InputError("Expected a reciprocal graph, since a nudge cannot travel back one-way. Use `calibrate`.")
     if not 0 < rate < math.inf:
         raise InputError(f"Expected a learning rate above 0; got {rate}.")
-    rows, random = graph.rows(data), np.random.default_rng(seed)
-    wanted, ranges, lesson = _lesson(graph, rows, targets)
+    given = graph.read(data)
+    rows = graph.rows(given)
+    random = np.random.default_rng(seed)
+    wanted, ranges, lesson = _lesson(graph, rows, given.ids, targets)
     unit = np.ones(len(ranges)) if lesson.are_classes else ranges
     learner = _Learner(graph, device, rows[:CHECKED])
     checked = random.permutation(len(rows))[: min(CHECKED, budget // 10)]
@@ -176,13 +179,14 @@ def train_on_device(
     return Tuned(tuned, before, after, steps * ROWS_AT_ONCE + 2 * len(checked), doubts)
 
 
-def _lesson(graph: SpinGraph, rows: np.ndarray, targets: Any) -> tuple[np.ndarray, np.ndarray, Lesson]:
+def _lesson(graph: SpinGraph, rows: np.ndarray, ids: Ids, targets: Any) -> tuple[np.ndarray, np.ndarray, Lesson]:
     """The outputs that are wanted, their ranges, and the lesson: of classes, or of values over those ranges."""
     outputs = len(graph.output_spin)
     if targets is not None and graph.task.kind is TaskKind.ONE_LABEL:
-        wanted = true_scores(targets, graph, len(rows))
+        wanted = true_scores(targets, graph, len(rows), ids)
         return wanted, np.ones(outputs), Lesson.of_classes(rows, wanted.argmax(axis=1), outputs)
-    wanted = intended(graph, rows).outputs if targets is None else flat_samples(targets, (outputs,)).astype(float)
+    given = read_samples(intended(graph, rows).outputs if targets is None else targets, outputs)
+    wanted = flat_samples(given, (outputs,))[matching_rows(ids, given.ids, given.where)].astype(float)
     if len(wanted) != len(rows):
         raise InputError(f"Expected a target for each of {len(rows):,} rows; got {len(wanted):,}.")
     ranges = ranges_of(graph, wanted)

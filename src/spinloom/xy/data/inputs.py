@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from spinloom.core.errors import InputError
+from spinloom.xy.data.ids import matching_rows
 from spinloom.xy.data.samples import flat_samples, read_samples
 
 
@@ -37,7 +38,8 @@ def for_each_input(samples: Any, names: Sequence[str], fewest: int | None = None
         parts = list(samples)
     else:
         return None
-    arrays = [read_samples(part).array for part in parts]
+    first, *others = map(read_samples, parts)
+    arrays = [first.array, *(other.array[matching_rows(first.ids, other.ids, other.where)] for other in others)]
     if len({len(array) for array in arrays}) > 1:
         counts = ", ".join(f"{len(array):,} for {name}" for name, array in zip(names, arrays, strict=False))
         raise InputError(f"Expected as many samples for each input; got {counts}.")

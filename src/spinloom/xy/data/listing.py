@@ -5,4 +5,5 @@ import numpy as np
 
 def first_few(numbers: np.ndarray, shown: int = 10) -> str:
     """Write `1, 2, 3 and 40 more`."""
-    return ", ".join(map(str, numbers[:shown])) + (f" and {len(numbers) - shown:,} more" * (len(numbers) > shown))
+    listed = ", ".join(map(str, numbers[:shown]))
+    return f"{listed} and {len(numbers) - shown:,} more" if len(numbers) > shown else listed

@@ -2,19 +2,18 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from spinloom.core.cells import LABEL_NAMES, Name
-from spinloom.core.columns import Table
+from spinloom.core.columns import Table, is_frame
 from spinloom.core.errors import InputError
 from spinloom.core.files import PathLike
 from spinloom.core.tables import read_table, write_array
-
-Ids = Mapping[str, Sequence[str]] | None  # The columns that name the rows, by heading. None without a header.
+from spinloom.xy.data.ids import Ids
 
 
 class Given(NamedTuple):
@@ -38,7 +37,7 @@ def read_samples(samples: Samples, columns: int | None = None, names: Sequence[s
         return samples
     if isinstance(samples, str | os.PathLike):
         return _features(read_table(samples, columns), columns, names)
-    if hasattr(samples, "iloc") and hasattr(samples, "columns") and np.size(samples):
+    if is_frame(samples) and np.size(samples):
         return _features(Table.of_frame(samples), columns, names)
     try:
         array = np.asarray(samples.detach() if hasattr(samples, "detach") else samples)
@@ -82,7 +81,8 @@ def flat_samples(samples: Samples, shape: tuple[int, ...], names: Sequence[str] 
     Axes of length 1 are ignored, flat rows fit any shape, and channels move to the end at which `shape` has them.
     Columns with a header are matched to the features' `names`.
     """
-    size, wanted = math.prod(shape), _squeezed(shape)
+    size = math.prod(shape)
+    wanted = _squeezed(shape)
     array, header, where, _ = read_samples(samples, size, names)
     if not header and math.prod(array.shape[1:]) != size and _squeezed(array.shape) in (wanted, (size,)):
         array = array[None]  # One sample, without the axis that counts them.

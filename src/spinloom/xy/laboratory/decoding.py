@@ -11,10 +11,11 @@ from spinloom.core.errors import InputError
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import parallel_map, pieces
 from spinloom.xy.data.accuracy import USELESS_ERROR, Accuracy, output_ranges
+from spinloom.xy.data.ids import matching_rows
 from spinloom.xy.data.listing import first_few
 from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph, wrap
-from spinloom.xy.laboratory.phases import read_phases
+from spinloom.xy.laboratory.phases import phase_table, read_phases, sample_ids
 from spinloom.xy.machine.device import ALPHA_PER_PUMP, Device
 from spinloom.xy.machine.hardware import NEUTRAL_PUMP
 from spinloom.xy.machine.probes import probe_samples
@@ -153,8 +154,12 @@ def read_measurement(
     graph: SpinGraph, measured: Samples | Table, samples: Samples | None, tolerance: float | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """Check the arguments of `decode`, and return the spins that were measured, their phases, and any flat samples."""
-    spins, phases = read_phases(measured, graph)
-    rows = None if samples is None else graph.rows(samples)
+    table = phase_table(measured, graph)
+    spins, phases = read_phases(table, graph)
+    rows = None
+    if samples is not None:
+        given = graph.read(samples)
+        rows = graph.rows(given)[matching_rows(sample_ids(table), given.ids, given.where)]
     if rows is not None and len(rows) != len(phases):
         raise InputError(f"Expected a sample for each of the {len(phases):,} rows of phases; got {len(rows):,}.")
     if tolerance is not None and not 0 < tolerance < math.pi:

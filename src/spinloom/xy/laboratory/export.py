@@ -20,8 +20,15 @@ from spinloom.xy.machine.running import GraphLike
 
 Columns = Mapping[str, np.ndarray]  # In a column of objects, None is an empty cell.
 
-GRAPH_FILES = ("spins.csv", "couplings.csv", "outputs.csv", "machine.csv", "graph.graphml")
-SCHEDULE_FILES = ("pinned.csv", "steps.csv", "readout.csv")
+# Each file, and how its header starts.
+GRAPH_FILES = {
+    "spins.csv": ("spin", "role"),
+    "couplings.csv": ("source", "target"),
+    "outputs.csv": ("output", "spin"),
+    "machine.csv": ("setting", "value"),
+    "graph.graphml": (),
+}
+SCHEDULE_FILES = {"pinned.csv": ("slot", "spin"), "steps.csv": ("step", "slot"), "readout.csv": ("output", "slot")}
 
 _LINES_AT_ONCE = 65_536
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -180,7 +187,7 @@ def _graphml(graph: SpinGraph, spins: Columns) -> Iterator[str]:
     yield "</graph>\n</graphml>\n"
 
 
-def _write_all(folder: PathLike, names: Sequence[str], files: Sequence[Iterable[str]]) -> list[Path]:
+def _write_all(folder: PathLike, names: Iterable[str], files: Sequence[Iterable[str]]) -> list[Path]:
     """Replace no file until all are written, so that a folder never mixes two graphs."""
     paths = [Path(folder) / name for name in names]
     with together():

@@ -9,17 +9,20 @@ from pathlib import Path
 import numpy as np
 
 from spinloom.core.cells import Name
-from spinloom.core.columns import Table
+from spinloom.core.columns import Table, check_encoding, is_frame
 from spinloom.core.errors import InputError, choose
-from spinloom.core.files import PathLike, atomic_path, check_writable, save_arrays
+from spinloom.core.files import PathLike, atomic_path, check_outputs, save_arrays
+from spinloom.core.kinds import Output, table_output
 from spinloom.core.tables import read_table
-from spinloom.xy.data.samples import Ids, Samples, read_samples
+from spinloom.xy.data.ids import Ids
+from spinloom.xy.data.samples import Samples, read_samples
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.simulation import Machine
 from spinloom.xy.machine.verdict import flawless
 
 KIND, VERSION = "table of phases", 1
 MAX_PHASES = 250_000_000
+_HEADER = ("row", "spin", "phase", "margin")
 _SPIN_NAMES = ("spin", "spin number", "spin id")
 _ROW_NAMES = ("row", "sample", "sample id")
 _RADIANS = {
@@ -31,15 +34,15 @@ _RADIANS = {
 }
 
 
-def check_phases_path(path: PathLike, graph: SpinGraph, rows: int) -> Path:
-    """Refuse what `write_phases` would refuse. Call it before the work."""
-    choose(f"the suffix of {path}", Path(path).suffix, (".npz", ".csv"))
+def phases_output(path: PathLike, graph: SpinGraph, rows: int) -> Output:
+    """For `check_outputs`: the file that `write_phases` is to write for so many `rows`."""
+    suffix = choose(f"the suffix of {path}", Path(path).suffix, (".npz", ".csv"))
     if rows * graph.n_spins > MAX_PHASES:
         raise InputError(
             f"A file holds at most {MAX_PHASES:,} phases, which is {MAX_PHASES // graph.n_spins:,} rows of this graph; "
             f"got {rows:,} rows."
         )
-    return check_writable(path)
+    return Output(path, KIND) if suffix == ".npz" else table_output(path, _HEADER)
 
 
 def write_phases(path: PathLike, graph: SpinGraph, samples: Samples) -> None:
@@ -58,8 +61,9 @@ def write_phases(path: PathLike, graph: SpinGraph, samples: Samples) -> None:
     array([[0.2, 0.4, 0.3]])
     """
     rows = graph.rows(samples)
+    check_outputs(phases_output(path, graph, len(rows)))
     stream = Machine(graph, flawless(graph)).stream(rows)
-    if check_phases_path(path, graph, len(rows)).suffix.lower() == ".npz":
+    if Path(path).suffix.lower() == ".npz":
         phase, margin = np.empty((2, len(rows), graph.n_spins))
         for piece, states in stream:
             phase[piece], margin[piece] = states.phase, states.margin
@@ -67,7 +71,7 @@ def write_phases(path: PathLike, graph: SpinGraph, samples: Samples) -> None:
         return
     with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(("row", "spin", "phase", "margin"))
+        writer.writerow(_HEADER)
         for piece, states in stream:
             row, spin = np.indices(states.field.shape)
             columns = (piece.start + row, spin, states.phase, states.margin)
@@ -80,7 +84,7 @@ def phase_table(measured: Samples | Table, graph: SpinGraph) -> Table:
         return measured
     if isinstance(measured, str | os.PathLike):
         return read_table(f"{measured}:phase" if _holds_phase(Path(measured)) else measured, len(graph.output_spin))
-    if hasattr(measured, "iloc") and hasattr(measured, "columns"):
+    if is_frame(measured):
         return Table.of_frame(measured)
     return Table("the array", read_samples(measured).array)
 
@@ -120,8 +124,7 @@ def sample_ids(table: Table) -> Ids:
 
 
 def _radians(table: Table, columns: list[int]) -> np.ndarray:
-    table.check_encoding(columns)
-    units = (Name.of(table.names[column]).unit or "rad" for column in columns)
+    units = (Name.of(check_encoding(table.names[column], table.source)).unit or "rad" for column in columns)
     scales = [_RADIANS[choose(f"the unit of phases in {table.source}", unit, _RADIANS)] for unit in units]
     return np.asarray(table.numbers(columns) * scales)
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from spinloom.core.cells import LABEL_NAMES, parse_numbers
-from spinloom.core.columns import Table
+from spinloom.core.columns import Table, is_frame
 from spinloom.core.errors import InputError, choose
 from spinloom.core.files import split_array_name
 from spinloom.core.tables import read_table
+from spinloom.xy.data.answers import answer_table
 from spinloom.xy.data.samples import Given, Samples, flat_samples, read_samples
 from spinloom.xy.task import Task, TaskKind
 
@@ -59,7 +60,7 @@ def read_examples(data: Samples, target: Any, task: str | None) -> Examples:
         passed_over = tuple(name for at, name in enumerate(table.names) if at not in {*features, *columns})
     else:
         given = read_samples(data)
-        table, columns = _separate_targets(target, len(given.array))
+        table, columns = _separate_targets(target, given)
     shape = given.array.shape[1:] or (1,)
     rows = flat_samples(given, shape)
     if len(rows) < FEWEST_ROWS:
@@ -70,7 +71,7 @@ def read_examples(data: Samples, target: Any, task: str | None) -> Examples:
 def _table(data: Any) -> Table | None:
     if isinstance(data, str | os.PathLike):
         return read_table(data)
-    return Table.of_frame(data) if hasattr(data, "iloc") and hasattr(data, "columns") else None
+    return Table.of_frame(data) if is_frame(data) else None
 
 
 def _target_columns(table: Table, target: Any) -> list[int] | None:
@@ -93,10 +94,11 @@ def _target_columns(table: Table, target: Any) -> list[int] | None:
     return [int(name) % width for name in names]
 
 
-def _separate_targets(target: Any, count: int) -> tuple[Table, list[int]]:
+def _separate_targets(target: Any, samples: Given) -> tuple[Table, list[int]]:
     if isinstance(target, list | tuple) and len(target) == 1:
         (target,) = target
-    table = read_table(target, categories=True) if isinstance(target, str | os.PathLike) else _table(target)
+    count = len(samples.array)
+    table = answer_table(target, count, samples.ids)
     if table is None:
         values = np.asarray(target.detach() if hasattr(target, "detach") else target)
         table = Table("the target", values if values.dtype.kind in "biuf" else values.astype(str).astype(object))
