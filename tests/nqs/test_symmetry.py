@@ -77,3 +77,13 @@ def test_marshalls_sign_gives_the_ground_states_sector(length, momentum):
     character = nqs.Symmetry.of(ring).character_of_signs(sign_rotation(ring), Sector(0))
     assert (character.order, character.momentum) == (4 * length, (momentum,))
     assert lowest_in_sector(ring, 0, character) == pytest.approx(dense.ground_energy(ring))
+
+
+@pytest.mark.parametrize(
+    "hamiltonian",
+    [STAGGERED, nqs.tfi("chain:6"), shuffled(nqs.j1j2("chain:8")), shuffled(nqs.heisenberg("triangular:3x4"))],
+    ids=repr,
+)
+def test_each_sector_has_its_own_label_also_without_a_momentum(hamiltonian):
+    labels = [character.label for character in nqs.Symmetry.of(hamiltonian).characters()]
+    assert len(set(labels)) == len(labels) > 3

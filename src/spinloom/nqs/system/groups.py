@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Chain(NamedTuple):
-    """A character, and the `generators` by which its subgroup was built up."""
+class Tower(NamedTuple):
+    """The `values` of a character, and the `generators` by which its subgroup was built up, one at a time."""
 
     values: np.ndarray
     generators: tuple[int, ...] = ()
@@ -69,6 +69,16 @@ class Group:
             if inside.sum() == size:
                 return inside
 
+    def generators(self, members: np.ndarray, given: np.ndarray) -> list[int]:
+        """A few elements that generate the subgroup `members`, together with the elements of the mask `given`."""
+        found = []
+        reached = self.subgroup(given)
+        while (members & ~reached).any():
+            found.append(int((members & ~reached).argmax()))
+            reached[found[-1]] = True
+            reached = self.subgroup(reached)
+        return found
+
     def abelian_core(self) -> np.ndarray:
         """A large normal subgroup whose elements commute. For a lattice it is that of the translations."""
         commute = self.products == self.products.T
@@ -95,21 +105,21 @@ class Group:
             inside[self.products[np.argmax(doubles * (1 + preferred)), inside]] = True
         return inside
 
-    def trivial_chain(self) -> Chain:
+    def trivial_tower(self) -> Tower:
         """The one character of the subgroup that holds the identity alone."""
-        return Chain(np.eye(1, self.order, dtype=complex)[0])
+        return Tower(np.eye(1, self.order, dtype=complex)[0])
 
-    def extensions(self, chain: Chain, within: np.ndarray) -> list[Chain]:
+    def extensions(self, tower: Tower, within: np.ndarray) -> list[Tower]:
         """Extend a character as far as it goes among the elements `within`, in every way.
 
         An element g that normalises the subgroup K and keeps χ extends it: if gᵐ is its first power in K, χ(g) may
         be any m-th root of χ(gᵐ). The states of character χ split into those of the m extensions, so none is lost.
         """
-        values, generators = chain
+        values, generators = tower
         keeps = np.isclose(values[self.conjugates[:, generators]], values[list(generators)]).all(axis=1)
         candidates = self._preference[(keeps & within & (values == 0))[self._preference]]
         if not len(candidates):
-            return [chain]
+            return [tower]
         powers = [int(candidates[0])]
         while values[powers[-1]] == 0:
             powers.append(self.products[powers[0], powers[-1]])
@@ -120,17 +130,19 @@ class Group:
             extended = values.copy()
             for exponent, power in enumerate(powers[:-1], 1):
                 extended[self.products[power, members]] = root**exponent * values[members]
-            found += self.extensions(Chain(extended, (*generators, powers[0])), within)
+            found += self.extensions(Tower(extended, (*generators, powers[0])), within)
         return found
 
-    def distinct(self, chains: list[Chain], *, up_to_conjugation: bool) -> list[Chain]:
+    def distinct(self, towers: list[Tower], *, up_to_conjugation: bool) -> list[Tower]:
         """One of each set of characters that induce the same representation, and so have the same levels."""
-        found: dict[bytes, Chain] = {}
-        for chain in chains:
-            shares = chain.values / np.count_nonzero(chain.values)
+        found: dict[bytes, Tower] = {}
+        for tower in towers:
+            shares = tower.values / np.count_nonzero(tower.values)
             real, imaginary = (np.bincount(self.classes, part) for part in (shares.real, shares.imag))
             signs = (1, -1) if up_to_conjugation else (1,)
-            found.setdefault(min((np.append(real, sign * imaginary).round(7) + 0).tobytes() for sign in signs), chain)
+            # Adding 0 turns -0.0 into 0.0, whose bytes differ.
+            key = min((np.append(real, sign * imaginary).round(7) + 0).tobytes() for sign in signs)
+            found.setdefault(key, tower)
         return list(found.values())
 
     @cached_property

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from spinloom.core.errors import InputError, whole_number
-from spinloom.nqs.system.groups import Chain, Group
+from spinloom.nqs.system.groups import Group, Tower
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.lattice import Lattice
 from spinloom.nqs.system.operators import Z
@@ -123,15 +123,15 @@ class Symmetry:
 
         A graph has a large abelian subgroup in their place. With a `momentum`, only those that have it.
         """
-        chains = self.group.extensions(self.group.trivial_chain(), self._abelian)
+        towers = self.group.extensions(self.group.trivial_tower(), self._abelian)
         if momentum is not None:
             wanted = Character.of_momentum(self.hamiltonian, momentum).momentum
-            chains = [chain for chain in chains if self._momentum(chain.values) == wanted]
-        return self._distinct(chains)
+            towers = [tower for tower in towers if self._momentum(tower.values) == wanted]
+        return self._distinct(towers)
 
     def refinements(self, character: Character) -> list[Character]:
         """Split a `character` by the point group, into characters of subgroups that are as large as can be."""
-        return self._distinct(self.group.extensions(self._chain(character), np.ones(self.group.order, bool)))
+        return self._distinct(self.group.extensions(self._tower(character), np.ones(self.group.order, bool)))
 
     def characters(self, momentum: Momentum | None = None) -> list[Character]:
         """The `refinements` of all `momenta`, or of one `momentum`. Every level lies in one of them."""
@@ -139,11 +139,11 @@ class Symmetry:
 
     def abelian_part(self, character: Character) -> Character:
         """The one of the `momenta` that a `character` refines."""
-        return self._character(Chain(self._chain(character).values * self._abelian))
+        return self._character(Tower(self._tower(character).values * self._abelian))
 
     def stabiliser_size(self, character: Character) -> int:
         """How many symmetries keep a `character`: all of them at k = 0, and fewest at a general momentum."""
-        values, members = self._chain(character)
+        values, members = self._tower(character)
         return int(np.isclose(values[self.group.conjugates[:, members]], values[list(members)]).all(axis=1).sum())
 
     def holds(self, character: Character) -> bool:
@@ -155,13 +155,13 @@ class Symmetry:
         probes = self._probes(sector)
         signs = self._everything.images(probes)[..., sign_sites].prod(axis=2)
         ratios = signs * signs[:, :1]
-        return self._character(Chain(np.where((ratios == ratios[0]).all(axis=0), ratios[0], 0j)))
+        return self._character(Tower(np.where((ratios == ratios[0]).all(axis=0), ratios[0], 0j)))
 
-    def _chain(self, character: Character) -> Chain:
+    def _tower(self, character: Character) -> Tower:
         members = self._numbers(character.permutations, character.flips)
         values = np.zeros(self.group.order, complex)
         values[members] = character.values
-        return Chain(values, tuple(members))
+        return Tower(values, tuple(members))
 
     def _probes(self, sector: Sector) -> np.ndarray:
         return sector.random_spins(_PROBES, self.hamiltonian.sites, np.random.default_rng(0)).astype(np.int8)
@@ -192,8 +192,17 @@ class Symmetry:
     def _abelian(self) -> np.ndarray:
         if self._unit_steps is None:
             return self.group.abelian_core()
-        moves_no_site = (self.permutations == self.permutations[0]).all(axis=1)
-        return self.group.subgroup(moves_no_site | np.isin(np.arange(self.group.order), self._unit_steps))
+        return self.group.subgroup(self._moves_no_site | np.isin(np.arange(self.group.order), self._unit_steps))
+
+    @property
+    def _moves_no_site(self) -> np.ndarray:
+        """The identity, and any reversal of all spins."""
+        return np.asarray((self.permutations == self.permutations[0]).all(axis=1))
+
+    @cached_property
+    def _abelian_generators(self) -> list[int]:
+        """Their characters tell the sectors apart where there is no momentum."""
+        return self.group.generators(self._abelian, self._moves_no_site)
 
     def _momentum(self, values: np.ndarray) -> tuple[int, ...] | None:
         if self._unit_steps is None or not values[self._unit_steps].all():
@@ -201,19 +210,23 @@ class Symmetry:
         shape = self.hamiltonian.lattice.shape
         return tuple(((np.angle(values[self._unit_steps]) / (2 * np.pi) * shape).round().astype(int) % shape).tolist())
 
-    def _distinct(self, chains: list[Chain]) -> list[Character]:
-        return list(map(self._character, self.group.distinct(chains, up_to_conjugation=self.hamiltonian.is_real)))
+    def _distinct(self, towers: list[Tower]) -> list[Character]:
+        return list(map(self._character, self.group.distinct(towers, up_to_conjugation=self.hamiltonian.is_real)))
 
-    def _character(self, chain: Chain) -> Character:
-        values, generators = chain
+    def _character(self, tower: Tower) -> Character:
+        values, generators = tower
         momentum = self._momentum(values)
-        labels = [] if momentum is None else [momentum_label(momentum)]
+        labels = []
+        if momentum is not None:
+            labels.append(momentum_label(momentum))
+        elif (phases := values[self._abelian_generators]).all() and not np.allclose(phases, 1):
+            labels.append(f"t = {_phases_label(phases)}")
         (reversal,) = self._numbers(self.permutations[:1], [True])
         if reversal >= 0 and values[reversal]:
             labels.append("even" if values[reversal].real > 0 else "odd")
         others = [each for each in generators if each != reversal and not self._abelian[each]]
         if others:
-            labels.append(f"χ = ({', '.join(_phase_label(values[each]) for each in others)})")
+            labels.append(f"χ = {_phases_label(values[others])}")
         members = values != 0
         return Character(
             self.permutations[members], self.flips[members], _tidied(values[members]), ", ".join(labels), momentum
@@ -270,6 +283,6 @@ def momentum_label(momentum: tuple[int, ...]) -> str:
     return f"k = {momentum[0]}" if len(momentum) == 1 else f"k = {momentum}"
 
 
-def _phase_label(value: complex) -> str:
-    degrees = round(np.angle(value, deg=True)) % 360
-    return {0: "+", 180: "-"}.get(degrees, f"{degrees}°")
+def _phases_label(values: np.ndarray) -> str:
+    angles = (round(angle) % 360 for angle in np.angle(values, deg=True))
+    return "(" + ", ".join({0: "+", 180: "-"}.get(angle, f"{angle}°") for angle in angles) + ")"
