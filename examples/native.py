@@ -27,7 +27,8 @@ def digits(epochs: int | None, seed: int) -> tuple[Network, Images, Images]:
 
     pixels, labels = load_digits(return_X_y=True)
     parts = train_test_split(pixels / 16, labels, test_size=0.25, stratify=labels, random_state=seed)
-    training, test = Images(*parts[::2]), Images(*parts[1::2])
+    training = Images(*parts[::2])
+    test = Images(*parts[1::2])
     network = Network(Dense(64, 32), Dense(32, 10), input_shape=(64,), hardware=HARDWARE)
     return network.fit(*training, epochs=epochs, jitter=0.12, seed=seed), training, test
 

@@ -59,7 +59,8 @@ def read_recordings(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 def train(model: nn.Module, frames: np.ndarray, labels: np.ndarray, epochs: int) -> None:
     """Minimise the cross-entropy with AdamW."""
-    x, y = torch.from_numpy(frames), torch.from_numpy(labels)
+    x = torch.from_numpy(frames)
+    y = torch.from_numpy(labels)
     batches = [batch for _ in range(epochs) for batch in torch.randperm(len(y)).split(64)]
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-2, total_steps=len(batches))

@@ -42,7 +42,8 @@ def reproduce(out_dir: PathLike, *, quick: bool = False, seed: int = 0, progress
 
     The states and the data stay in a folder beside the report, so an interrupted run resumes.
     """
-    path, overview = Path(out_dir, "rbm.html"), Path(out_dir, "rbm.png")
+    path = Path(out_dir, "rbm.html")
+    overview = Path(out_dir, "rbm.png")
     check_outputs(Output(path, REPORT), picture_output(overview))
     folder = path.with_name(f"rbm-{'quick' if quick else 'full'}-seed{seed}")
     study = run_study(QUICK if quick else FULL, folder, seed, progress)
@@ -52,7 +53,8 @@ def reproduce(out_dir: PathLike, *, quick: bool = False, seed: int = 0, progress
     with together():
         write_report(path, "The weights of a neural quantum state, reproduced", introduction, sections)
         save_figure(figures.overview(study), overview)
-    scan, heat = study.scan.dataset, study.heat_by_length
+    scan = study.scan.dataset
+    heat = study.heat_by_length
     of_scan = ("length", "field", "relative_error", "w_tail", "w_tail_error", "critical_field", "critical_field_error")
     of_heat = ("field", "peak_temperature", "peak_temperature_error", "peak_height", "peak_height_error")
     numbers = {

@@ -20,6 +20,7 @@ class Claim:
 
 
 def judge(study: Study) -> list[Claim]:
+    """The claims, in the order of their figures."""
     return [*_of_energies(study), *_of_tails(study), *_of_heat(study)]
 
 
@@ -36,7 +37,8 @@ def _of_energies(study: Study) -> list[Claim]:
 
 
 def _of_tails(study: Study) -> list[Claim]:
-    data, lengths = study.scan.dataset, study.lengths
+    data = study.scan.dataset
+    lengths = study.lengths
     scaled = data[["w_tail", "w_tail_error"]] * data["length"]
     ordered = _by_length(scaled.sel(field=ORDERED), "w_tail")
     disordered = _by_length(scaled.sel(field=DISORDERED), "w_tail")[-1]
@@ -75,11 +77,13 @@ def _of_tails(study: Study) -> list[Claim]:
 
 def _of_heat(study: Study) -> list[Claim]:
     ordered, disordered = (study.heat_by_length.sel(field=field) for field in (ORDERED, DISORDERED))
-    growing, flat = _by_length(ordered, "peak_height"), _by_length(disordered, "peak_height")
+    growing = _by_length(ordered, "peak_height")
+    flat = _by_length(disordered, "peak_height")
     place = _by_length(ordered, "peak_temperature")[-1]
     order = _by_length(ordered.sel(temperature=1), "magnetisation")
     variance = study.heat_by_field["energy_variance"].max("temperature")
-    below, above = variance.where(variance["field"] <= ORDERED), variance.where(variance["field"] >= DISORDERED)
+    below = variance.where(variance["field"] <= ORDERED)
+    above = variance.where(variance["field"] >= DISORDERED)
     return [
         Claim(
             5,

@@ -14,9 +14,11 @@ _SITES_DRAWN = 9
 
 
 def network(study: Study) -> Figure:
+    """Figure 1: the couplings of a few sites."""
     figure, (panel,) = panels(width=7, height=2.6)
     profile = nqs.weights(study.scan.state(length=study.lengths[-1], field=ORDERED)).dataset["map"].values
-    sites, middle = np.arange(_SITES_DRAWN), _SITES_DRAWN // 2
+    sites = np.arange(_SITES_DRAWN)
+    middle = _SITES_DRAWN // 2
     for visible, hidden in np.ndindex(_SITES_DRAWN, _SITES_DRAWN):
         style = {"color": COLOURS[1], "zorder": 2} if hidden == middle else {"color": "0.82", "zorder": 1}
         panel.plot([visible, hidden], [0, 1], linewidth=0.4 + 7 * abs(profile[abs(visible - hidden)]), **style)
@@ -32,8 +34,10 @@ def network(study: Study) -> Figure:
 
 
 def energies(study: Study) -> Figure:
+    """Figure 2: the energy and its error against the field."""
     figure, (energy, error) = panels(2)
-    data, length = study.longest, study.lengths[-1]
+    data = study.longest
+    length = study.lengths[-1]
     energy.plot(data["field"], data["exact_energy"] / length, "s-", markerfacecolor="none", lw=0.8, label="Exact")
     draw_series(energy, data, "energy", "field", scale=1 / length, linestyle="none", label="RBM")
     energy.set(ylabel="Energy per site", title=f"(a) L = {length}")
@@ -47,6 +51,7 @@ def energies(study: Study) -> Figure:
 
 
 def profiles(study: Study) -> Figure:
+    """Figure 3: the weights against distance."""
     figure, (panel,) = panels(width=6.4)
     for field in (ORDERED, CRITICAL, DISORDERED):
         draw_tail(panel, nqs.weights(study.scan.state(length=study.lengths[-1], field=field)), label=f"Γ = {field}")
@@ -56,6 +61,7 @@ def profiles(study: Study) -> Figure:
 
 
 def tails(study: Study) -> Figure:
+    """Figure 4: the tail against the field."""
     figure, (plain, scaled) = panels(2)
     for length in study.lengths:
         draw_series(plain, study.scan.at(length=length), "w_tail", "field")
@@ -67,6 +73,7 @@ def tails(study: Study) -> Figure:
 
 
 def specific_heats(study: Study) -> Figure:
+    """Figure 5: the specific heat in each phase."""
     figure, axes = panels(2)
     for panel, letter, field in zip(axes, "ab", (ORDERED, DISORDERED), strict=True):
         for length in study.lengths:
@@ -79,6 +86,7 @@ def specific_heats(study: Study) -> Figure:
 
 
 def variances(study: Study) -> Figure:
+    """Figure 6: the energy variance over field and temperature."""
     figure, (image, cuts) = panels(2)
     _draw_phase_diagram(image, study)
     image.set(title=f"(a) L = {study.lengths[-1]}")

@@ -15,6 +15,8 @@ ORDERED, CRITICAL, DISORDERED = 0.9, 1.0, 1.1  # The fields that the paper looks
 
 @dataclass(frozen=True)
 class Plan:
+    """The grid of a study, spelled as `nqs scan` takes it, and the relative error to which C is sampled."""
+
     lattices: str
     fields: str
     temperatures: str
@@ -47,21 +49,25 @@ def run_study(plan: Plan, folder: Path, seed: int, progress: Progress) -> Study:
     """Do whatever the folder does not hold yet."""
     scan = nqs.scan("tfi", plan.lattices, field=plan.fields, out=folder, seed=seed, progress=progress)
     lengths, fields = (scan.dataset[axis].values.tolist() for axis in ("length", "field"))
-    doubts, heats = scan.doubts, []
-    for name, axes in (
-        ("field", {"length": lengths[-1:], "field": fields}),
-        ("length", {"length": lengths[:-1], "field": [ORDERED, DISORDERED]}),
-    ):
-        task = f"Thermodynamics by {name}"
+    doubts = scan.doubts
+
+    def heat_by(name: str, lengths: list[int], fields: list[float]) -> xr.Dataset:
         grid = run_grid(
-            partial(_heat, scan, plan), axes, folder=folder / f"heat-by-{name}", progress=progress, task=task
+            partial(_heat, scan, plan),
+            {"length": lengths, "field": fields},
+            folder=folder / f"heat-by-{name}",
+            progress=progress,
+            task=f"Thermodynamics by {name}",
         )
-        doubts += [f"The thermodynamics at {point} failed. {reason}" for point, reason in grid.failures.items()]
+        doubts.extend(f"The thermodynamics at {point} failed. {reason}" for point, reason in grid.failures.items())
         if unsettled := int((grid.dataset["equilibrated"] == 0).sum()):
             doubts.append(f"{unsettled} temperatures had not equilibrated in the thermodynamics by {name}.")
-        heats.append(grid.dataset)
-    by_length = xr.concat([heats[1], heats[0].sel(field=[ORDERED, DISORDERED])], "length")
-    return Study(scan, heats[0].isel(length=0, drop=True), by_length, doubts)
+        return grid.dataset
+
+    longest = heat_by("field", lengths[-1:], fields)
+    shorter = heat_by("length", lengths[:-1], [ORDERED, DISORDERED])
+    by_length = xr.concat([shorter, longest.sel(field=[ORDERED, DISORDERED])], "length")
+    return Study(scan, longest.isel(length=0, drop=True), by_length, doubts)
 
 
 def _heat(scan: nqs.Scan, plan: Plan, length: int, field: float) -> xr.Dataset:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spinloom.core.threads import kernel
-from spinloom.nqs.system.operators import CANCELLED, Operator, X, Y, Z, unique_rows
+from spinloom.nqs.system.operators import CANCELLED, Operator, X, Y, Z, site_of, unique_rows
 
 _SAMPLES_AT_ONCE = 128
 
@@ -67,7 +67,8 @@ class Connections:
 
     @classmethod
     def of(cls, operator: Operator, sites: int) -> "Connections":
-        where, letters = operator.factors >> 2, operator.letters
+        where = site_of(operator.factors)
+        letters = operator.letters
         values = operator.coefficients * np.array([1, -1j, -1, 1j])[(letters == Y).sum(axis=1) % 4]
         values = values if values.imag.any() else values.real
         flipped, readers = (site_lists(np.where(letters & bit, where, sites), sites) for bit in (X, Z))
@@ -117,7 +118,8 @@ class Connections:
         if np.iscomplexobj(values) or (self.lengths > 2).any() or (np.diff(starts) != self.lengths).any():
             return None
         # The first term of such a move reads no spin. A swap has a second, -s_i s_j times the first.
-        last, is_swap = starts[1:] - 1, self.lengths == 2
+        last = starts[1:] - 1
+        is_swap = self.lengths == 2
         reads_its_ends = (readers[last, :2] == self.moves[:, : readers.shape[1]]).all(axis=1)
         is_plain = np.where(is_swap, reads_its_ends & (values[last] == -self.mean_elements), True)
         is_plain &= (readers[starts[:-1], 0] == self.sites) & (readers[last, 2:] == self.sites).all(axis=1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from spinloom.core.errors import InputError
-from spinloom.nqs.system.operators import LETTERS, Operator
+from spinloom.nqs.system.operators import LETTERS, Operator, as_factor
 from spinloom.nqs.system.term_files import from_strings, read_terms
 
 
@@ -47,10 +47,11 @@ def _from_netket(operator: Any) -> Operator:
 
 
 def _from_terms(terms: Iterable[tuple[Iterable[tuple[int, str]], Any]]) -> Operator:
-    strings, coefficients = [], []
+    strings = []
+    coefficients = []
     for matrices, coefficient in terms:
         try:
-            strings.append([4 * site + LETTERS[letter] for site, letter in matrices if letter != "I"])
+            strings.append([as_factor(site, LETTERS[letter]) for site, letter in matrices if letter != "I"])
             coefficients.append(complex(coefficient))
         except (KeyError, TypeError) as error:
             raise InputError(

@@ -13,7 +13,7 @@ from spinloom.core.files import PathLike
 from spinloom.nqs.system.connections import Connections
 from spinloom.nqs.system.foreign import declared_sites
 from spinloom.nqs.system.lattice import Lattice
-from spinloom.nqs.system.operators import Operator, X, total, unique_rows, widened
+from spinloom.nqs.system.operators import Operator, X, site_of, total, unique_rows, widened
 
 TermRows = Iterable[Iterable[float]]
 LARGEST_COEFFICIENT = 1e250  # Sums of terms, and energies, then stay finite.
@@ -140,7 +140,7 @@ class Hamiltonian(Operator):
         """About the highest energy of a pair of elementary excitations: exactly 4(J + Γ) for the Ising chain."""
         joint = (self.lengths > 1)[:, None] & (self.factors > 0)
         sizes = np.broadcast_to(abs(self.coefficients)[:, None], joint.shape)
-        bonds = np.bincount(self.factors[joint] >> 2, sizes[joint], self.sites)
+        bonds = np.bincount(site_of(self.factors[joint]), sizes[joint], self.sites)
         along = self.fields("Z")
         if self.conserves_magnetisation and not np.ptp(along):
             along = 0 * along  # It shifts a whole sector.
@@ -167,7 +167,8 @@ class Hamiltonian(Operator):
 
 
 def _bonds(operator: Operator) -> np.ndarray:
-    return unique_rows(widened(operator.factors, 2)[operator.lengths == 2, -2:] >> 2)[0].astype(np.int64)
+    pairs = site_of(widened(operator.factors, 2)[operator.lengths == 2, -2:])
+    return unique_rows(pairs)[0].astype(np.int64)
 
 
 def _checked(name: str, terms: TermRows, order: int, sites: int) -> tuple[np.ndarray, np.ndarray]:

@@ -116,8 +116,9 @@ class Lattice:
             if faulty.any():
                 row = int(faulty.argmax())
                 raise InputError(f"Expected {expected} in edge {row + 1} of {source}; got {table[row].tolist()}.")
-        edges = ends.astype(np.int64) - min(1, int(ends.min()))
-        unused = np.flatnonzero(np.bincount(edges.ravel()) == 0) + min(1, int(ends.min()))
+        first_site = min(1, int(ends.min()))
+        edges = ends.astype(np.int64) - first_site
+        unused = np.flatnonzero(np.bincount(edges.ravel()) == 0) + first_site
         if unused.size:
             raise InputError(f"Expected sites numbered without gaps in {source}; site {unused[0]} has no edge.")
         weights = table[:, 2].copy() if table.shape[1] == 3 else np.ones(len(edges))
@@ -202,7 +203,7 @@ class Lattice:
             return np.asarray(np.linalg.norm(positions - positions[origins, None], axis=2))
         # On a long, thin, skew torus the nearest image may lie many turns round the short way.
         is_skew = bool(np.triu(self.basis @ self.basis.T, 1).any())
-        turns = [1 + is_skew * (max(self.shape) // length) for length in self.shape]
+        turns = [1 + max(self.shape) // length if is_skew else 1 for length in self.shape]
         images = (_cells(tuple(2 * turn + 1 for turn in turns)) - turns) * self.shape @ self.basis
         from_first_cell = positions - positions[: self.sites_per_cell, None]
         nearest = np.min([np.linalg.norm(from_first_cell + image, axis=2) for image in images], axis=0)
@@ -212,14 +213,14 @@ class Lattice:
         """The bonds between second neighbours, shaped (E, 2)."""
         if self.kind == "graph":
             raise InputError("An edge list has no second neighbours. List them with their weights, and use heisenberg.")
-        offsets, within = np.array(UNIT_CELLS[self.kind].offsets), range(self.sites_per_cell)
-        lengths = {
-            (first, second, step, 0): round(
-                float(np.linalg.norm(step @ self.basis + offsets[second] - offsets[first])), 9
-            )
-            for first, second, step in product(within, within, product(range(-2, 3), repeat=len(self.shape)))
-            if (second, *step) > (first, *(0 for _ in step))  # Each bond from one of its ends only.
-        }
+        offsets = np.array(UNIT_CELLS[self.kind].offsets)
+        within = range(self.sites_per_cell)
+        no_step = (0,) * len(self.shape)
+        lengths = {}
+        for first, second, step in product(within, within, product(range(-2, 3), repeat=len(self.shape))):
+            if (second, step) > (first, no_step):  # Each bond from one of its ends only.
+                separation = step @ self.basis + offsets[second] - offsets[first]
+                lengths[first, second, step, 0] = round(float(np.linalg.norm(separation)), 9)
         second_length = sorted(set(lengths.values()))[1]
         bonds = tuple(bond for bond, length in lengths.items() if length == second_length)
         return _repeated(bonds, self.shape, self.sites_per_cell, self.periodic)[0]

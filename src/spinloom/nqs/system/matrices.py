@@ -135,7 +135,8 @@ class Matrix:
 def _add_products(states: np.ndarray, readers: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
     """A product of spins is -1 where an odd number of them are down."""
     for term in range(readers.size):
-        mask, value = readers[term], values[term]
+        mask = readers[term]
+        value = values[term]
         for row in range(states.size):
             down = np.uint32(states[row] & mask)
             for shift in (16, 8, 4, 2, 1):

@@ -42,8 +42,8 @@ def model(name: str, lattice: Lattice | str, *, periodic: bool = True, **paramet
     name = choose("the model", name, MODELS)
     given = {key: value for key, value in parameters.items() if value is not None}
     known = parameter_names(name)
-    for key in given.keys() - known:
-        raise InputError(f"The {name} model takes {', '.join(known)}; got {key}, which it has no use for.")
+    if unknown := [key for key in given if key not in known]:
+        raise InputError(f"The {name} model takes {', '.join(known)}; got {unknown[0]}, which it has no use for.")
     return MODELS[name](Lattice.parse(lattice, periodic=periodic), **given)
 
 

@@ -16,10 +16,11 @@ from spinloom.nqs.system.lattice import MOST_SITES
 X, Z, Y = 1, 2, 3
 LETTERS = {"X": X, "Y": Y, "Z": Z}
 MOST_FACTORS = 2**25  # Terms, times the length of the longest.
-
-_PHASES = np.array([[1, 1, 1, 1], [1, 1, -1j, 1j], [1, 1j, 1, -1j], [1, -1j, 1j, 1]])  # ab = phase[a, b] · (a xor b)
 CANCELLED = 1e-13  # A sum this much smaller than its parts is their rounding.
-_HERMITIAN = 1e-10
+
+_NAMES = {letter: name for name, letter in LETTERS.items()}
+_PHASES = np.array([[1, 1, 1, 1], [1, 1, -1j, 1j], [1, 1j, 1, -1j], [1, -1j, 1j, 1]])  # ab = phase[a, b] · (a xor b)
+_NEGLIGIBLE = 1e-10  # Of the largest coefficient, in tests of Hermiticity and symmetry.
 _TERMS_SHOWN = 6
 
 
@@ -86,7 +87,8 @@ class Operator:
         faulty |= (np.diff(np.sort(where, axis=1), axis=1) == 0).any(axis=1)
         if faulty.any():
             raise InputError(f"{expected}; got {where[faulty.argmax()].tolist()}.")
-        return Operator.from_factors(4 * where.astype(int) + [LETTERS[each] for each in letters.upper()], coefficients)
+        factors = as_factor(where.astype(int), [LETTERS[each] for each in letters.upper()])
+        return Operator.from_factors(factors, coefficients)
 
     @staticmethod
     def parse(text: str) -> "Operator":
@@ -110,7 +112,7 @@ class Operator:
     @property
     def letters(self) -> np.ndarray:
         """X, Y, Z or 0 for each of the `factors`."""
-        return np.asarray(self.factors & 3)
+        return np.asarray(letter_of(self.factors))
 
     @property
     def lengths(self) -> np.ndarray:
@@ -125,7 +127,7 @@ class Operator:
     @property
     def is_hermitian(self) -> bool:
         """Whether all its coefficients are real."""
-        return bool((abs(self.coefficients.imag) <= _HERMITIAN * self._largest).all())
+        return bool((abs(self.coefficients.imag) <= _NEGLIGIBLE * self._largest).all())
 
     @property
     def is_real(self) -> bool:
@@ -135,8 +137,9 @@ class Operator:
     def terms_of(self, letters: str) -> tuple[np.ndarray, np.ndarray]:
         """The rising sites (terms, letters) and the real coefficients of the terms that spell `letters`."""
         factors = widened(self.factors, len(letters))[:, -len(letters) :]
-        chosen = (self.lengths == len(letters)) & (factors & 3 == [LETTERS[each] for each in letters]).all(axis=1)
-        return factors[chosen] >> 2, self.coefficients[chosen].real
+        wanted = [LETTERS[each] for each in letters]
+        chosen = (self.lengths == len(letters)) & (letter_of(factors) == wanted).all(axis=1)
+        return site_of(factors[chosen]), self.coefficients[chosen].real
 
     def fields(self, letter: str) -> np.ndarray:
         """The coefficient of the `letter` X, Y or Z alone, on each site."""
@@ -151,7 +154,7 @@ class Operator:
 
     def moved(self, permutation: np.ndarray, *, flipped: bool = False) -> "Operator":
         """The operator with each site i renamed `permutation[i]`, and with every spin reversed if `flipped`."""
-        factors = np.where(self.factors > 0, 4 * permutation[self.factors >> 2] + self.letters, 0)
+        factors = np.where(self.factors > 0, as_factor(permutation[site_of(self.factors)], self.letters), 0)
         readers = np.count_nonzero(self.letters & Z, axis=1)
         return Operator.from_factors(factors, self.coefficients * (-1) ** (readers * flipped))
 
@@ -163,17 +166,18 @@ class Operator:
         turned = self.factors[terms]
         turned[np.arange(len(terms)), places] ^= axis
         phases = _PHASES[self.letters[terms, places], axis]
-        return Operator.from_factors(turned, self.coefficients[terms] * phases)._largest <= _HERMITIAN * self._largest
+        commutator = Operator.from_factors(turned, self.coefficients[terms] * phases)
+        return commutator._largest <= _NEGLIGIBLE * self._largest
 
     def is_close(self, other: "Operator") -> bool:
         """Whether it differs from the `other` by rounding alone."""
-        return total([self, _scaled(other, -1)])._largest <= _HERMITIAN * self._largest
+        return total([self, _scaled(other, -1)])._largest <= _NEGLIGIBLE * self._largest
 
     @property
     def _largest(self) -> float:
-        return float(abs(self.coefficients[self.lengths > 0]).max(initial=0)) or float(
-            abs(self.coefficients).max(initial=0)
-        )
+        """The size of the largest coefficient. The constant counts only if it stands alone."""
+        sizes = abs(self.coefficients)
+        return float(sizes[self.lengths > 0].max(initial=0) or sizes.max(initial=0))
 
     def _like(self, result: "Operator", other: object) -> "Operator":
         """The result of arithmetic with `other`, as a value of this class where it can be."""
@@ -208,17 +212,24 @@ class Operator:
 
     def lines(self, count: int | None = None) -> list[str]:
         """The first `count` terms, or all, as `parse` reads them."""
-        names = {letter: name for name, letter in LETTERS.items()}
-        return [
-            " ".join(
-                [f"{value if value.imag else value.real:.15g}", *(f"{names[f & 3]}{f >> 2}" for f in string if f)]
-            ).removeprefix("0+")
-            for string, value in zip(self.factors[:count].tolist(), self.coefficients.tolist(), strict=False)
-        ]
+        return list(map(_line, self.coefficients[:count].tolist(), self.factors[:count].tolist()))
 
     def __repr__(self) -> str:
         more = f" + … ({len(self.factors):,} terms)" if len(self.factors) > _TERMS_SHOWN else ""
         return (" + ".join(self.lines(_TERMS_SHOWN)).replace("+ -", "- ") or "0") + more
+
+
+def as_factor(site: Any, letter: Any) -> Any:
+    """One whole number for a Pauli matrix on a site, or an array of them, as `Operator.factors` holds."""
+    return 4 * site + letter
+
+
+def site_of(factor: Any) -> Any:
+    return factor >> 2
+
+
+def letter_of(factor: Any) -> Any:
+    return factor & 3
 
 
 def total(operators: list[Operator]) -> Operator:
@@ -242,6 +253,11 @@ def unique_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows[order[is_new]], places
 
 
+def _line(coefficient: complex, factors: list[int]) -> str:
+    number = f"{coefficient if coefficient.imag else coefficient.real:.15g}".removeprefix("0+")
+    return " ".join([number, *(f"{_NAMES[letter_of(factor)]}{site_of(factor)}" for factor in factors if factor)])
+
+
 def _operator(value: "Operator | complex") -> Operator:
     if isinstance(value, int | float | complex | np.number):
         return Operator.from_factors(np.zeros((1, 1), int), complex(value))
@@ -261,11 +277,13 @@ def _product(left: Operator, right: Operator) -> Operator:
     whole_number("the size of a product of operators", math.prod(shape) * width, 0, MOST_FACTORS)
     first, second = np.indices(shape).reshape(2, -1)
     joined = np.hstack([left.factors[first], right.factors[second]])
-    joined = np.take_along_axis(joined, np.where(joined > 0, joined >> 2, -1).argsort(axis=1, kind="stable"), axis=1)
-    before, after = joined[:, :-1], joined[:, 1:]
-    shared = (before > 0) & (before >> 2 == after >> 2)
-    phases = np.where(shared, _PHASES[before & 3, after & 3], 1).prod(axis=1)
-    after[shared] ^= before[shared] & 3
+    by_site = np.where(joined > 0, site_of(joined), -1).argsort(axis=1, kind="stable")
+    joined = np.take_along_axis(joined, by_site, axis=1)
+    before = joined[:, :-1]
+    after = joined[:, 1:]
+    shared = (before > 0) & (site_of(before) == site_of(after))
+    phases = np.where(shared, _PHASES[letter_of(before), letter_of(after)], 1).prod(axis=1)
+    after[shared] ^= letter_of(before[shared])
     before[shared] = 0
-    joined[joined & 3 == 0] = 0
+    joined[letter_of(joined) == 0] = 0
     return Operator.from_factors(joined, left.coefficients[first] * right.coefficients[second] * phases)

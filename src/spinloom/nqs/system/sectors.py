@@ -76,7 +76,8 @@ class Sector:
         They are the operator's own, and a free sector adds single flips. With a fixed Σz they are the swaps within
         each move, and swaps that join the islands which remain.
         """
-        moves, sites = connections.moves, connections.sites
+        moves = connections.moves
+        sites = connections.sites
         if self.parities:
             return moves
         if self.magnetisation is None:
@@ -97,7 +98,8 @@ class Sector:
 
 def parity_sectors(hamiltonian: Hamiltonian) -> list[Sector]:
     """Each choice of the products of z that every move keeps. A site that no move flips is left free."""
-    connections, sites = hamiltonian.connections, hamiltonian.sites
+    connections = hamiltonian.connections
+    sites = hamiltonian.sites
     if (connections.lengths == 1).sum() == sites:
         return [Sector()]
     basis = binary.echelon(binary.as_bits(connections.moves, sites))
@@ -120,7 +122,8 @@ def checked_sector(hamiltonian: Hamiltonian, magnetisation: int) -> Sector:
 
 def magnetisations(hamiltonian: Hamiltonian) -> range:
     """The values of Σz that may hold a ground state, up to a reversal of all spins, rising."""
-    sites, along = hamiltonian.sites, hamiltonian.fields("Z")
+    sites = hamiltonian.sites
+    along = hamiltonian.fields("Z")
     without_field = hamiltonian - Hamiltonian.pauli("Z", np.arange(sites), along.mean())
     if not without_field.is_close(without_field.moved(np.arange(sites), flipped=True)):
         return range(-sites, sites + 1, 2)

@@ -14,13 +14,15 @@ from spinloom.nqs.system.connections import Connections
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 
 _RESTARTS = 12
+_CUT_DIRECTIONS = np.linspace(-1.5, 1.5, 32)  # Within a right angle of 0, so the last site keeps its sign.
 _MOST_SPINS_READ = 16  # By one move whose sign is checked on every configuration.
 
 
 @lru_cache(maxsize=4)
 def sign_rotation(hamiltonian: Hamiltonian) -> np.ndarray | None:
     """The sites whose spins, multiplied into Ψ, leave no off-diagonal element positive. None if there are none."""
-    connections, sites = hamiltonian.connections, hamiltonian.sites
+    connections = hamiltonian.connections
+    sites = hamiltonian.sites
     if not _keeps_signs(connections):
         return None
     positive = connections.mean_elements > 0
@@ -60,6 +62,7 @@ def _keeps_signs(connections: Connections) -> bool:
 
 
 def with_fields(bonds: sp.csr_array, fields: np.ndarray) -> sp.csr_array:
+    """The `bonds`, and the `fields` as bonds to the phantom site."""
     column = sp.csr_array(fields[:, None])
     return sp.block_array([[bonds, column], [column.T, None]], format="csr")
 
@@ -92,6 +95,7 @@ def tree_signs(couplings: sp.csr_array) -> np.ndarray:
 
 
 def is_frustrated(couplings: sp.csr_array) -> bool:
+    """Whether no choice of ±1 satisfies all the `couplings`."""
     signs = sp.diags_array(tree_signs(couplings))
     return bool((signs @ couplings @ signs).max() > 0)
 
@@ -115,6 +119,6 @@ def planar_angles(couplings: sp.csr_array, rng: np.random.Generator) -> np.ndarr
 
 def nearest_signs(couplings: sp.csr_array, angles: np.ndarray) -> np.ndarray:
     """The best ±1 that a line through the origin cuts out of the angles, such as the stripes of J1-J2."""
-    cuts = np.where(np.cos(angles[:, None] - np.linspace(-1.5, 1.5, 32)) > 0, 1.0, -1.0)
+    cuts = np.where(np.cos(angles[:, None] - _CUT_DIRECTIONS) > 0, 1.0, -1.0)
     signs: np.ndarray = cuts[:, (cuts * (couplings @ cuts)).sum(axis=0).argmin()]
     return signs

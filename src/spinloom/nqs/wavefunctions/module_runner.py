@@ -62,7 +62,7 @@ class ModuleRunner:
     def layout(self) -> str:
         """The name and the shape of each of its tensors."""
         tensors = self._trained | self._fixed
-        return "; ".join(f"{name} {'complex ' * each.is_complex()}{list(each.shape)}" for name, each in tensors.items())
+        return "; ".join(f"{name} {_described(each)}" for name, each in tensors.items())
 
     @property
     def constants(self) -> np.ndarray:
@@ -127,7 +127,8 @@ class ModuleRunner:
 
     def _in_batches(self, work: Callable[[slice], torch.Tensor], items: int, rows_each: int) -> np.ndarray:
         """Join the results of `work` on slices of the items. When memory runs out, batches are halved for good."""
-        found, done = [], 0
+        found = []
+        done = 0
         while done < items:
             size = min(items - done, max(1, self._rows_at_once // rows_each))
             try:
@@ -187,7 +188,8 @@ class ModuleRunner:
         """Check the output on the probes. Return whether it is complex, a row's operations, and the rows of a batch."""
         from torch.utils.flop_counter import FlopCounterMode
 
-        rows, activations = len(self.probes), []
+        rows = len(self.probes)
+        activations = []
         weights = {each.untyped_storage().data_ptr() for each in (self._trained | self._fixed).values()}
 
         def count(saved: torch.Tensor) -> torch.Tensor:
@@ -229,6 +231,11 @@ class ModuleRunner:
         """Whether two arrays of log ψ differ by no more than another batch, precision or device would cause."""
         tolerance = max(self.rounding, 1e-4) * (1 + abs(first).max())
         return bool((abs(first.real - second.real) + abs(np.expm1(1j * (first - second).imag)) <= tolerance).all())
+
+
+def _described(tensor: torch.Tensor) -> str:
+    shape = str(list(tensor.shape))
+    return f"complex {shape}" if tensor.is_complex() else shape
 
 
 def _joined(tensors: Iterable[torch.Tensor]) -> torch.Tensor:
