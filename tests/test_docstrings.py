@@ -7,14 +7,20 @@ from functools import cached_property
 
 import numpy as np
 import pytest
+import torch
 
 from spinloom import nqs, xy
+from spinloom.nqs import convolutional
+from spinloom.xy import native
 
 PUBLIC = {
     f"{module.__name__.removeprefix('spinloom.')}.{name}": getattr(module, name)
     for module in (nqs, xy)
     for name in module.__all__
 }
+PUBLIC |= {f"xy.native.{name}": getattr(native, name) for name in native.__all__ if name != "Layer"}
+PUBLIC |= {f"nqs.convolutional.{name}": getattr(convolutional, name) for name in ("Convolutional", "first_layer")}
+IMPORTED = {"np": np, "torch": torch, "nqs": nqs, "xy": xy, "native": native, "convolutional": convolutional}
 SHARED_BY_RESULTS = {"doubts", "summary", "table"}  # Described once, in docs/api.md.
 
 
@@ -61,7 +67,6 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
     assert ">>>" in public.__doc__
     report = []
     for part in [public, *members(public).values()]:
-        imported = {"np": np, "nqs": nqs, "xy": xy}
-        example = doctest.DocTestParser().get_doctest(part.__doc__ or "", imported, name, None, 0)
+        example = doctest.DocTestParser().get_doctest(part.__doc__ or "", IMPORTED, name, None, 0)
         doctest.DocTestRunner(verbose=False).run(example, out=report.append)
     assert not report, "".join(report)

@@ -29,6 +29,9 @@ class Convolutional(torch.nn.Module):
         channels: Of each layer.
         width: Of the filters along each axis, in cells. By default 7 on a chain, and else 3.
         is_complex: Whether Ψ has a phase, as a model with a sign problem needs. The weights are real either way.
+
+    >>> convolutional.Convolutional("chain:6")(torch.ones(5, 6)).shape
+    torch.Size([5])
     """
 
     def __init__(
@@ -64,7 +67,15 @@ class Convolutional(torch.nn.Module):
 
 
 def first_layer(state: State) -> Weights:
-    """The first filters of the `Convolutional` network in a `state`, aligned as `nqs.weights` aligns an RBM's."""
+    """The first filters of a trained network, aligned as `nqs.weights` aligns an RBM's.
+
+    Args:
+        state: It holds a `Convolutional` network, on a periodic lattice with one site a cell.
+
+    >>> state = nqs.train(nqs.tfi("chain:6"), network=convolutional.Convolutional("chain:6"), steps=2)
+    >>> convolutional.first_layer(state).dataset.profile.shape
+    (4,)
+    """
     network, lattice = state.network, state.hamiltonian.lattice
     if not isinstance(network, Convolutional):
         raise InputError(f"Expected a state that holds a Convolutional network; got one with {state.wave_function}.")

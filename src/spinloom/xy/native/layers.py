@@ -126,7 +126,15 @@ class Weighted(Layer):
 
 
 class Dense(Weighted):
-    """Spins that each read all the spins before them, flattened."""
+    """Spins that each read all the spins before them, flattened.
+
+    Args:
+        in_features: The number of spins before them.
+        out_features: Their own number.
+
+    >>> native.Dense(4, 2)(torch.zeros(5, 4)).shape
+    torch.Size([5, 2])
+    """
 
     def __init__(self, in_features: int, out_features: int) -> None:
         super().__init__((whole_number("out_features", out_features), whole_number("in_features", in_features)))
@@ -146,6 +154,17 @@ class Conv(Weighted):
 
     The padding is circular. No phase stands for nothing, and a window that lost its largest coupling at an edge would
     be rounded on another scale than the rest of its channel.
+
+    Args:
+        in_channels: Of the spins before it.
+        out_channels: Of its own spins.
+        kernel: The height and width of a window, or one number for both.
+        stride: The step between windows.
+        groups: Splits both sets of channels into this many, each of which reads only its own.
+        padding: Rows and columns that wrap round each side. They cost no spins.
+
+    >>> native.Conv(1, 4, kernel=3)(torch.zeros(5, 1, 8, 8)).shape
+    torch.Size([5, 4, 6, 6])
     """
 
     def __init__(
@@ -189,7 +208,15 @@ class Conv(Weighted):
 
 
 class Pool(Conv):
-    """One spin for each window of each channel. It starts as the circular mean, and its couplings train."""
+    """One spin for each window of each channel. It starts as the circular mean, and its couplings train.
+
+    Args:
+        channels: Of the spins before it, and of its own.
+        kernel: The side of a window, and the step between windows.
+
+    >>> native.Pool(4)(torch.zeros(5, 4, 6, 6)).shape
+    torch.Size([5, 4, 3, 3])
+    """
 
     def __init__(self, channels: int, kernel: int = 2) -> None:
         super().__init__(channels, channels, kernel, stride=kernel, groups=channels)
@@ -197,7 +224,14 @@ class Pool(Conv):
 
 
 class Activation(Layer):
-    """The paper's activation, F((θ|-1), (π|J)) = arg(e^{iθ} + J), near 1.5 tanh 4θ + θ/2. It fits any PyTorch model."""
+    """The paper's activation, F((θ|-1), (π|J)) = arg(e^{iθ} + J), near 1.5 tanh 4θ + θ/2. It fits any PyTorch model.
+
+    Args:
+        coupling: J, above -1 and at most 1. The slope at 0 is 1/(1 + J).
+
+    >>> native.Activation(coupling=1)(torch.tensor([0.5]))
+    tensor([0.2500])
+    """
 
     def __init__(self, coupling: float = ACTIVATION_COUPLING) -> None:
         super().__init__()

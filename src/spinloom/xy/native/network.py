@@ -28,7 +28,19 @@ _SAFE_OUTPUT = 2.2  # rad. An output beyond this is pushed back, before noise ca
 class Network(torch.nn.Module):
     """Input spins, then `layers`, and the phases of the last layer read as class scores.
 
-    Samples have the shape `input_shape`. Values across `input_range` turn the input spins through `swing` radians.
+    Args:
+        layers: Any of `Dense`, `Conv`, `Pool` and `Activation`. The last one's phases, times one trained gain, are the
+            scores.
+        input_shape: Of one sample.
+        input_range: The lowest and the highest value of a sample. All features share it, so standardise those of
+            unlike size. A sample beyond twice the range is out of range for the graph.
+        swing: The angle through which that range turns the input spins, in radians, up to π.
+        hardware: A preset, a TOML file or a `Hardware`.
+
+    >>> x = np.random.default_rng(0).uniform(0, 1, (128, 2))
+    >>> network = native.Network(native.Dense(2, 4), native.Dense(4, 2), input_shape=(2,))
+    >>> network.fit(x, (x[:, 0] > 0.5).astype(int), epochs=2).graph(x).spins
+    6
     """
 
     def __init__(
@@ -60,6 +72,7 @@ class Network(torch.nn.Module):
 
     @property
     def hardware(self) -> Hardware:
+        """The machine whose noise and rounding all its layers feel. It may be set."""
         return self._hardware
 
     @hardware.setter
@@ -80,7 +93,7 @@ class Network(torch.nn.Module):
         return self.log_gain.exp() * torch.flatten(self.layers(phase), 1)
 
     def penalty(self, scores: torch.Tensor) -> torch.Tensor:
-        """Add this to the loss of the last batch. It keeps margins wide, and outputs away from ±π."""
+        """Add this to the loss of the last batch's `scores`. It keeps margins wide, and outputs away from ±π."""
         beyond = torch.relu((scores / self.log_gain.exp()).abs() - _SAFE_OUTPUT).square().sum(1).mean()
         for layer in self._spin_layers:
             beyond, layer.shortfall = beyond + layer.shortfall, 0.0
@@ -98,11 +111,18 @@ class Network(torch.nn.Module):
         seed: int = 0,
         progress: Progress = silent,
     ) -> "Network":
-        """Train as a classifier of the labels 0, 1, 2, ..., with Adam on one cycle that peaks at `rate`.
+        """Train it as a classifier, with Adam in batches of 64, and return it.
 
-        The phase noise is the larger of `noise` and the hardware's: more than the machine has regularises the network.
-        So does `jitter`, which is noise on the samples as a share of the input range; about 0.12 suits small images.
-        By default there are enough `epochs` for 2,000 steps, and at least 3.
+        Args:
+            samples: An array, a data frame or a data file, whose first axis counts the samples.
+            labels: The class of each, counted from 0.
+            epochs: Passes over the samples. By default enough for 2,000 steps, and at least 3.
+            rate: The peak of the learning rate, which follows one cycle.
+            noise: Phase noise in radians, if the hardware's is less. It regularises the network; lower it for a quiet
+                machine and fine distinctions.
+            jitter: Noise on the samples, as a share of the input range. About 0.12 suits small sets of images.
+            seed: For the batches and the noise. `torch.manual_seed` sets the first weights.
+            progress: Is told of each step.
         """
         rows, classes = flat_samples(samples, self.input_shape), read_samples(labels, 1).array.ravel()
         if len(classes) != len(rows) or not np.isin(classes, np.arange(self.n_outputs)).all():
