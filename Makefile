@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint docs bench
+.PHONY: demo test test-slow lint docs tutorials bench
 
 demo: .venv/.core
 	$(BIN)/spinloom demo --out demo
@@ -21,6 +21,9 @@ docs: .venv/.docs
 	rm -rf site
 	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . site
 	cp site/README.html site/index.html
+
+tutorials: .venv/.test
+	$(BIN)/python docs/site/tutorials.py $(ONLY)
 
 bench: .venv/.test
 	$(BIN)/python benchmarks/run.py $(ONLY)

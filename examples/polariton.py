@@ -2,21 +2,23 @@
 
     python examples/polariton.py [--plot phases.png]
 
-Needs the torch extra.
+Needs the torch and sklearn extras.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.datasets import make_circles, make_moons
 
 from spinloom import xy
-from spinloom.papers.xy_circuits import circles, moons
 from spinloom.plots.dynamics import phases_against_time
 from spinloom.plots.style import save_figure
 from spinloom.xy.native import Dense, Network
 
+DATA = {"moons": partial(make_moons, noise=0.1), "circles": partial(make_circles, noise=0.1, factor=0.3)}
 SPOT_AREAS = (None, 1000, 100, 30, 10, 3)  # µm². A smaller spot holds fewer polaritons, and is noisier.
 
 
@@ -33,10 +35,10 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="save the phases of one moons point against time")
     options = parser.parse_args()
 
-    for data in (moons, circles):
-        graph = classifier(*data(2000, seed=0))
-        points, labels = data(options.points, seed=1)
-        print(f"{data.__name__}: {graph.n_spins} condensates, inputs and references included")
+    for name, data in DATA.items():
+        graph = classifier(*data(2000, random_state=0))
+        points, labels = data(options.points, random_state=1)
+        print(f"{name}: {graph.n_spins} condensates, inputs and references included")
         for area in SPOT_AREAS:
             result = xy.evolve(graph, points, xy.Polariton(spot_area=area))
             print(
@@ -45,7 +47,7 @@ def main() -> None:
             )
             if area is None:
                 print(f"{'':13}settling time {result.summary()['Settling time']}")
-                if options.plot and data is moons:
+                if options.plot and name == "moons":
                     save_figure(phases_against_time(result.trace), options.plot)
 
 

@@ -1,6 +1,7 @@
 """The manual's examples run, and its lists are whole."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ from spinloom.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUNNER = runpy.run_path(str(ROOT / "docs/site/tutorials.py"))
+TUTORIALS = RUNNER["TUTORIALS"]
 
 
 def examples(page):
@@ -25,7 +28,9 @@ def commands(group, prefix=""):
 COMMANDS = dict(commands(typer.main.get_command(app)))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page) and page not in TUTORIALS], ids=lambda page: page.name
+)
 def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
@@ -34,12 +39,26 @@ def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out or any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.name)
+def test_tutorials_run_in_an_empty_folder_and_draw_their_figures(page, tmp_path):
+    text = RUNNER["follow"](page.read_text(encoding="utf-8"), tmp_path)
+    assert {(tmp_path / name).exists() for name in RUNNER["figures"](text)} == {True}
+
+
+def test_a_tutorial_gets_its_files_and_its_output_and_stops_at_a_failure(tmp_path):
+    text = "```python\n# sum.py\nprint(1 + 1)\n```\n\n```console\n$ python \\\n  sum.py\n{}\n```\n"
+    assert RUNNER["follow"](text.format("stale"), tmp_path) == text.format(2)
+    with pytest.raises(RuntimeError, match="but got 3"):
+        RUNNER["follow"]("```console\n$ exit 3\n```\n", tmp_path)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_shell_examples_use_real_options(page):
     text = page.read_text(encoding="utf-8")
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / target).exists(), target
-    for line in re.findall(r"^spinloom (.*)", text.replace("\\\n", " "), re.MULTILINE):
+    for line in re.findall(r"^(?:\$ )?spinloom (.*)", text.replace("\\\n", " "), re.MULTILINE):
         for name in (name for name in COMMANDS if line.startswith(f"{name} ")):
             known = {
                 option for parameter in COMMANDS[name].params for option in parameter.opts + parameter.secondary_opts
