@@ -20,7 +20,7 @@ from spinloom import nqs
 
 PATIENCE = 30  # A rival is stopped at so many times our time.
 SETTINGS = {
-    "Quantax": {"rate": 0.02, "shift": 0.1, "momentum": 0.7},
+    "Quantax": {"rate": 0.02, "shift": 1e-3, "momentum": 0.7},
     "mVMC": {"rate": 0.05, "shift": 0.02},
     "block2": {"first_dimension": 100, "growth": 1.3, "noise": 1e-5, "threshold": 1e-5},
 }

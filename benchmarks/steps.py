@@ -10,8 +10,8 @@ from spinloom import nqs
 
 SAMPLES = 1024
 RING = nqs.tfi("chain:256", 0.9)
-_RIVAL_STEPS = 3  # At least, after the one that compiles.
-_RIVAL_SECONDS = 2
+_RIVAL_STEPS = 4  # The first compiles.
+_RIVAL_SECONDS = 20  # A rival whose steps take longer than this stops after two.
 _AUTOCORRELATION = 4  # Sweeps. A bound for all the samplers.
 
 
@@ -19,7 +19,7 @@ def rival_steps(rival, task, **arguments):
     """The usual time of a step, and the energies of all that were taken."""
     with rivals.started(rival, task, **arguments) as advance:
         steps = [advance()]
-        while len(steps) <= _RIVAL_STEPS or steps[-1]["seconds"] < _RIVAL_SECONDS:
+        while len(steps) < _RIVAL_STEPS and steps[-1]["seconds"] < _RIVAL_SECONDS:
             steps.append(advance())
     return steps[-1]["step_seconds"], [step["energy"] for step in steps]
 

@@ -18,7 +18,7 @@ def sweeps(bonds, couplings, first_dimension, growth, noise, threshold):
     The energy is the lowest of a sweep before truncation, which lies below that of the state that it leaves.
     """
     with tempfile.TemporaryDirectory() as scratch:
-        driver = DMRGDriver(scratch=scratch, symm_type=SymmetryTypes.SU2, n_threads=1, stack_mem=MEMORY)
+        driver = DMRGDriver(MEMORY, scratch, clean_scratch=False, symm_type=SymmetryTypes.SU2, n_threads=1)
         driver.bw.b.Random.rand_seed(1)
         driver.initialize_system(n_sites=int(bonds.max()) + 1, heis_twos=1, heis_twosz=0)
         terms = driver.expr_builder()
