@@ -20,6 +20,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import caching, compiler, serialize
+from numba.core.runtime import rtsys
 from numba.misc.appdirs import user_cache_dir
 
 
@@ -32,7 +33,7 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         _file_digest(function.__code__.co_filename)  # Now, while the file still holds what was imported.
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        rtsys.initialize(context)  # Numba's own cache also imports all that compiling needs, in a tenth of a second.
         if self._function.__closure__:  # Kernels from one factory must not share a symbol.
             self._function.__qualname__ = f"{self._function.__name__}_{self._stamp}"
         for path in self._paths(signature, context.codegen()):
