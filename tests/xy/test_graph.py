@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx_models import slow_spins
+from xy_judges import read_out, relaxed
 
 from spinloom import InputError, xy
 from spinloom.core.threads import limit_threads
 from spinloom.xy.data.samples import flat_samples
 from spinloom.xy.machine import kernels
+from spinloom.xy.machine.agenda import agenda_of
+from spinloom.xy.machine.device import Device
 from spinloom.xy.machine.hardware import preset_names
 
 X = np.random.default_rng(0).normal(size=(150, 5))
@@ -41,6 +44,22 @@ def test_simulator_follows_the_spin_equation(seed):
     np.testing.assert_allclose(states.margin, margin, atol=1e-10)
     rounded = xy.simulate(graph, X, hardware=xy.Hardware(coupling_bits=5))
     np.testing.assert_allclose(rounded, slow_spins(graph, X, bits=5)[0], atol=1e-10)
+
+
+@pytest.mark.parametrize("reciprocal", [False, True])
+def test_spins_that_share_their_first_sources_follow_the_spin_equation(reciprocal):
+    """Families of nine, so that one spin is left over, each member with up to two sources of its own."""
+    random = np.random.default_rng(0)
+    builder = xy.GraphBuilder()
+    spins = builder.inputs(np.arange(30) % 5, 0.3, random.normal(size=30))
+    for _ in range(3):
+        drive = np.zeros((18, builder.n_spins))
+        drive[:9, spins[:10]], drive[9:, spins[2:14]] = random.normal(size=(9, 10)), random.normal(size=(9, 12))
+        drive[np.arange(18)[:, None], random.choice(spins[14:], (18, 2))] = random.integers(-1, 2, (18, 2))
+        spins = builder.spins(drive, 40.0)
+    graph = replace(builder.build(spins), reciprocal=reciprocal)
+    assert agenda_of(Device.build(graph)).shared.any()
+    np.testing.assert_allclose(xy.simulate(graph, X), read_out(graph, relaxed(graph, X)), atol=1e-7)
 
 
 @pytest.mark.parametrize("sigma", [1e-9, 0.4])
@@ -181,6 +200,6 @@ def test_samples_fit_where_there_is_one_way():
 
 def test_pinned_spins_have_the_phases_asked_for_to_rounding():
     phases = np.random.default_rng(0).uniform(-7, 7, (2, kernels.LANES, 500)) * np.geomspace(1e-9, 1, 500)
-    cos, sin = np.split(kernels.pinned(phases).mT, 2, axis=1)
+    cos, sin = np.split(kernels.pinned(phases.mT.copy()).mT, 2, axis=1)
     assert abs(cos + 1j * sin - np.exp(1j * phases)).max() < 2e-15
     assert np.allclose(sin[..., :400], np.sin(phases[..., :400]), rtol=1e-15, atol=0)

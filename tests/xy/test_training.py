@@ -112,7 +112,7 @@ def test_the_graph_is_the_network_that_was_trained_and_fits_its_machine(settings
     graph = pupil.graph(Units.plain(9), Units.plain(3))
     assert misfit(graph, hardware) == []
     assert graph.reciprocal == (back_coupling == 1)
-    monkeypatch.setattr(pupil, "_sweeps", lambda: 100)
+    monkeypatch.setattr(pupil, "draw_sweeps", lambda: 100)
     _, mean = pupil.gradients(pupil.couplings.setting(), LESSON)
     spins = np.exp(1j * xy.spin_states(graph, Z, hardware=hardware).phase[:, len(graph.reference_spin) :])
     np.testing.assert_allclose(spins.mean(axis=0), mean @ [1, 1j], atol=0.03 if back_coupling else 1e-4)

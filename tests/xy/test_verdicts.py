@@ -187,6 +187,16 @@ def test_flaws_cost_what_an_independent_integrator_finds(flaw):
     assert found.rms_errors == pytest.approx(expected, rel=tolerance)
 
 
+def test_noise_passes_through_every_spin_of_a_graph_with_some_back_coupling():
+    """In the order of a colouring, a spin would not feel the noise of all that come before it."""
+    graph = xy.compile(perceptron([4, 8, 3], "Sigmoid"), X, hardware="noisy", method="lower").graph
+    x = UNSEEN[:300]
+    found = xy.simulate(graph, x, hardware=xy.Hardware(drive_noise=0.003, back_coupling=0.01))
+    wanted = read_out(graph, integrated(graph, x, back_coupling=0.01, drive_noise=0.003, steps=300))
+    clean = xy.simulate(graph, x, hardware=xy.Hardware(back_coupling=0.01))
+    assert rms_errors(found, clean) == pytest.approx(rms_errors(wanted, clean), rel=5 / np.sqrt(len(x)))
+
+
 def test_no_key_of_the_hardware_is_ignored():
     graph, x = random_graph(), samples(50)
     values = {"coupling_bits": 4, "reference_bits": 3, "coupling_levels": 5, "topology": "king:2x2", "pump": 2}

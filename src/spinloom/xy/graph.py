@@ -263,6 +263,14 @@ class SpinGraph(Summarised):
         samples = side_by_side(samples, self.record.input_names, self.record.input_shapes)
         return read_samples(samples, math.prod(self.input_shape), self.feature_names)
 
+    def limits(self, spins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The watched phase of each of these `spins`, and how far it may stray: without limit if it is not watched."""
+        phase = np.zeros(self.n_spins)
+        width = np.full(self.n_spins, np.inf)
+        phase[self.watch_spin] = self.watch_phase
+        width[self.watch_spin] = self.watch_width
+        return phase[spins], width[spins]
+
     def rows(self, samples: Samples) -> np.ndarray:
         """Any `samples` that fit the graph, as finite, flat rows shaped (samples, features)."""
         rows = flat_samples(self.read(samples), self.input_shape)
@@ -279,7 +287,7 @@ class SpinGraph(Summarised):
         if self.input_vocabulary:
             place, token = np.divmod(self.input_index, self.input_vocabulary)
             return np.asarray((rows[:, place] == token) * self.input_scale + self.input_offset)
-        return np.asarray(rows[:, self.input_index] * self.input_scale + self.input_offset)
+        return np.asarray(rows.take(self.input_index, axis=1) * self.input_scale + self.input_offset)
 
     def decode(self, phase: np.ndarray) -> np.ndarray:
         """The outputs, from the `phase` of the output spins, shaped (samples, outputs)."""

@@ -2,23 +2,26 @@
 
 A state is shaped (parts, spins, lanes). Its parts are Re ψ and Im ψ, in units of the free-running amplitude, and for
 condensates the fast mode z = n + mixing · e, where n and e are the relative excesses of the reservoir and of |ψ|².
-Lanes are samples: they share every time step, so that each inner loop is a vector operation, and none needs a sine.
+Lanes are samples, and fill whole vectors. They share every time step, and none needs a sine.
+
+In each lane a coupling costs 4 operations, and a condensate 27 more.
 """
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spinloom.core.threads import kernel
+from spinloom.core.vector_functions import square_root
+from spinloom.core.vectors import LANES, load, store
 
 
-class Wiring(NamedTuple):
+class Rates(NamedTuple):
     """The rates K among working spins, as compressed rows, and what each spin has of its own. All are in 1/ps."""
 
     starts: np.ndarray
     sources: np.ndarray
-    rates: np.ndarray
+    values: np.ndarray
     detuning: np.ndarray
     turn: np.ndarray  # (2, spins, lanes): the cosine and sine of a turn of all couplings into a spin.
 
@@ -38,85 +41,81 @@ class Medium(NamedTuple):
 
 
 @kernel
-def _add_up(state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, drive: np.ndarray) -> None:
-    starts, sources, rates = wiring.starts, wiring.sources, wiring.rates
-    for spin in range(len(starts) - 1):
-        first, stop = int(starts[spin]), int(starts[spin + 1])
-        if state.shape[2] < 8:  # Too few lanes to pay for starting a vector loop at each edge.
-            for lane in range(state.shape[2]):
-                x, y = pinned_drive[0, spin, lane], pinned_drive[1, spin, lane]
-                for edge in range(np.uint64(first), np.uint64(stop)):
-                    x += rates[edge] * state[0, sources[edge], lane]
-                    y += rates[edge] * state[1, sources[edge], lane]
-                drive[0, spin, lane], drive[1, spin, lane] = x, y
-            continue
-        # Edges go two at a time, which halves the stores. An odd one goes with the pinned drive.
-        one, a = (sources[first], rates[first]) if (stop - first) % 2 else (np.uint32(0), 0.0)
-        for lane in range(state.shape[2]):
-            drive[0, spin, lane] = pinned_drive[0, spin, lane] + a * state[0, one, lane]
-            drive[1, spin, lane] = pinned_drive[1, spin, lane] + a * state[1, one, lane]
-        for edge in range(first + (stop - first) % 2, stop, 2):
-            one, other, a, b = sources[edge], sources[edge + 1], rates[edge], rates[edge + 1]
-            for lane in range(state.shape[2]):
-                drive[0, spin, lane] += a * state[0, one, lane] + b * state[0, other, lane]
-                drive[1, spin, lane] += a * state[1, one, lane] + b * state[1, other, lane]
-    turn = wiring.turn
-    for spin in range(turn.shape[1]):
-        for lane in range(state.shape[2]):
-            x, y, cos, sin = drive[0, spin, lane], drive[1, spin, lane], turn[0, spin, lane], turn[1, spin, lane]
-            drive[0, spin, lane], drive[1, spin, lane] = cos * x - sin * y, cos * y + sin * x
+def _angular_speed(cos: Any, sin: Any, pull_x: Any, pull_y: Any, detuning: float) -> Any:
+    """Kuramoto's dθ/dt = detuning + Σ K sin(θ_source - θ) = detuning + Im(S ū). Then dψ/dt = i ψ dθ/dt."""
+    return detuning + pull_y * cos - pull_x * sin
 
 
 @kernel
-def _kuramoto(
-    state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, drive: np.ndarray, slope: np.ndarray
-) -> None:
-    """dθ/dt = detuning + Σ K sin(θ_source - θ) = detuning + Im(S ū), and du/dt = i u dθ/dt."""
-    _, spins, lanes = state.shape
-    for spin in range(spins):
-        for lane in range(lanes):  # Gadgets with tiny margins need |u| = 1 to rounding, so `state` is rescaled.
-            inverse = 1 / math.sqrt(state[0, spin, lane] ** 2 + state[1, spin, lane] ** 2)
-            slope[0, spin, lane], slope[1, spin, lane] = inverse * state[0, spin, lane], inverse * state[1, spin, lane]
-    _add_up(slope, pinned_drive, wiring, drive)
-    for spin in range(spins):
-        detuning = wiring.detuning[spin]
-        for lane in range(lanes):
-            speed = detuning + drive[1, spin, lane] * slope[0, spin, lane] - drive[0, spin, lane] * slope[1, spin, lane]
-            slope[0, spin, lane], slope[1, spin, lane] = -speed * state[1, spin, lane], speed * state[0, spin, lane]
-
-
-@kernel
-def _polariton(
-    state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, medium: Medium, drive: np.ndarray, slope: np.ndarray
-) -> None:
+def _polariton(x: Any, y: Any, z: Any, pull_x: Any, pull_y: Any, detuning: float, medium: Medium) -> tuple[Any, ...]:
     """dψ/dt = (gain + i frequency) ψ + S, and dz/dt less its own decay.
 
     That follows from dn/dt = -γ_r p n - γ_r (p - 1) e (1 + n) and de/dt = γ n (1 + e) + 2 Re(ψ* S).
     """
-    _add_up(state, pinned_drive, wiring, drive)
-    _, spins, lanes = state.shape
-    mixing, depletion = medium.mixing, medium.reservoir_decay * (medium.pump - 1)
-    linear, cross = medium.fast_decay * mixing - depletion, medium.decay * mixing - depletion
-    for spin in range(spins):
-        detuning = wiring.detuning[spin]
-        for lane in range(lanes):
-            x, y = state[0, spin, lane], state[1, spin, lane]
-            pull_x, pull_y = drive[0, spin, lane], drive[1, spin, lane]
-            excess = x * x + y * y - 1
-            reservoir = state[2, spin, lane] - mixing * excess
-            gain = medium.decay / 2 * reservoir
-            frequency = detuning - medium.self_blueshift * excess - medium.reservoir_blueshift * reservoir
-            slope[0, spin, lane] = gain * x - frequency * y + pull_x
-            slope[1, spin, lane] = gain * y + frequency * x + pull_y
-            slope[2, spin, lane] = (linear + cross * reservoir) * excess + 2 * mixing * (x * pull_x + y * pull_y)
+    depletion = medium.reservoir_decay * (medium.pump - 1)
+    linear = medium.fast_decay * medium.mixing - depletion
+    cross = medium.decay * medium.mixing - depletion
+    excess = x * x + y * y - 1.0
+    reservoir = z - medium.mixing * excess
+    gain = medium.decay / 2 * reservoir
+    frequency = detuning - medium.self_blueshift * excess - medium.reservoir_blueshift * reservoir
+    return (
+        pull_x + gain * x - frequency * y,
+        pull_y + gain * y + frequency * x,
+        (linear + cross * reservoir) * excess + 2 * medium.mixing * (x * pull_x + y * pull_y),
+    )
+
+
+@kernel
+def _normalised(state: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    per_part = state.size // (2 * LANES)
+    for here in range(per_part):
+        x, y = load(state, here), load(state, per_part + here)
+        inverse = 1.0 / square_root(x * x + y * y)
+        store(unit, here, x * inverse)
+        store(unit, per_part + here, y * inverse)
+    return unit
 
 
 @kernel
 def fill_slope(
-    state: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, medium: Medium, drive: np.ndarray, slope: np.ndarray
+    state: np.ndarray,
+    pinned_drive: np.ndarray,
+    rates: Rates,
+    medium: Medium,
+    unit: np.ndarray,
+    drive: np.ndarray,
+    slope: np.ndarray,
 ) -> None:
-    """Fill `drive` with Σ K ψ and `slope` with the time derivative of `state`."""
-    if len(state) == 2:
-        _kuramoto(state, pinned_drive, wiring, drive, slope)
-    else:
-        _polariton(state, pinned_drive, wiring, medium, drive, slope)
+    """Fill `drive` with S = Σ K ψ, and `slope` with the time derivative of `state`.
+
+    Kuramoto spins act through their `unit` vectors, since gadgets with tiny margins need |u| = 1 to rounding.
+    """
+    starts, sources, values, detuning, turn = rates
+    parts, spins, lanes = state.shape
+    per_spin = lanes // LANES
+    per_part = spins * per_spin
+    acting = _normalised(state, unit) if parts == 2 else state
+    for spin in range(spins):
+        for vector in range(per_spin):
+            here = spin * per_spin + vector
+            pull_x, pull_y = load(pinned_drive, here), load(pinned_drive, per_part + here)
+            for edge in range(starts[spin], starts[spin + 1]):
+                there = sources[edge] * per_spin + vector
+                pull_x = pull_x + values[edge] * load(acting, there)
+                pull_y = pull_y + values[edge] * load(acting, per_part + there)
+            if turn.size:
+                cos, sin = load(turn, here), load(turn, per_part + here)
+                pull_x, pull_y = cos * pull_x - sin * pull_y, cos * pull_y + sin * pull_x
+            x, y = load(state, here), load(state, per_part + here)
+            if parts == 2:
+                speed = _angular_speed(load(unit, here), load(unit, per_part + here), pull_x, pull_y, detuning[spin])
+                slope_x, slope_y = -1.0 * speed * y, speed * x
+            else:
+                z = load(state, 2 * per_part + here)
+                slope_x, slope_y, slope_z = _polariton(x, y, z, pull_x, pull_y, detuning[spin], medium)
+                store(slope, 2 * per_part + here, slope_z)
+            store(slope, here, slope_x)
+            store(slope, per_part + here, slope_y)
+            store(drive, here, pull_x)
+            store(drive, per_part + here, pull_y)

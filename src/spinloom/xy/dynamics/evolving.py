@@ -11,6 +11,7 @@ from scipy import sparse
 from spinloom.core.errors import InputError
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import parallel_map, pieces, thread_count
+from spinloom.core.vectors import LANES
 from spinloom.xy.data.accuracy import Accuracy
 from spinloom.xy.data.samples import Samples
 from spinloom.xy.dynamics.evolution import Evolution
@@ -26,6 +27,7 @@ from spinloom.xy.machine.verdict import intended, ranges_of
 MAX_DYNAMIC_SPINS = 200_000
 MAX_STEPS = 10_000_000
 NOISY_DURATION, QUIET_DURATION = 200, 5000  # Over the rate.
+SPINS_IN_THE_CACHE = 2**11  # Spins × rows: half a megabyte.
 LONG_RUN = 2e9  # Steps × rows × couplings: some tens of seconds.
 
 
@@ -84,13 +86,18 @@ def evolve(
         phases = random.uniform(-np.pi, np.pi, (piece.stop - piece.start, graph.spins))
         phases = phases if start is None else np.asarray(start, float)[piece]
         if relaxes:
-            return system.relax(rows[piece], phases, random)
-        return system.integrate(rows[piece], phases, clock, random, report)
+            return system.relax(rows[piece], phases, random, is_traced=piece.start == 0)
+        return system.integrate(rows[piece], phases, clock, random, piece.start == 0, report)
 
-    # The integrator vectorises over the samples of a block. Relaxation does not, so its blocks may be small.
-    size = np.clip(2**12 // graph.spins, 1, 64) if relaxes else np.clip(2**20 // graph.spins, 16, 64)
-    blocks = _in_blocks(follow, pieces(len(rows), int(size)), max(1, 1024 // graph.spins), clock.duration, progress)
+    parts = pieces(len(rows), _rows_at_once(graph.spins, relaxes))
+    blocks = _in_blocks(follow, parts, max(1, 1024 // graph.spins), clock.duration, progress)
     return _evolution(system, blocks, rows, machine, seed)
+
+
+def _rows_at_once(spins: int, relaxes: bool) -> int:
+    """As many as the cache holds. The integrator takes whole vectors of them, and relaxation one row at a time."""
+    rows = int(np.clip(SPINS_IN_THE_CACHE // spins, 1, 128))
+    return rows if relaxes else LANES * max(2, rows // LANES)
 
 
 class _Abandoned(BaseException):
@@ -114,13 +121,12 @@ def _in_blocks(
                 progress("Picoseconds, in the first rows", int(time), int(duration))
 
         try:
-            block = follow(piece, report)
+            return follow(piece, report)
         except _Abandoned:
             return None
         except BaseException:
             failed.set()
             raise
-        return block._replace(trace=np.zeros(0)) if piece.start else block
 
     done: list[Block] = []
     try:
@@ -133,7 +139,7 @@ def _in_blocks(
 
 
 def _evolution(system: System, blocks: list[Block], rows: np.ndarray, machine: Hardware, seed: int) -> Evolution:
-    graph, traced = system.graph, system.working[system.traced]
+    graph, traced = system.graph, system.graph.working_spin[system.traced]
     closed = run(graph, rows, hardware=machine, seed=seed)
     outputs = np.vstack([block.outputs for block in blocks])
     outputs[closed.out_of_range] = np.nan
@@ -180,7 +186,7 @@ def _refuse_futile_run(system: System, clock: Clock, rows: np.ndarray) -> None:
     """Refuse a long run of the default duration if, in most rows, the slowest spin cannot lock within it."""
     if clock.duration * system.medium.stiffness / STABLE_STEP * len(rows) * system.graph.couplings < LONG_RUN:
         return
-    margin = float(np.median(system.quiet.states(rows[:PROBES], system.working).margin.min(axis=1)))
+    margin = float(np.median(system.quiet.states(rows[:PROBES], system.graph.working_spin).margin.min(axis=1)))
     needed = -math.log(LOCKED_LAG) / (system.model.rate * max(margin, 1e-16))
     if needed > clock.duration:
         raise InputError(

@@ -7,13 +7,14 @@ which starts the next one, also gives an error estimate of third order.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spinloom.core.threads import kernel
-from spinloom.xy.dynamics.equations import Medium, Wiring, fill_slope
-from spinloom.xy.dynamics.recording import LOCKED_LAG, Record, expose, trace, watch
+from spinloom.core.vectors import LANES, aligned, load, store
+from spinloom.xy.dynamics.equations import Medium, Rates, fill_slope
+from spinloom.xy.dynamics.recording import LOCKED_LAG, Logbook, expose, trace, watch
 
 _WORK_PER_CALL = 3e7  # Steps × lanes × (spins + couplings): some tenths of a second.
 STABLE_STEP = 2.6  # Over the stiffness. The method is stable up to 2.78, but stops damping errors there.
@@ -29,31 +30,56 @@ class Clock(NamedTuple):
     resting_lag: float  # A run without noise ends early once all lags together are below this.
 
 
+class Cursor(NamedTuple):
+    """How far a run has come."""
+
+    time: float
+    step: float  # The next one to try.
+    kicks: int
+    points: int  # Of the trace.
+
+
+class Scratch(NamedTuple):
+    """Room for the stages of a step."""
+
+    slopes: np.ndarray  # Five, each shaped as the state.
+    trial: np.ndarray
+    unit: np.ndarray
+    drive: np.ndarray
+
+
 def integrate(
     state: np.ndarray,
     pinned_drive: np.ndarray,
-    wiring: Wiring,
+    rates: Rates,
     medium: Medium,
     clock: Clock,
-    record: Record,
+    logbook: Logbook,
     random: np.random.Generator,
 ) -> Iterator[float]:
-    """Advance `state` to the end of the run. Yield the time now and then, so that a long run can be interrupted."""
-    steps = max(1, int(_WORK_PER_CALL / (state.shape[2] * (state.shape[1] + len(wiring.rates)))))
-    cursor = (0.0, 0.1 / medium.stiffness, 0, 0)
-    while cursor[0] < clock.duration:
-        yield cursor[0]
-        cursor = _advance(state, pinned_drive, wiring, medium, clock, record, random, cursor, steps)
-    if not record.exposed.any():
-        record.exposed[:] = state[:2] / np.hypot(state[0], state[1])
+    """Follow a `state` to the end of the run. Yield the time now and then, so that a long run can be interrupted."""
+    lanes = state.shape[2]
+    state = _in_whole_vectors(state)
+    pinned_drive = _in_whole_vectors(pinned_drive)
+    rates = rates._replace(turn=_in_whole_vectors(rates.turn))
+    scratch = Scratch(*map(aligned, [(5, *state.shape), state.shape, pinned_drive.shape, pinned_drive.shape]))
+    steps = max(1, int(_WORK_PER_CALL / (state.shape[2] * (state.shape[1] + len(rates.values)))))
+    cursor = Cursor(time=0.0, step=0.1 / medium.stiffness, kicks=0, points=0)
+    while cursor.time < clock.duration:
+        yield cursor.time
+        cursor = advance(state, pinned_drive, rates, medium, clock, logbook, random, scratch, cursor, steps)
+    if not logbook.exposed.any():
+        final = state[:2, :, :lanes]
+        logbook.exposed[:] = final / np.hypot(*final)
 
 
-@kernel
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    """Several times faster than Numba's slice assignment."""
-    old, new = source.ravel(), target.ravel()
-    for index in range(old.size):
-        new[index] = old[index]
+def _in_whole_vectors(values: np.ndarray) -> np.ndarray:
+    """A copy of `values` shaped (parts, spins, lanes), with the last lane repeated to fill its vector."""
+    lanes = values.shape[2]
+    padded = aligned((*values.shape[:2], math.ceil(lanes / LANES) * LANES))
+    padded[..., :lanes] = values
+    padded[..., lanes:] = values[..., -1:]
+    return padded
 
 
 @kernel
@@ -81,37 +107,34 @@ def _weights(decay: float, step: float) -> tuple[tuple[float, float, float, floa
 
 
 @kernel
-def _combine(
-    state: np.ndarray,
-    slopes: np.ndarray,
-    stage: int,
-    weights: tuple[float, float, float, float],
-    first_part: int,
-    last_part: int,
-    trial: np.ndarray,
-) -> None:
-    """Form some parts of the next trial state."""
-    size = state.shape[1] * state.shape[2]
-    old, new, k = state.reshape(-1), trial.reshape(-1), slopes.reshape(5, -1)
-    span = range(np.uint64(first_part * size), np.uint64(last_part * size))  # Unsigned indices vectorise.
-    kept, first, middle, latest = weights
-    if stage < 3:
-        for i in span:
-            new[i] = kept * old[i] + first * k[0, i] + latest * k[stage, i]
-    else:
-        for i in span:
-            new[i] = kept * old[i] + first * k[0, i] + middle * (k[1, i] + k[2, i]) + latest * k[3, i]
+def _combine(state: np.ndarray, slopes: Any, stage: int, plain: Any, decaying: Any, trial: np.ndarray) -> None:
+    """Form the `trial` state after a `stage`, with the `_weights` that are `plain` for ψ and `decaying` for z."""
+    per_part = state.shape[1] * state.shape[2] // LANES
+    first_slope, second_slope, third_slope, _ = slopes
+    latest_slope = slopes[stage]
+    for part in range(len(state)):
+        kept, first, middle, latest = plain[stage] if part < 2 else decaying[stage]
+        for here in range(part * per_part, (part + 1) * per_part):
+            value = kept * load(state, here) + latest * load(latest_slope, here)
+            if first:
+                value = value + first * load(first_slope, here)
+            if middle:
+                value = value + middle * (load(second_slope, here) + load(third_slope, here))
+            store(trial, here, value)
 
 
 @kernel
 def _largest_gap(one: np.ndarray, other: np.ndarray) -> float:
-    """The root mean square of a difference, in the lane where it is largest."""
-    parts, spins, lanes = one.shape
+    """The root mean square of the difference between two slopes of ψ, in the lane where it is largest."""
+    _, spins, lanes = one.shape
+    per_spin = lanes // LANES
     squares = np.zeros(lanes)
-    for part in range(parts):
-        for spin in range(spins):
-            for lane in range(lanes):
-                squares[lane] += (one[part, spin, lane] - other[part, spin, lane]) ** 2
+    for vector in range(per_spin):
+        total = load(squares, vector)
+        for here in range(vector, 2 * spins * per_spin, per_spin):
+            gap = load(one, here) - load(other, here)
+            total = total + gap * gap
+        store(squares, vector, total)
     return math.sqrt(squares.max() / spins)
 
 
@@ -120,7 +143,8 @@ def _kick(
     state: np.ndarray, variance: float, mixing: float, random: np.random.Generator, weight: float, total: np.ndarray
 ) -> None:
     """Add the noise of one interval. The mean of the phases before and after it is free of first-order bias."""
-    parts, spins, lanes = state.shape
+    parts = len(state)
+    _, spins, lanes = total.shape
     if weight:
         expose(state, weight / 2, total)
     for spin in range(spins):
@@ -142,27 +166,29 @@ def _kick(
 
 
 @kernel
-def _advance(
+def advance(
     state: np.ndarray,
     pinned_drive: np.ndarray,
-    wiring: Wiring,
+    rates: Rates,
     medium: Medium,
     clock: Clock,
-    record: Record,
+    logbook: Logbook,
     random: np.random.Generator,
-    cursor: tuple[float, float, int, int],
+    scratch: Scratch,
+    cursor: Cursor,
     steps: int,
-) -> tuple[float, float, int, int]:
-    """Try at most `steps` steps. The `cursor` holds the time, the next step, and the kicks and trace points so far."""
+) -> Cursor:
+    """Try at most so many `steps`, from the `cursor` on."""
     time, step, kicks, points = cursor
-    parts = len(state)
-    slopes = np.zeros((5, *state.shape))
-    trial, drive = np.empty_like(state), np.empty_like(pinned_drive)
+    home = state
+    room, trial, unit, drive = scratch
+    slope, end_slope = room[0], room[4]
+    later_slopes = room[1], room[2], room[3]
     noisy, variance = medium.diffusion > 0, medium.diffusion * clock.kick_interval
     # Precision far below the size of a kick would be wasted.
     tolerance = max(clock.tolerance, 0.02 * math.sqrt(variance)) if noisy else clock.tolerance
-    points = trace(state, time, record, points)
-    fill_slope(state, pinned_drive, wiring, medium, drive, slopes[0])
+    points = trace(state, time, logbook, points)
+    fill_slope(state, pinned_drive, rates, medium, unit, drive, slope)
     for _ in range(steps):
         if time == clock.duration:
             break
@@ -171,26 +197,28 @@ def _advance(
         taken = min(step, STABLE_STEP / medium.stiffness, stop - time)
         plain, decaying = _weights(0.0, taken), _weights(medium.fast_decay, taken)
         for stage in range(4):
-            _combine(state, slopes, stage, plain[stage], 0, 2, trial)
-            _combine(state, slopes, stage, decaying[stage], 2, parts, trial)
-            fill_slope(trial, pinned_drive, wiring, medium, drive, slopes[stage + 1])
-        error = taken / 6 * _largest_gap(slopes[3, :2], slopes[4, :2]) / tolerance
+            _combine(state, (slope, *later_slopes), stage, plain, decaying, trial)
+            next_slope = later_slopes[stage] if stage < 3 else end_slope
+            fill_slope(trial, pinned_drive, rates, medium, unit, drive, next_slope)
+        error = taken / 6 * _largest_gap(later_slopes[2], end_slope) / tolerance
         error = error if error < 1e9 else 1e9  # An overflow is a rejection too.
         step = min(5 * min(step, clock.duration), taken * max(0.2, 0.9 * error**-0.25))
         if error > 1:
             continue
         time = stop if taken == stop - time else time + taken
-        _copy(trial, state)
-        _copy(slopes[4], slopes[0])
+        state, trial = trial, state
+        slope, end_slope = end_slope, slope
         if time == next_kick:
             kicks += 1
             weight = clock.kick_interval / clock.exposure if time > clock.duration - clock.exposure else 0.0
-            _kick(state, variance, medium.mixing, random, weight, record.exposed)
-            fill_slope(state, pinned_drive, wiring, medium, drive, slopes[0])
-        points = trace(state, time, record, points)
+            _kick(state, variance, medium.mixing, random, weight, logbook.exposed)
+            fill_slope(state, pinned_drive, rates, medium, unit, drive, slope)
+        points = trace(state, time, logbook, points)
         if not noisy:
-            lag = math.sqrt(watch(state, slopes[0], drive, time, taken, record))
+            lag = math.sqrt(watch(state, slope, drive, time, taken, logbook))
             # Tiny margins amplify rounding into a lag that never dies; by then, all that can decay has done so.
-            if lag < clock.resting_lag or (lag < LOCKED_LAG / 100 and time > 5 * record.settled.max()):
+            if lag < clock.resting_lag or (lag < LOCKED_LAG / 100 and time > 5 * logbook.settled.max()):
                 time = clock.duration
-    return time, step, kicks, points
+    for index in range(state.size // LANES):
+        store(home, index, load(state, index))
+    return Cursor(time, step, kicks, points)

@@ -152,6 +152,10 @@ class Polariton(Oscillator):
         neutral = self.reservoir_interaction * self.decay / (self.interaction * self.reservoir_decay or math.inf)
         return neutral if neutral > 1.1 else 2.0
 
+    def pump_on(self, hardware: Hardware) -> float:
+        """The `operating_pump` on some `hardware`, whose pump serves if this model has none."""
+        return replace(self, pump=self.pump or hardware.pump).operating_pump
+
     @property
     def density(self) -> float:
         """ρ = γ_r (p - 1) / R, of a free condensate, in 1/µm²."""

@@ -11,7 +11,7 @@ LOCKED_LAG = 1e-3  # A spin's lag is its angular speed over its locking rate: ho
 TRACE_POINTS = 4096
 
 
-class Record(NamedTuple):
+class Logbook(NamedTuple):
     """What a run leaves behind, besides its final state."""
 
     settled: np.ndarray  # (spins, lanes): when each spin locked for good; infinite if it did not.
@@ -22,10 +22,11 @@ class Record(NamedTuple):
 
 
 @kernel
-def watch(state: np.ndarray, slope: np.ndarray, drive: np.ndarray, time: float, step: float, record: Record) -> float:
+def watch(state: np.ndarray, slope: np.ndarray, drive: np.ndarray, time: float, step: float, logbook: Logbook) -> float:
     """Note when each spin locks, and return the sum of all squared lags."""
-    _, spins, lanes = state.shape
-    settled, lag = record.settled, record.lag
+    settled = logbook.settled
+    lag = logbook.lag
+    spins, lanes = lag.shape
     now, total = np.empty(lanes), np.zeros(lanes)
     for spin in range(spins):
         for lane in range(lanes):
@@ -51,8 +52,8 @@ def watch(state: np.ndarray, slope: np.ndarray, drive: np.ndarray, time: float, 
 @kernel
 def expose(state: np.ndarray, weight: float, total: np.ndarray) -> None:
     """Add each e^{iθ} of the `state`, times the `weight`, to the `total`."""
-    for spin in range(state.shape[1]):
-        for lane in range(state.shape[2]):
+    for spin in range(total.shape[1]):
+        for lane in range(total.shape[2]):
             x, y = state[0, spin, lane], state[1, spin, lane]
             scale = weight / math.sqrt(x * x + y * y)
             total[0, spin, lane] += scale * x
@@ -60,11 +61,11 @@ def expose(state: np.ndarray, weight: float, total: np.ndarray) -> None:
 
 
 @kernel
-def trace(state: np.ndarray, time: float, record: Record, points: int) -> int:
+def trace(state: np.ndarray, time: float, logbook: Logbook, points: int) -> int:
     """Keep the traced phases whenever the time has grown by 1%. Return the number of points kept."""
-    if points == len(record.trace) or (points and time < 1.01 * record.trace[points - 1, 0]):
+    if points == len(logbook.trace) or (points and time < 1.01 * logbook.trace[points - 1, 0]):
         return points
-    record.trace[points, 0] = time
-    for column, spin in enumerate(record.traced):
-        record.trace[points, 1 + column] = math.atan2(state[1, spin, 0], state[0, spin, 0])
+    logbook.trace[points, 0] = time
+    for column, spin in enumerate(logbook.traced):
+        logbook.trace[points, 1 + column] = math.atan2(state[1, spin, 0], state[0, spin, 0])
     return points + 1

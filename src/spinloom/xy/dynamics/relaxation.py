@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from spinloom.core.threads import kernel
-from spinloom.xy.dynamics.equations import Wiring
+from spinloom.xy.dynamics.equations import Rates
 from spinloom.xy.dynamics.recording import LOCKED_LAG
 
 GROWTH = 0.03  # Of the time, in each step. Errors in the transient go as its square; the end point has none.
@@ -25,25 +25,25 @@ def step_times(rate: float) -> np.ndarray:
 
 @kernel
 def relax(
-    spins: np.ndarray, pinned_drive: np.ndarray, wiring: Wiring, times: np.ndarray, traced: np.ndarray
+    spins: np.ndarray, pinned_drive: np.ndarray, rates: Rates, times: np.ndarray, traced: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Bring one sample's `spins`, given as e^{iθ}, to rest.
 
     Return when each locked for good (infinite if it did not), and the `traced` spins at each of the times reached.
     """
-    starts, sources, rates = wiring.starts, wiring.sources, wiring.rates
+    starts, sources, values, _, turn = rates
     drives, lags, settled = np.zeros_like(spins), np.ones(len(spins)), np.full(len(spins), math.inf)
     trace = np.empty((len(times), len(traced)), spins.dtype)
     for point, time in enumerate(times):
         step, latest, slowest = time - times[max(point - 1, 0)], 0.0, math.inf
         for spin in range(len(spins)):
             x, y = pinned_drive[spin].real, pinned_drive[spin].imag
-            for edge in range(np.uint64(starts[spin]), np.uint64(starts[spin + 1])):
+            for edge in range(starts[spin], starts[spin + 1]):
                 source = spins[sources[edge]]
-                x, y = x + rates[edge] * source.real, y + rates[edge] * source.imag
+                x, y = x + values[edge] * source.real, y + values[edge] * source.imag
             drive, strength = complex(x, y), math.sqrt(x * x + y * y)
-            if wiring.turn.size:
-                drive *= complex(wiring.turn[0, spin, 0], wiring.turn[1, spin, 0])
+            if turn.size:
+                drive *= complex(turn[0, spin, 0], turn[1, spin, 0])
             pull = drive * spins[spin].conjugate()
             if not abs(pull.imag) < STILL * pull.real:
                 spins[spin] = _stepped(spins[spin], drives[spin], drive, strength, step)

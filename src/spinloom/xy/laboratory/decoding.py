@@ -249,13 +249,13 @@ def _expectation(
     expected[:, working], margin[:, working] = np.angle(field), strength / (abs(drive).sum(axis=1) + 1e-150)
     expected[:, working] += device.lag + np.arcsin(np.clip(device.torque[working] / strength, -1, 1))
     gain[:, working] = np.sqrt(drive.power(2).sum(axis=1)) / strength  # Of independent errors in the sources.
-    variance = hardware.phase_noise**2 + hardware.drive_noise**2 / margin + (hardware.coupling_disorder * gain) ** 2
+    variance = hardware.phase_variance(margin) + (hardware.coupling_disorder * gain) ** 2
     torque = hardware.detuning_spread / hardware.rate * device.full_strength[working]
     variance[:, working] += (torque / strength) ** 2 + (
         ALPHA_PER_PUMP * (hardware.pump or NEUTRAL_PUMP) * hardware.pump_error
     ) ** 2
     if not device.is_one_way:  # Noise moves a spin's neighbours after it has settled, too.
-        variance += (hardware.phase_noise**2 + hardware.drive_noise**2 / np.nanmin(margin, initial=1)) * gain**2
+        variance += hardware.phase_variance(np.nanmin(margin, initial=1)) * gain**2
     return expected, sigmas * np.sqrt(variance) + reading_error * np.hypot(1, gain)
 
 

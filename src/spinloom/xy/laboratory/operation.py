@@ -112,7 +112,7 @@ def operation(
     steps = machine.coupling_steps
     level = np.round(graph.coupling / coupling_step(graph, steps)) if steps else np.full(graph.couplings, np.nan)
     rate = -graph.coupling * machine.rate / device.full_strength[graph.target]
-    pump = replace(condensates, pump=condensates.pump or machine.pump).operating_pump
+    pump = condensates.pump_on(machine)
     result = Operation(graph, level, rate, rate * weakening[graph.source], delay[graph.target], pump)
     if not 0 < graph.couplings <= MOST_TIMED_COUPLINGS:
         return result

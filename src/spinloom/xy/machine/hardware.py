@@ -8,6 +8,8 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from spinloom.core.errors import InputError, choose, whole_number
 from spinloom.core.files import PathLike, check_readable
 from spinloom.xy.machine.topology import Topology
@@ -200,10 +202,19 @@ class Hardware:
         distortion = self.coupling_steps or self.reference_bits or self.back_coupling or self.pump
         return not (noise or distortion or self.min_margin)
 
+    def phase_variance(self, margin: np.ndarray) -> np.ndarray:
+        """That of a working spin with this `margin`, in rad²."""
+        return np.asarray(self.phase_noise**2 + self.drive_noise**2 / margin)
+
+    def without_noise(self) -> "Hardware":
+        """This machine with its static flaws alone."""
+        return replace(self, phase_noise=0, drive_noise=0)
+
     def without_flaws(self) -> "Hardware":
         """This machine at the same rate, without noise and without the flaws that differ from device to device."""
-        quiet = replace(self, phase_noise=0, drive_noise=0, coupling_rate=self.rate)
-        return replace(quiet, coupling_disorder=0, detuning_spread=0, pump_error=0)
+        return replace(
+            self.without_noise(), coupling_rate=self.rate, coupling_disorder=0, detuning_spread=0, pump_error=0
+        )
 
     def __str__(self) -> str:
         settings = ", ".join(

@@ -1,336 +1,262 @@
 """The spin equation for a tile of samples at a time.
 
-A spin is held as 2 × LANES numbers, the cosines and then the sines of its phase in each sample of the tile, so
-settling takes one square root and no trigonometry. A spin gives up its slot after its last reader, which keeps the
-live spins in the cache.
+A spin is a row of 2 × LANES numbers, the cosines and then the sines of its phase in each sample of the tile, so
+settling takes one square root and no trigonometry. For each sample a coupling costs 4 operations, and a spin 8 more.
 """
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
+from spinloom.core import vectors
 from spinloom.core.threads import kernel
-from spinloom.core.vectors import polynomial
+from spinloom.core.vector_functions import larger, nearest_whole, square_root
+from spinloom.core.vectors import load, polynomial, store
+from spinloom.xy.machine.agenda import SEVERAL, Agenda, Edges
 
-LANES = 16
+LANES = 2 * vectors.LANES
 WIDTH = 2 * LANES
+VECTORS = WIDTH // vectors.LANES  # In a row: two of cosines, then two of sines.
+DRAWN = 32  # Spins whose noise is drawn at once.
 MOST_SWEEPS = 500
 STILL_MOVING = 1e-3  # rad in the last of those sweeps.
-SEVERAL = 4  # Spins summed at once, as many as AVX2's registers hold.
+TINY = 1e-150  # Added to the real part, it gives a sum of 0 the phase 0, as atan2 does.
+_ZEROS = np.zeros(vectors.LANES)
 _ROUGH_SERIES, _FULL_SERIES = (  # Of cos x and sin x/x, in powers of x²: good to 1e-9, and to rounding.
     tuple(tuple((-1) ** n / math.factorial(2 * n + odd) for n in reversed(range(terms))) for odd in (0, 1))
     for terms in (6, 9)
 )
 
 
-class Wiring(NamedTuple):
-    """The working spins in their order of settling. The kth reads edges starts[k] to starts[k + 1] into slot[k]."""
+class Conditions(NamedTuple):
+    """What turns spins away from their drives, and how far they may go. Arrays follow the agenda."""
 
-    starts: np.ndarray
-    source_slot: np.ndarray
-    drive: np.ndarray
-    slot: np.ndarray
-    family: np.ndarray  # Spins of one family have the same sources, and stand together.
-    strength: np.ndarray  # Σ|J|.
-    watch: np.ndarray  # (spins, 3): the cosine and sine of the watched phase, and the largest chord from it, squared.
+    flat_variance: float
+    drive_variance: float  # At a margin of 1.
+    quantiles: np.ndarray  # 2¹⁶ equally likely values of a unit normal.
+    noise_lasts: bool  # Whether every sweep feels the noise, and not the last alone.
+    lag: float  # A turn that every working spin gets.
     torque: np.ndarray  # The detuning, in the units of the drives.
-
-
-class Held(NamedTuple):
-    """Where spins act on each other both ways, the edges from pinned spins, whose sums serve for every sweep."""
-
-    starts: np.ndarray  # Empty if all couplings run one way.
-    source_slot: np.ndarray
-    drive: np.ndarray
+    watch: np.ndarray  # (spins, 3): the cosine and sine of the watched phase, and the largest chord from it, squared.
     at_rest: float  # The sweeps end when no spin moves further, in rad.
 
 
-class Readings(NamedTuple):
+class Results(NamedTuple):
     """What `settle` leaves behind."""
 
-    column: np.ndarray  # For each working spin, its place in `fields`, or -1.
+    column: np.ndarray  # For each spin of the agenda, its place in `fields`, or -1.
     fields: np.ndarray  # (tiles, columns, WIDTH): Σ a u / Σ|a|.
     excess: np.ndarray  # (tiles, LANES): positive where a watched spin left its range.
     unlocked: np.ndarray  # (tiles, LANES): positive where a spin is detuned beyond its drive, or never came to rest.
 
 
-class Noise(NamedTuple):
-    """Variances, and 2¹⁶ equally likely values of a unit normal to draw from."""
-
-    flat: float
-    drive: float
-    quantiles: np.ndarray
-    lag: float  # A turn that every working spin gets.
+@kernel
+def _filled(value: float) -> Any:
+    return load(_ZEROS, 0) + value
 
 
 @kernel
-def families(starts: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    """For each spin, an earlier one with the same many sources, such as another filter at the same pixel, or itself."""
-    family = np.arange(len(starts) - 1)
-    by_hash = np.zeros(2 * len(family) + 1, np.int64)
-    for spin in range(len(family)):
-        own = sources[starts[spin] : starts[spin + 1]]
-        if len(own) >= 8:
-            key = 0
-            for source in own:
-                key = (31 * key + source) & 0xFFFFFFFFFFFF
-            other = by_hash[key % len(by_hash)]
-            if np.array_equal(own, sources[starts[other] : starts[other + 1]]):
-                family[spin] = other
-            else:
-                by_hash[key % len(by_hash)] = spin
-    return family
-
-
-@kernel
-def colours(starts: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    """For each spin, the lowest number that none of its earlier sources has."""
-    colour, taken_by = np.zeros(len(starts) - 1, np.int64), np.full(len(starts), -1)
-    for spin in range(len(colour)):
-        for source in sources[starts[spin] : starts[spin + 1]]:
-            if source < spin:
-                taken_by[colour[source]] = spin
-        while taken_by[colour[spin]] == spin:
-            colour[spin] += 1
-    return colour
-
-
-@kernel
-def reordered(
-    starts: np.ndarray, sources: np.ndarray, drives: np.ndarray, working: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The sources and drives of the `working` spins, one spin after another, and each spin's Σ|J|."""
-    moved, drive, strength = np.empty_like(sources), np.empty_like(drives), np.full(len(working), 1e-150)
-    place = 0
-    for turn, spin in enumerate(working):
-        for edge in range(starts[spin], starts[spin + 1]):
-            moved[place], drive[place] = sources[edge], drives[edge]
-            strength[turn] += abs(drives[edge])
-            place += 1
-    return moved[:place], drive[:place], strength
-
-
-@kernel
-def assign_slots(starts: np.ndarray, sources: np.ndarray, fixed: np.ndarray, working: np.ndarray) -> np.ndarray:
-    """Give the `fixed` spins slots 0, 1, 2, ..., and each working spin a slot that is free when its turn comes.
-
-    Return each spin's slot, and replace each of the `sources` by its slot.
-    """
-    readers, slot, free = np.zeros((3, len(fixed) + len(working)), np.int32)
-    for source in sources:
-        readers[source] += 1
-    for index, spin in enumerate(fixed):
-        slot[spin] = index
-    used, waiting = len(fixed), 0
-    for turn, spin in enumerate(working):
-        for edge in range(starts[turn], starts[turn + 1]):
-            source = sources[edge]
-            sources[edge] = slot[source]
-            readers[source] -= 1
-            if readers[source] == 0:
-                free[waiting] = slot[source]
-                waiting += 1
-        if waiting == 0:
-            free[0], waiting, used = used, 1, used + 1
-        slot[spin] = free[waiting - 1]
-        if readers[spin]:
-            waiting -= 1
-    return np.asarray(slot)
-
-
-def _summer(spins: int, width: int) -> Any:
-    """Make totals[k] = Σ weights[e + k (stop - start)] · state[slots[e]] over e in range(start, stop), for k < spins.
-
-    Numba's vectoriser would store and reload the sums at every edge. Here they stay in registers, `width` numbers of
-    each at a time, and the spins of a family share each load.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        totals, state, slots, weights = (
-            context.make_array(kind)(context, builder, value).data
-            for kind, value in zip(signature.args[:4], arguments[:4], strict=True)
-        )
-        vector, index, (start, stop) = ir.VectorType(ir.DoubleType(), width), ir.IntType(32), arguments[4:]
-
-        def address(array: Any, row: Any, column: int) -> Any:
-            rows = builder.bitcast(array, ir.ArrayType(ir.DoubleType(), WIDTH).as_pointer())
-            return builder.bitcast(builder.gep(rows, [row, index(column)]), vector.as_pointer())
-
-        for part in range(0, WIDTH, width):
-            sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(spins)]
-            with cgutils.for_range(builder, stop, start=start) as loop:
-                edge, slot = loop.index, builder.load(builder.gep(slots, [loop.index]))
-                source = builder.load(address(state, slot, part), align=8)
-                for total in sums:
-                    weight = builder.insert_element(vector(None), builder.load(builder.gep(weights, [edge])), index(0))
-                    weight = builder.shuffle_vector(weight, weight, ir.VectorType(index, width)(None))
-                    term = builder.fmul(weight, source, flags=["contract"])
-                    builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-                    edge = builder.add(edge, builder.sub(stop, start))
-            for spin, total in enumerate(sums):
-                builder.store(builder.load(total), address(totals, index(spin), part), align=8)
-
-    def typed(typing: Any, totals: Any, state: Any, slots: Any, weights: Any, start: Any, stop: Any) -> Any:
-        return types.void(totals, state, slots, weights, types.intp, types.intp), generate
-
-    return intrinsic(typed)
-
-
-_sum_one, _sum_several = _summer(1, WIDTH), _summer(SEVERAL, 8)
-
-
-@kernel
-def _draw(counter: np.ndarray, quantiles: np.ndarray, angles: np.ndarray) -> None:
-    """Fill `angles` with unit normals, four from each step of the SplitMix64 generator."""
-    for first in range(0, LANES, 4):
-        counter[0] += np.uint64(0x9E3779B97F4A7C15)
-        bits = (counter[0] ^ (counter[0] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        bits ^= bits >> np.uint64(31)
-        for part in range(4):
-            angles[first + part] = quantiles[(bits >> np.uint64(16 * part)) & np.uint64(0xFFFF)]
-
-
-@kernel
-def _cos_sin(angle: float, series: Any) -> tuple[float, float]:
-    """A Taylor series at a quarter of the angle, squared twice. That vectorises, and the C library's cos does not."""
-    x = (angle - 2 * np.pi * np.rint(angle * (0.5 / np.pi))) / 4
+def _cos_sin(angle: Any, series: Any) -> tuple[Any, Any]:
+    """Of a vector: a Taylor series at a quarter of the angle, squared twice."""
+    x = (angle - 2 * np.pi * nearest_whole(angle * (0.5 / np.pi))) * 0.25
     cos, sin = polynomial(series[0], x * x), x * polynomial(series[1], x * x)
-    cos, sin = cos * cos - sin * sin, 2 * cos * sin
-    return cos * cos - sin * sin, 2 * cos * sin
-
-
-@kernel
-def _turned(real: float, imaginary: float, angle: float) -> tuple[float, float]:
-    """Multiply by e^{i angle}, to the precision that noise needs."""
-    cos, sin = _cos_sin(angle, _ROUGH_SERIES)
-    return real * cos - imaginary * sin, real * sin + imaginary * cos
+    cos, sin = cos * cos - sin * sin, 2.0 * cos * sin
+    return cos * cos - sin * sin, 2.0 * cos * sin
 
 
 @kernel
 def pinned(phases: np.ndarray) -> np.ndarray:
-    """Spins with these `phases`, which are shaped (tiles, LANES, spins), as (tiles, spins, WIDTH)."""
-    tiles, lanes, spins = phases.shape
-    result, cos, sin = np.empty((tiles, spins, WIDTH)), np.empty(spins), np.empty(spins)
-    for tile in range(tiles):
-        for lane in range(lanes):
-            for spin in range(spins):
-                cos[spin], sin[spin] = _cos_sin(phases[tile, lane, spin], _FULL_SERIES)
-            for spin in range(spins):
-                result[tile, spin, lane], result[tile, spin, LANES + lane] = cos[spin], sin[spin]
+    """Spins with these `phases`, which are shaped (tiles, spins, LANES), as (tiles, spins, WIDTH)."""
+    tiles, spins, _ = phases.shape
+    result = np.empty((tiles, spins, WIDTH))
+    for row in range(tiles * spins):
+        for half in range(2):
+            cos, sin = _cos_sin(load(phases, 2 * row + half), _FULL_SERIES)
+            store(result, VECTORS * row + half, cos)
+            store(result, VECTORS * row + half + 2, sin)
     return result
 
 
 @kernel
+def _sum_one(edges: Edges, first: int, stop: int, state: np.ndarray) -> tuple[Any, Any, Any, Any]:
+    """Σ a u over the edges from `first` to `stop`, as the vectors of a row."""
+    _, source_slot, drive = edges
+    x0 = x1 = y0 = y1 = _filled(0.0)
+    for edge in range(first, stop):
+        source = VECTORS * source_slot[edge]
+        x0 = x0 + drive[edge] * load(state, source)
+        x1 = x1 + drive[edge] * load(state, source + 1)
+        y0 = y0 + drive[edge] * load(state, source + 2)
+        y1 = y1 + drive[edge] * load(state, source + 3)
+    return x0, x1, y0, y1
+
+
+@kernel
+def _sum_several(edges: Edges, first: int, stop: int, state: np.ndarray, totals: np.ndarray) -> None:
+    """Fill the `totals` with Σ a u over the interleaved edges of a group, from `first` to `stop`."""
+    _, source_slot, drive = edges
+    for part in range(VECTORS):
+        a = b = c = d = _filled(0.0)
+        for edge in range(first, stop, np.uint64(SEVERAL)):
+            source = load(state, VECTORS * source_slot[edge] + part)
+            a = a + drive[edge] * source
+            b = b + drive[edge + np.uint64(1)] * source
+            c = c + drive[edge + np.uint64(2)] * source
+            d = d + drive[edge + np.uint64(3)] * source
+        for row, total in enumerate((a, b, c, d)):
+            store(totals, VECTORS * row + part, total)
+
+
+@kernel
+def _plus_row(total: Any, rows: np.ndarray, row: int) -> tuple[Any, Any, Any, Any]:
+    first = VECTORS * row
+    x0, x1, y0, y1 = total
+    return x0 + load(rows, first), x1 + load(rows, first + 1), y0 + load(rows, first + 2), y1 + load(rows, first + 3)
+
+
+@kernel
+def _detuned(x: Any, y: Any, torque: float, lag: complex) -> tuple[Any, Any, Any]:
+    """Turn S = `x` + i`y` by the `lag`, and by asin(`torque` / |S|). The third result is positive if that has none."""
+    x, y = x * lag.real - y * lag.imag, x * lag.imag + y * lag.real
+    size = square_root(x * x + y * y)
+    sin = torque / (larger(size, _filled(abs(torque))) + TINY)
+    cos = square_root(1.0 - sin * sin)
+    return x * cos - y * sin, x * sin + y * cos, abs(torque) - size
+
+
+@kernel
+def _draw(counter: int, quantiles: np.ndarray, normals: np.ndarray) -> None:
+    """Fill `normals`, four from each step of the SplitMix64 generator, from the one that `counter` numbers."""
+    for step in range(len(normals) // 4):
+        bits = np.uint64(counter + step) * np.uint64(0x9E3779B97F4A7C15)
+        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        bits ^= bits >> np.uint64(31)
+        for part in range(4):
+            normals[4 * step + part] = quantiles[(bits >> np.uint64(16 * part)) & np.uint64(0xFFFF)]
+
+
+@kernel
+def _disturbed(x: Any, y: Any, normal: Any, flat: float, by_drive: float) -> tuple[Any, Any]:
+    """Turn S = `x` + i`y` by a unit `normal`, scaled to the variance `flat` + `by_drive` / |S|."""
+    if by_drive:
+        angle = normal * square_root(flat + by_drive / (square_root(x * x + y * y) + TINY))
+    else:
+        angle = normal * math.sqrt(flat)
+    cos, sin = _cos_sin(angle, _ROUGH_SERIES)
+    return x * cos - y * sin, x * sin + y * cos
+
+
+@kernel
+def _raise_to(values: np.ndarray, index: int, vector: Any) -> None:
+    store(values, index, larger(vector, load(values, index)))
+
+
+@kernel
 def _sweep(
-    wiring: Wiring,
+    agenda: Agenda,
+    conditions: Conditions,
     held: np.ndarray,
     state: np.ndarray,
-    noise: Noise,
-    counter: np.ndarray,
-    readings: Readings,
+    counter: int,
+    results: Results,
     tile: int,
-    is_last: bool,
     moved: np.ndarray,
 ) -> None:
-    """Turn each working spin in turn to the direction of its drive. Only the last sweep adds noise and is read.
+    """Turn each working spin in turn to the direction of its drive.
 
-    The others leave in `moved`, for each lane, the largest squared step of a spin.
+    Every sweep but the last is given room to note how far spins `moved`: the largest squared step in each lane. The
+    last is given none, and fills the `results`.
     """
-    starts, source_slot, drive, slot, family, strength, watch, torque = wiring
-    column, fields, excess, unlocked = readings
-    # Read from the arrays, since LLVM would unroll loops of constant length, and not vectorise them.
-    width, lanes = fields.shape[2], excess.shape[1]
-    totals, angles, quantiles = np.empty((SEVERAL, WIDTH)), np.empty(LANES), noise.quantiles
-    lag_cos, lag_sin = math.cos(noise.lag), math.sin(noise.lag)
-    first = summed = 0
-    for spin in range(len(slot)):
-        if spin == summed and spin + SEVERAL <= len(slot) and family[spin] == family[spin + SEVERAL - 1]:
-            _sum_several(totals, state, source_slot, drive, starts[spin], starts[spin + 1])
-            first, summed = spin, spin + SEVERAL
-        elif spin == summed:
-            _sum_one(totals, state, source_slot, drive, starts[spin], starts[spin + 1])
-            first, summed = spin, spin + 1
-        k, here = np.uint32(spin - first), np.uint32(slot[spin])
+    _, slot, shared, edges, _, strength = agenda
+    flat_variance, drive_variance, quantiles, noise_lasts, lag, torque, watch, _ = conditions
+    column, fields, excess, unlocked = results
+    starts = edges.starts
+    is_last = not len(moved)
+    is_noisy = flat_variance + drive_variance > 0 and (is_last or noise_lasts)
+    turned_by_lag = complex(math.cos(lag), math.sin(lag))
+    totals = np.empty((SEVERAL, WIDTH))
+    normals = np.empty(DRAWN * LANES)
+    member = SEVERAL - 1  # Of the spins that were summed together.
+    for turn in range(len(slot)):
+        first = starts[turn]
+        if shared[turn]:
+            member = (member + 1) % SEVERAL
+            if member == 0:
+                first += np.uint64(SEVERAL) * shared[turn]
+                _sum_several(edges, starts[turn], first, state, totals)
+        total = _sum_one(edges, first, starts[turn + 1], state)
+        if shared[turn]:
+            total = _plus_row(total, totals, member)
         if len(held):
-            for lane in range(width):
-                totals[k, lane] += held[spin, lane]
-        if torque[spin] or noise.lag:  # The detuning turns a spin by asin(torque / |S|), while it can hold its lock.
-            for lane in range(lanes):
-                x, y = totals[k, lane], totals[k, LANES + lane]
-                x, y = x * lag_cos - y * lag_sin, x * lag_sin + y * lag_cos
-                sin = min(max(torque[spin] / (np.sqrt(x * x + y * y) + 1e-150), -1.0), 1.0)
-                cos = np.sqrt(1 - sin * sin)
-                totals[k, lane], totals[k, LANES + lane] = x * cos - y * sin, x * sin + y * cos
-                unlocked[tile, lane] += 1.0 if is_last and abs(sin) == 1 else 0.0
-        if not is_last:
-            for lane in range(lanes):
-                x, y = totals[k, lane] + 1e-150, totals[k, LANES + lane]
-                inverse = 1 / np.sqrt(x * x + y * y)
-                step = (x * inverse - state[here, lane]) ** 2 + (y * inverse - state[here, LANES + lane]) ** 2
-                moved[lane] = step if step > moved[lane] else moved[lane]
-        elif noise.flat + noise.drive > 0:
-            _draw(counter, quantiles, angles)
-            by_drive = noise.drive * strength[spin]
-            for lane in range(lanes):
-                x, y, variance = totals[k, lane], totals[k, LANES + lane], noise.flat
-                if by_drive:
-                    variance += by_drive / (np.sqrt(x * x + y * y) + 1e-150)
-                totals[k, lane], totals[k, LANES + lane] = _turned(x, y, angles[lane] * np.sqrt(variance))
-        for lane in range(lanes):
-            x, y = totals[k, lane] + 1e-150, totals[k, LANES + lane]  # A sum of 0 has phase 0, as in atan2.
-            inverse = 1 / np.sqrt(x * x + y * y)
-            state[here, lane], state[here, LANES + lane] = x * inverse, y * inverse
-        cos, sin, chord = watch[spin, 0], watch[spin, 1], watch[spin, 2]
-        if is_last and chord < 4:
-            for lane in range(lanes):
-                beyond = (state[here, lane] - cos) ** 2 + (state[here, LANES + lane] - sin) ** 2 > chord
-                excess[tile, lane] += 1.0 if beyond else 0.0
-        if is_last and column[spin] >= 0:
-            kept, inverse = np.uint32(column[spin]), 1 / strength[spin]
-            for lane in range(width):
-                fields[tile, kept, lane] = totals[k, lane] * inverse
+            total = _plus_row(total, held, turn)
+        if is_noisy and turn % DRAWN == 0:
+            _draw(counter + turn * LANES, quantiles, normals)
+        x0, x1, y0, y1 = total
+        for half in range(2):
+            x, y = (x1, y1) if half else (x0, y0)
+            if torque[turn] or lag:
+                x, y, slipping = _detuned(x, y, torque[turn], turned_by_lag)
+                if is_last:
+                    _raise_to(unlocked, 2 * tile + half, slipping)
+            if is_noisy:
+                normal = load(normals, 2 * (turn % DRAWN) + half)
+                x, y = _disturbed(x, y, normal, flat_variance, drive_variance * strength[turn])
+            if is_last and column[turn] >= 0:
+                there = VECTORS * (tile * fields.shape[1] + column[turn]) + half
+                store(fields, there, x * (1 / strength[turn]))
+                store(fields, there + 2, y * (1 / strength[turn]))
+            x = x + TINY
+            inverse = 1.0 / square_root(x * x + y * y)
+            cos, sin = x * inverse, y * inverse
+            here = VECTORS * slot[turn] + half
+            if not is_last:
+                _raise_to(moved, half, _squared_size(cos - load(state, here), sin - load(state, here + 2)))
+            elif watch[turn, 2] < 4:
+                chord = _squared_size(cos - watch[turn, 0], sin - watch[turn, 1])
+                _raise_to(excess, 2 * tile + half, chord - watch[turn, 2])
+            store(state, here, cos)
+            store(state, here + 2, sin)
+
+
+@kernel
+def _squared_size(x: Any, y: Any) -> Any:
+    return x * x + y * y
 
 
 @kernel
 def settle(
-    wiring: Wiring,
-    pinned_edges: Held,
+    agenda: Agenda,
+    conditions: Conditions,
     given: np.ndarray,
     nudges: np.ndarray,
     state: np.ndarray,
-    noise: Noise,
-    counter: np.ndarray,
-    readings: Readings,
+    seed: int,
+    results: Results,
 ) -> None:
-    """Settle every working spin. `counter` seeds the noise.
+    """Settle every working spin. The `seed` draws the noise.
 
     `given`, shaped (tiles, spins, WIDTH), fills the first slots: with the pinned spins, and where couplings act both
     ways also with the starts of the others. Those are then swept until they rest, and any `nudges`, shaped (tiles,
     working spins, WIDTH), add to their drives.
     """
-    starts, source_slot, drive, at_rest = pinned_edges
-    held, moved = np.empty((max(0, len(starts) - 1), WIDTH)), np.zeros(LANES)
+    held_starts = agenda.held_edges.starts
+    held = np.empty((max(0, len(held_starts) - 1), WIDTH))
+    moved = np.zeros(LANES)
     for tile in range(len(given)):
-        for spin in range(given.shape[1]):
-            for lane in range(given.shape[2]):
-                state[spin, lane] = given[tile, spin, lane]
-        for spin in range(len(held)):
-            _sum_one(held[spin:], state, source_slot, drive, starts[spin], starts[spin + 1])
-        if len(nudges):
-            held += nudges[tile]
-        is_last = not len(held)
-        for sweep in range(MOST_SWEEPS + 1):
-            if is_last:
-                for lane in range(LANES):
-                    readings.unlocked[tile, lane] += 1.0 if moved[lane] > STILL_MOVING**2 else 0.0
+        counter = seed + tile * len(agenda.slot) * LANES
+        for part in range(VECTORS * given.shape[1]):
+            store(state, part, load(given, VECTORS * tile * given.shape[1] + part))
+        for turn in range(len(held)):
+            for part, total in enumerate(_sum_one(agenda.held_edges, held_starts[turn], held_starts[turn + 1], state)):
+                nudge = load(nudges, VECTORS * (tile * len(held) + turn) + part) if len(nudges) else _filled(0.0)
+                store(held, VECTORS * turn + part, total + nudge)
+        for _ in range(MOST_SWEEPS if len(held) else 0):
             moved[:] = 0
-            _sweep(wiring, held, state, noise, counter, readings, tile, is_last, moved)
-            if is_last:
+            _sweep(agenda, conditions, held, state, counter, results, tile, moved)
+            if max(moved) < conditions.at_rest**2:
                 break
-            is_last = moved.max() < at_rest**2 or sweep == MOST_SWEEPS - 1
+        for lane in range(LANES):
+            results.unlocked[tile, lane] = moved[lane] - STILL_MOVING**2
+        _sweep(agenda, conditions, held, state, counter, results, tile, moved[:0])

@@ -10,12 +10,10 @@ PROBES = 64
 
 def probe_samples(graph: SpinGraph, seed: int = 0) -> np.ndarray:
     """Flat samples, uniform over the middle half of each input's range. An unwatched input's range is a whole turn."""
-    centre, width = np.zeros(graph.n_spins), np.full(graph.n_spins, np.pi)
-    centre[graph.watch_spin], width[graph.watch_spin] = graph.watch_phase, np.minimum(graph.watch_width, np.pi)
     if graph.input_vocabulary:
         return np.random.default_rng(seed).integers(graph.input_vocabulary, size=(PROBES, graph.n_features))
-    spins = graph.input_spin
-    phase = centre[spins] + width[spins] * np.random.default_rng(seed).uniform(-0.5, 0.5, (PROBES, len(spins)))
+    centre, width = graph.limits(graph.input_spin)
+    phase = centre + np.minimum(width, np.pi) * np.random.default_rng(seed).uniform(-0.5, 0.5, (PROBES, len(centre)))
     varying = graph.input_scale != 0
     rows = np.zeros((PROBES, graph.n_features))
     rows[:, graph.input_index[varying]] = (phase - graph.input_offset)[:, varying] / graph.input_scale[varying]

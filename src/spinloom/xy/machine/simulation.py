@@ -1,24 +1,26 @@
 """Settle a graph's spins with the spin equation alone, on any hardware."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import parallel_map, pieces, thread_count
+from spinloom.core.vectors import aligned
 from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine import kernels
+from spinloom.xy.machine.agenda import agenda_of
 from spinloom.xy.machine.device import Device
 from spinloom.xy.machine.hardware import IDEAL, Hardware, HardwareLike
 from spinloom.xy.machine.kernels import LANES, WIDTH
 
-WORK_PER_PIECE = 2**22  # Couplings × tiles: some tens of milliseconds.
+WORK_PER_PIECE = 2**23  # Couplings × tiles: about ten milliseconds.
 FIELDS_PER_PIECE = 2**20
 AT_REST = 1e-9  # rad in one sweep, or a thousandth of the phase noise.
 
@@ -48,6 +50,14 @@ class Settled(NamedTuple):
     outputs: np.ndarray
     out_of_range: np.ndarray
     unlocked: np.ndarray
+
+
+class _Columns(NamedTuple):
+    """The place of each spin among those that are read, or -1."""
+
+    total: int
+    of_pinned: np.ndarray
+    of_working: np.ndarray  # In their order of settling.
 
 
 def simulate(graph: SpinGraph, samples: Samples, *, hardware: HardwareLike = IDEAL, seed: int = 0) -> np.ndarray:
@@ -93,41 +103,13 @@ class Machine:
 
     def __init__(self, graph: SpinGraph, hardware: Hardware = IDEAL, seed: int = 0, trial: int = 0) -> None:
         self.graph = graph
-        self.device = device = Device.build(graph, hardware, seed)
+        self.device = Device.build(graph, hardware, seed)
         self._entropy = [seed, 1 + 8 * trial]
-        self._pinned = graph.pinned_spin
-        among, from_pinned = (device.drive, None) if device.is_one_way else _parted(device.drive, graph)
-        family = kernels.families(among.indptr, among.indices)
-        order = family if device.is_one_way else kernels.colours(among.indptr, among.indices) * graph.n_spins + family
-        self._working = working = graph.working_spin[np.argsort(order[graph.working_spin], kind="stable")]
-        starts, sources, drive, strength = _rows_of(among, working)
-        if from_pinned is None:
-            slot = kernels.assign_slots(starts, sources, self._pinned, working)
-            self._held = kernels.Held(starts[:0], sources[:0], drive[:0], 0.0)
-        else:
-            slot = np.argsort(np.concatenate([self._pinned, working])).astype(np.int32)
-            held_starts, held_sources, held_drive, held_strength = _rows_of(from_pinned, working)
-            sources, strength = slot[sources], strength + held_strength
-            at_rest = float(np.clip(1e-3 * hardware.phase_noise, AT_REST, 1e-5))
-            self._held = kernels.Held(held_starts, slot[held_sources], held_drive, at_rest)
-        variances = hardware.phase_noise**2, hardware.drive_noise**2
-        self._noise = kernels.Noise(*variances, _quantiles() if any(variances) else np.zeros(0, np.float32), device.lag)
-        self._slots = int(slot.max()) + 1
+        self._agenda = agenda_of(self.device)
+        self._conditions = _conditions(self.device, self._agenda.spin)
+        self._slots = max(len(graph.pinned_spin), int(self._agenda.slot.max(initial=0)) + 1)
         self._spare_states: deque[np.ndarray] = deque()  # Fresh memory for each piece would cost page faults.
-        centre, width = np.zeros(graph.n_spins), np.full(graph.n_spins, np.inf)
-        centre[graph.watch_spin], width[graph.watch_spin] = graph.watch_phase, graph.watch_width
-        self._input_range = centre[graph.input_spin], width[graph.input_spin]
-        centre, chord = centre[working], 2 * np.sin(np.minimum(width[working], np.pi) / 2)
-        self._wiring = kernels.Wiring(
-            starts=starts,
-            source_slot=sources,
-            drive=drive,
-            slot=slot[working],
-            family=order[working],
-            strength=strength,
-            watch=np.column_stack([np.cos(centre), np.sin(centre), chord**2]),
-            torque=device.torque[working],
-        )
+        self._input_limits = graph.limits(graph.input_spin)
 
     def outputs(self, rows: np.ndarray, progress: Progress = silent) -> Settled:
         """The outputs of every sample, whether or not it is in the graph's range."""
@@ -158,77 +140,95 @@ class Machine:
         kept, order = np.unique(np.arange(graph.n_spins) if spins is None else spins, return_inverse=True)
         column = np.full(graph.n_spins, -1, np.int32)
         column[kept] = np.arange(len(kept))
-        columns = column[self._pinned], column[self._working]
-        # Noise is drawn for each block of rows, whose size depends on the graph alone and not on the spins asked for.
-        by_work = WORK_PER_PIECE // (graph.couplings + 8 * graph.n_spins)
-        block = LANES * int(np.clip(min(by_work, FIELDS_PER_PIECE // (LANES * graph.n_spins)), 1, 256))
+        columns = _Columns(len(kept), column[graph.pinned_spin], column[self._agenda.spin])
+        block = self._rows_at_once(len(kept))
         blocks = pieces(len(rows), block)
         together = thread_count() * int(np.clip(FIELDS_PER_PIECE // (block * len(kept)), 1, 32))
 
-        def nudges(piece: slice) -> np.ndarray:
-            if nudge is None:
-                return np.zeros((0, 0, WIDTH))
-            drive = np.zeros((-(-len(nudge[piece]) // LANES) * LANES, graph.n_spins), complex)
-            drive[: len(nudge[piece]), graph.output_spin] = nudge[piece]
-            tiles = drive[:, self._working].reshape(-1, LANES, graph.spins).swapaxes(1, 2)
-            return np.ascontiguousarray(np.concatenate([tiles.real, tiles.imag], axis=2))
-
         def settle(piece: slice) -> tuple[slice, SpinStates]:
             random = np.random.default_rng([*self._entropy, piece.start])
-            field, beyond, unlocked = self._settle(rows[piece], nudges(piece), columns, len(kept), random)
-            return piece, SpinStates(field if spins is None else field[:, order], beyond, unlocked)
+            nudges = np.zeros((0, 0, WIDTH)) if nudge is None else self._tiled(nudge[piece])
+            states = self._settle(rows[piece], nudges, columns, random)
+            return piece, states if spins is None else replace(states, field=states.field[:, order])
 
         for group in pieces(len(blocks), together):
             yield from parallel_map(settle, blocks[group])
 
+    def _rows_at_once(self, n_read: int) -> int:
+        """Random numbers are drawn for each block of rows. If any are used, its size must not follow what is read."""
+        graph = self.graph
+        if len(self._conditions.quantiles) or not self.device.is_one_way:
+            n_read = graph.n_spins
+        by_work = WORK_PER_PIECE // (graph.couplings + 8 * graph.n_spins)
+        by_memory = FIELDS_PER_PIECE // (LANES * (n_read + len(graph.input_spin)))
+        return LANES * int(np.clip(min(by_work, by_memory), 1, 256))
+
+    def _tiled(self, nudge: np.ndarray) -> np.ndarray:
+        """A drive on the outputs, shaped (samples, outputs), as one on the agenda's spins: (tiles, spins, WIDTH)."""
+        graph = self.graph
+        drive = np.zeros((math.ceil(len(nudge) / LANES) * LANES, graph.n_spins), complex)
+        drive[: len(nudge), graph.output_spin] = nudge
+        tiles = drive[:, self._agenda.spin].reshape(-1, LANES, graph.spins).swapaxes(1, 2)
+        return np.ascontiguousarray(np.concatenate([tiles.real, tiles.imag], axis=2))
+
     def _settle(
-        self,
-        rows: np.ndarray,
-        nudges: np.ndarray,
-        columns: tuple[np.ndarray, np.ndarray],
-        kept: int,
-        random: np.random.Generator,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        hardware, count, tiles = self.device.hardware, len(rows), -(-len(rows) // LANES)
+        self, rows: np.ndarray, nudges: np.ndarray, columns: _Columns, random: np.random.Generator
+    ) -> SpinStates:
         inputs = self.graph.encode(rows)
-        centre, width = self._input_range
-        beyond = (np.abs(inputs - centre) > width).any(axis=1)
-        if hardware.phase_noise:
-            inputs += random.normal(0, hardware.phase_noise, inputs.shape)
-        phase = np.zeros((tiles * LANES, len(self._pinned)))
-        phase[:count, : inputs.shape[1]], phase[:, inputs.shape[1] :] = inputs, self.device.reference_phase
-        if not self.device.is_one_way:
-            phase[count:] = phase[0]  # Spare lanes should rest as soon as the others.
-            phase = np.hstack([phase, random.uniform(-np.pi, np.pi, (len(phase), len(self._working)))])
-        given = kernels.pinned(phase.reshape(tiles, LANES, -1))
-        fields, (excess, unlocked) = np.empty((tiles, kept, WIDTH)), np.zeros((2, tiles, LANES))
-        fields[:, columns[0][columns[0] >= 0]] = given[:, np.flatnonzero(columns[0] >= 0)]
-        counter = random.integers(2**64, size=1, dtype=np.uint64)
+        centre, width = self._input_limits
+        has_stray_input = (np.abs(inputs - centre) > width).any(axis=1)
+        given = self._given(inputs, random)
+        tiles = len(given)
+        fields = np.empty((tiles, columns.total, WIDTH))
+        is_read = columns.of_pinned >= 0
+        fields[:, columns.of_pinned[is_read]] = given[:, np.flatnonzero(is_read)]
+        excess, unlocked = np.zeros((2, tiles, LANES))
+        results = kernels.Results(columns.of_working, fields, excess, unlocked)
         try:
             state = self._spare_states.pop()
         except IndexError:
-            state = _aligned(self._slots)
-        readings = kernels.Readings(columns[1], fields, excess, unlocked)
-        kernels.settle(self._wiring, self._held, given, nudges, state, self._noise, counter, readings)
+            state = aligned((self._slots, WIDTH))
+        kernels.settle(self._agenda, self._conditions, given, nudges, state, int(random.integers(2**62)), results)
         self._spare_states.append(state)
-        field = np.empty((tiles, LANES, kept), complex)
+        field = np.empty((tiles, LANES, columns.total), complex)
         field.real, field.imag = fields[..., :LANES].swapaxes(1, 2), fields[..., LANES:].swapaxes(1, 2)
-        return field.reshape(-1, kept)[:count], beyond | (excess.ravel()[:count] > 0), unlocked.ravel()[:count] > 0
+        return SpinStates(
+            field=field.reshape(-1, columns.total)[: len(rows)],
+            out_of_range=has_stray_input | (excess.ravel()[: len(rows)] > 0),
+            unlocked=unlocked.ravel()[: len(rows)] > 0,
+        )
+
+    def _given(self, inputs: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """The pinned spins for these input phases, and random starts for any that need one: (tiles, spins, WIDTH)."""
+        device = self.device
+        count, n_inputs = inputs.shape
+        if device.hardware.phase_noise:
+            inputs = inputs + random.normal(0, device.hardware.phase_noise, inputs.shape)
+        tiles = math.ceil(count / LANES)
+        phase = np.zeros((tiles * LANES, n_inputs + len(device.reference_phase)))
+        phase[:count, :n_inputs] = inputs
+        phase[:, n_inputs:] = device.reference_phase
+        if not device.is_one_way:
+            phase[count:] = phase[0]  # Spare lanes should rest as soon as the others.
+            phase = np.hstack([phase, random.uniform(-np.pi, np.pi, (len(phase), self.graph.spins))])
+        return kernels.pinned(np.ascontiguousarray(phase.reshape(tiles, LANES, -1).mT))
 
 
-def _parted(drive: sparse.csr_array, graph: SpinGraph) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """The drives that come from working spins, and those that come from pinned ones."""
-    is_working = np.zeros(graph.n_spins)
-    is_working[graph.working_spin] = 1
-    among, from_pinned = (drive @ sparse.diags_array(mask) for mask in (is_working, 1 - is_working))
-    return among.sorted_indices(), from_pinned
-
-
-def _rows_of(drive: sparse.csr_array, spins: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The starts, sources and drives of the edges into these spins, one spin after another, and each spin's Σ|J|."""
-    starts = np.append(0, np.cumsum(np.diff(drive.indptr)[spins], dtype=np.int64))
-    indptr, indices = (array.astype(np.int32, copy=False) for array in (drive.indptr, drive.indices))
-    return starts, *kernels.reordered(indptr, indices[: drive.nnz], drive.data[: drive.nnz], spins)
+def _conditions(device: Device, spins: np.ndarray) -> kernels.Conditions:
+    """Those of a `device`, for its working `spins` in their order of settling."""
+    hardware = device.hardware
+    centre, width = device.graph.limits(spins)
+    chord = 2 * np.sin(np.minimum(width, np.pi) / 2)
+    return kernels.Conditions(
+        flat_variance=hardware.phase_noise**2,
+        drive_variance=hardware.drive_noise**2,
+        quantiles=_quantiles() if hardware.phase_noise or hardware.drive_noise else np.zeros(0, np.float32),
+        noise_lasts=not device.graph.reciprocal,
+        lag=device.lag,
+        torque=device.torque[spins],
+        watch=np.column_stack([np.cos(centre), np.sin(centre), chord**2]),
+        at_rest=float(np.clip(1e-3 * hardware.phase_noise, AT_REST, 1e-5)),
+    )
 
 
 @cache
@@ -237,10 +237,3 @@ def _quantiles() -> np.ndarray:
 
     values = ndtri((np.arange(2**16) + 0.5) / 2**16)
     return np.asarray(values / values.std(), np.float32)
-
-
-def _aligned(slots: int) -> np.ndarray:
-    """Room for `slots` spins, starting on a cache line, so that no vector load straddles two."""
-    buffer = np.empty(slots * WIDTH + 8)
-    skip = -buffer.ctypes.data % 64 // 8
-    return buffer[skip : skip + slots * WIDTH].reshape(slots, WIDTH)

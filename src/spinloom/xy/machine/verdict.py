@@ -80,7 +80,7 @@ def start_disagreement(graph: SpinGraph, hardware: Hardware, rows: np.ndarray, s
     """
     if not (graph.reciprocal or hardware.back_coupling):
         return None
-    quiet, rows = replace(hardware, phase_noise=0, drive_noise=0), rows[:: math.ceil(len(rows) / 2000)]
+    quiet, rows = hardware.without_noise(), rows[:: math.ceil(len(rows) / 2000)]
     first, second = (Machine(graph, quiet, seed, trial).outputs(rows).outputs for trial in (1, 2))
     if graph.task.classifies:
         return float(np.mean(~agrees(first, second, graph.task)))

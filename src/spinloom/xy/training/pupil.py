@@ -1,5 +1,6 @@
 """A network of spins while it learns, and the graph that it stands for."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from spinloom.core.progress import Progress, silent
+from spinloom.core.vectors import aligned
 from spinloom.xy.graph import SpinGraph, edges
 from spinloom.xy.machine.device import programmed_coupling, pump_lag
 from spinloom.xy.machine.hardware import Hardware
@@ -23,6 +25,7 @@ SOFTENING = 0.05  # Added to |S|² in the gradient, over the square of the spin'
 INPUT_SWING = 0.5  # rad for each standard unit, at first.
 COARSE_STEPS = 16  # With fewer, a link that flips between two levels upsets the rest, ...
 FREEZING = 0.8  # so the links are frozen after this share of the training.
+_EQUAL_SHARES = np.full(BATCH, 1 / BATCH, np.float32)  # A product with these is far faster than `mean`.
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class Pupil:
         phase = INPUT_SWING * lesson.features[:1000, plan.feature] + offset
         mean = np.column_stack([np.cos(phase).mean(axis=0), np.sin(phase).mean(axis=0)])
         self.couplings = Couplings(plan, hardware, mean, max(1, 2 * hardship.steadiness), random)
+        self._root_fan_in = np.sqrt(np.diff(self.couplings.drive.indptr).astype(np.float32) + 1)
         self.parameters = Parameters(
             weight=self.couplings.weight,
             bias=self.couplings.bias,
@@ -99,10 +103,11 @@ class Pupil:
             if is_coarse and step == int(FREEZING * steps):
                 couplings.frozen = setting
             gradients, mean = self.gradients(setting, batch)
-            norm = float(np.sqrt(sum(np.vdot(gradient, gradient) for gradient in gradients)))
+            norm = math.sqrt(sum(float(np.vdot(gradient, gradient)) for gradient in gradients))
+            step_rate = rate * one_cycle(step / steps)
             for optimiser, gradient in zip(self._optimisers, gradients, strict=True):
                 if couplings.frozen is None or gradient is not gradients.weight:
-                    optimiser.step(gradient / max(norm, 1), rate * one_cycle(step / steps))
+                    optimiser.step(gradient / max(norm, 1), step_rate)
             couplings.after_step(setting, mean)
             if step % 50 == 0:
                 progress("Training", step, steps)
@@ -121,21 +126,24 @@ class Pupil:
         flaws = self._flaws(setting)
         shown = batch.features.T[plan.feature]
         state = self._start(shown, float(np.sqrt(flaws.flat)))
-        tape = sweeps.Tape(*np.empty((2, self._sweeps(), plan.working, 2 * BATCH), np.float32))
+        tape = sweeps.Tape(*aligned((2, self.draw_sweeps(), plan.working, 2 * BATCH), np.float32))
         sweeps.forward(drives, flaws, state, tape)
-        mean = state.reshape(-1, 2, BATCH).mean(axis=2)
+        mean = (state.reshape(-1, BATCH) @ _EQUAL_SHARES).reshape(-1, 2)
 
         cos, sin = state[plan.output, :BATCH], state[plan.output, BATCH:]
         angle, gain = np.arctan2(sin, cos), np.exp(self.parameters.log_gain)[:, None]
         of_outputs = batch.gradient((gain * angle + self.parameters.shift[:, None]).T).T
         safe = SAFE_OUTPUT if batch.are_classes else SAFE_VALUE
         of_angle = gain * of_outputs + (angle - np.clip(angle, -safe, safe)) * (2 / BATCH)
-        found = sweeps.Gradients(*map(np.zeros_like, (state, weights, constant, flaws.torque, flaws.torque)))
+        of_state = aligned(state.shape, np.float32)
+        of_state.fill(0)
+        others = (np.zeros(each.shape, np.float32) for each in (weights, constant, flaws.torque, flaws.torque))
+        found = sweeps.Gradients(of_state, *others)
         found.state[plan.output] = np.hstack([-sin * of_angle, cos * of_angle])
         sweeps.backward(drives, flaws, state, tape, self._care(), found)
 
         of_strength = self._of_strength(found, flaws.strength)
-        of_drive = found.weights * edge_gain + np.sign(drive.data) * of_strength[couplings.feeler]
+        of_drive = found.weights * edge_gain + np.sign(drive.data) * of_strength.take(couplings.feeler)
         of_constant = found.constant * constant_gain + np.sign(setting.constant) * of_strength[:, None]
         inputs, of_inputs = state[: plan.inputs], found.state[: plan.inputs]
         of_phase = of_inputs[:, BATCH:] * inputs[:, :BATCH] - of_inputs[:, :BATCH] * inputs[:, BATCH:]
@@ -156,12 +164,12 @@ class Pupil:
         of_links = 1 + disorder * self._normals(len(setting.weight))
         return of_links[self.couplings.link], 1 + disorder * self._normals(self.plan.working, 2)
 
-    def _flaws(self, setting: Setting) -> sweeps.Flaws:
+    def _flaws(self, setting: Setting) -> sweeps.Disturbance:
         hardware, drive, working = self.hardware, self.couplings.drive, self.plan.working
         strength = np.add.reduceat(np.abs(drive.data), drive.indptr[:-1]) + np.abs(setting.constant).sum(axis=1)
         full_strength = strength.max() if hardware.is_reciprocal else strength
         lag = pump_lag(hardware, self._random.normal(1, hardware.pump_error), hardware.is_reciprocal)
-        return sweeps.Flaws(
+        return sweeps.Disturbance(
             normal=self._normals(working, BATCH),
             flat=np.float32(max(self.hardship.noise, hardware.phase_noise) ** 2),
             drive=np.float32(hardware.drive_noise**2),
@@ -174,18 +182,20 @@ class Pupil:
         """The inputs at their phases, and the working spins at phases as good as uniform on the circle."""
         inputs = self.parameters.input_scale[:, None] * shown + self.parameters.input_offset[:, None]
         phase = np.vstack([inputs + noise * self._normals(*shown.shape), 4 * self._normals(self.plan.working, BATCH)])
-        return np.hstack([np.cos(phase), np.sin(phase)])
+        state = aligned((len(phase), 2 * BATCH), np.float32)
+        np.cos(phase, out=state[:, :BATCH])
+        np.sin(phase, out=state[:, BATCH:])
+        return state
 
-    def _sweeps(self) -> int:
-        """Few, and not always as many, so that the network learns to forget its start quickly."""
+    def draw_sweeps(self) -> int:
+        """The sweeps of one step: few, and not always as many, so that the network learns to forget its start."""
         fewest = 2 + int(self.plan.stage.max())
         return int(self._random.integers(fewest, 2 * fewest + 1)) if self.hardware.back_coupling else 1
 
     def _care(self) -> sweeps.Care:
-        sources = np.diff(self.couplings.drive.indptr).astype(np.float32) + 1
         return sweeps.Care(
             softening=SOFTENING * self.couplings.size**2,
-            margin=np.maximum(self.hardship.steadiness / np.sqrt(sources), 2 * self.hardware.min_margin),
+            margin=np.maximum(self.hardship.steadiness / self._root_fan_in, 2 * self.hardware.min_margin),
             margin_weight=np.float32(self.hardship.margin_weight / BATCH),
         )
 

@@ -78,7 +78,7 @@ class School:
         if topology:
             hardships = [replace(hardship, steadiness=LATTICE_STEADINESS) for hardship in hardships]
         recipes = [Recipe(hardship, size) for hardship in hardships]
-        first = self._pupil(recipes[0], self.lesson)
+        first = self.pupil(recipes[0], self.lesson)
         check_limits(self._standard_graph(first), self.hardware)
         shown = len(np.unique(first.plan.feature))
         if shown < 0.9 * useful:  # Of features that say the same, only some should be kept.
@@ -88,10 +88,10 @@ class School:
         if topology:
             recipe = self._best([replace(recipe, size=2 * size), recipe], losses)
         elif size <= 2 * TRIAL_WIDTH and not overruns(
-            self._standard_graph(self._pupil(replace(recipe, deep=True), self.lesson)), self.hardware
+            self._standard_graph(self.pupil(replace(recipe, deep=True), self.lesson)), self.hardware
         ):
             recipe = self._best([replace(recipe, deep=True), recipe], losses)
-        pupil = self._pupil(recipe, self.lesson)
+        pupil = self.pupil(recipe, self.lesson)
         pupil.learn(self.lesson, self.steps, PEAK_RATE, self.progress)
         self._steady(pupil, self.lesson)
         return pupil
@@ -111,7 +111,8 @@ class School:
             return placed_plan(self._features, self.hardware, recipe.size, self.seed)
         return layered_plan(self._features, self.hardware, recipe.size, recipe.deep, self.seed)
 
-    def _pupil(self, recipe: Recipe, lesson: Lesson) -> Pupil:
+    def pupil(self, recipe: Recipe, lesson: Lesson) -> Pupil:
+        """An untrained network after a `recipe`, with its first values suited to a `lesson`."""
         return Pupil(self._plan(recipe), self.hardware, lesson, recipe.hardship, self.seed)
 
     def _standard_graph(self, pupil: Pupil) -> SpinGraph:
@@ -141,7 +142,7 @@ class School:
         outputs = []
         for fold in folds:
             others = self.lesson[np.delete(rows, fold)[:20_000]]
-            pupil = self._pupil(recipe, others)
+            pupil = self.pupil(recipe, others)
             pupil.learn(others, steps, PEAK_RATE)
             machine = Machine(self._standard_graph(pupil), self.hardware, self.seed)
             outputs.append(machine.outputs(self.lesson.features[fold]).outputs)

@@ -4,16 +4,25 @@ A spin is a row of single-precision numbers: its cosine in each sample, and then
 flaws turn a spin by atan t, so that it settles on S (1 + i t), where
 
     t = z sqrt(flat + drive · Σ|J| / |S|) + torque / |S| + lag,    for a unit normal z.
+
+For each sample and sweep, an edge costs 4 operations and a spin 23, and in reverse 8 and 52. Edges from inputs count
+once, and not in each sweep.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spinloom.core.threads import kernel
+from spinloom.core.vector_functions import larger, square_root, sum_of_lanes
+from spinloom.core.vectors import WIDTH, load, store
+from spinloom.xy.training.descent import BATCH
 
 _TINY = np.float32(1e-12)
 _ONE = np.float32(1)
+_ZEROS = np.zeros(WIDTH, np.float32)
+HALF = BATCH // WIDTH  # The vectors of a spin's cosines, ...
+ROW = 2 * HALF  # and with its sines.
 
 
 class Drives(NamedTuple):
@@ -26,7 +35,7 @@ class Drives(NamedTuple):
     constant: np.ndarray  # (working spins, 2): the real and imaginary part of what references add.
 
 
-class Flaws(NamedTuple):
+class Disturbance(NamedTuple):
     """The terms of t. Each array has an entry, or a row of samples, for each working spin."""
 
     normal: np.ndarray
@@ -63,99 +72,136 @@ class Gradients(NamedTuple):
 
 
 @kernel
-def _add_up(total: np.ndarray, state: np.ndarray, drives: Drives, start: int, stop: int) -> None:
-    """Four edges at a time, which quarters the stores."""
-    sources, weights = drives.sources, drives.weights
-    rest = start + (stop - start) % 4
-    for edge in range(start, rest):
-        source, weight = state[sources[edge]], weights[edge]
-        for lane in range(len(total)):
-            total[lane] += weight * source[lane]
-    for edge in range(rest, stop, 4):
-        p, q, r, s = state[sources[edge]], state[sources[edge + 1]], state[sources[edge + 2]], state[sources[edge + 3]]
-        a, b, c, d = weights[edge], weights[edge + 1], weights[edge + 2], weights[edge + 3]
-        for lane in range(len(total)):
-            total[lane] += a * p[lane] + b * q[lane] + c * r[lane] + d * s[lane]
+def _add_up(totals: np.ndarray, row: int, state: np.ndarray, drives: Drives, start: int, stop: int) -> None:
+    """Add the edges from `start` to `stop` to a `row` of the `totals`. Four of its vectors stay in registers."""
+    _, _, sources, weights, _ = drives
+    for first in range(0, ROW, 4):
+        at = ROW * row + first
+        a, b, c, d = load(totals, at), load(totals, at + 1), load(totals, at + 2), load(totals, at + 3)
+        for edge in range(np.uint64(start), np.uint64(stop)):
+            source = ROW * sources[edge] + first
+            a = a + weights[edge] * load(state, source)
+            b = b + weights[edge] * load(state, source + 1)
+            c = c + weights[edge] * load(state, source + 2)
+            d = d + weights[edge] * load(state, source + 3)
+        store(totals, at, a)
+        store(totals, at + 1, b)
+        store(totals, at + 2, c)
+        store(totals, at + 3, d)
 
 
 @kernel
-def _hand_back(pull: np.ndarray, state: np.ndarray, drives: Drives, start: int, stop: int, found: Gradients) -> None:
-    """Undo `_add_up`, for the gradient `pull` of its total."""
-    sources, weights, of_state, of_weights = drives.sources, drives.weights, found.state, found.weights
-    for edge in range(start, stop):
-        source, weight, overlap = sources[edge], weights[edge], np.float32(0)
-        for lane in range(len(pull)):
-            overlap += pull[lane] * state[source, lane]
-            of_state[source, lane] += weight * pull[lane]
-        of_weights[edge] += overlap
+def _hand_back(
+    pulls: np.ndarray, row: int, state: np.ndarray, drives: Drives, start: int, stop: int, found: Gradients
+) -> None:
+    """Undo `_add_up`, for the gradient of its total in a `row` of the `pulls`."""
+    _, _, sources, weights, _ = drives
+    of_state, of_weights, _, _, _ = found
+    for edge in range(np.uint64(start), np.uint64(stop)):
+        weight = weights[edge]
+        source = ROW * sources[edge]
+        overlap = load(_ZEROS, 0)
+        for vector in range(ROW):
+            pull = load(pulls, ROW * row + vector)
+            overlap = overlap + pull * load(state, source + vector)
+            store(of_state, source + vector, load(of_state, source + vector) + weight * pull)
+        of_weights[edge] += sum_of_lanes(overlap)
 
 
 @kernel
-def forward(drives: Drives, flaws: Flaws, state: np.ndarray, tape: Tape) -> None:
+def _copy_row(source: np.ndarray, source_row: int, target: np.ndarray, target_row: int) -> None:
+    for vector in range(ROW):
+        store(target, ROW * target_row + vector, load(source, ROW * source_row + vector))
+
+
+@kernel
+def _turn(inverse: Any, normal: Any, flat: Any, by_drive: Any, torque: Any, lag: Any) -> tuple[Any, Any]:
+    """t where 1 / |S| is `inverse`, and the spread of its noise."""
+    least = flat + _TINY
+    spread = square_root(least + by_drive * inverse) if by_drive else load(_ZEROS, 0) + np.sqrt(least)
+    return normal * spread + torque * inverse + lag, spread
+
+
+@kernel
+def forward(drives: Drives, flaws: Disturbance, state: np.ndarray, tape: Tape) -> None:
     """Turn each working spin in turn to its drive, once for each sweep on the `tape`."""
-    sweeps, working, width = tape.field.shape
-    lanes, first = width // 2, len(state) - working
-    held = np.empty((working, width), np.float32)
+    starts, middles, _, _, constant = drives
+    normal, flat, drive_variance, lag, strength, torque = flaws
+    field, before = tape
+    sweeps, working, _ = field.shape
+    first = len(state) - working
+    held = np.empty((working, 2 * BATCH), np.float32)
     for spin in range(working):
-        held[spin, :lanes], held[spin, lanes:] = drives.constant[spin, 0], drives.constant[spin, 1]
-        _add_up(held[spin], state, drives, drives.starts[spin], drives.middles[spin])
+        for vector in range(ROW):
+            store(held, ROW * spin + vector, constant[spin, vector // HALF])
+        _add_up(held, spin, state, drives, starts[spin], middles[spin])
     for sweep in range(sweeps):
         for spin in range(working):
-            field, before, own = tape.field[sweep, spin], tape.before[sweep, spin], state[first + spin]
-            for lane in range(width):
-                field[lane], before[lane] = held[spin, lane], own[lane]
-            _add_up(field, state, drives, drives.middles[spin], drives.starts[spin + 1])
-            by_drive, torque, normal = flaws.drive * flaws.strength[spin], flaws.torque[spin], flaws.normal[spin]
-            real, imaginary, cos, sin = field[:lanes], field[lanes:], own[:lanes], own[lanes:]
-            for lane in range(lanes):
-                x, y = real[lane], imaginary[lane]
-                inverse = _ONE / np.sqrt(x * x + y * y + _TINY)
-                turn = normal[lane] * np.sqrt(flaws.flat + by_drive * inverse) + torque * inverse + flaws.lag
-                inverse /= np.sqrt(_ONE + turn * turn)
-                cos[lane], sin[lane] = (x - turn * y) * inverse, (y + turn * x) * inverse
+            frame = sweep * working + spin
+            _copy_row(state, first + spin, before, frame)
+            _copy_row(held, spin, field, frame)
+            _add_up(field, frame, state, drives, middles[spin], starts[spin + 1])
+            by_drive = drive_variance * strength[spin]
+            for vector in range(HALF):
+                x, y = load(field, ROW * frame + vector), load(field, ROW * frame + HALF + vector)
+                square = x * x + y * y + _TINY
+                inverse = _ONE / square_root(square) if by_drive or torque[spin] else load(_ZEROS, 0)
+                turn, _ = _turn(inverse, load(normal, HALF * spin + vector), flat, by_drive, torque[spin], lag)
+                scale = _ONE / square_root(square * (_ONE + turn * turn))
+                store(state, ROW * (first + spin) + vector, (x - turn * y) * scale)
+                store(state, ROW * (first + spin) + HALF + vector, (y + turn * x) * scale)
 
 
 @kernel
-def backward(drives: Drives, flaws: Flaws, state: np.ndarray, tape: Tape, care: Care, found: Gradients) -> None:
+def backward(drives: Drives, flaws: Disturbance, state: np.ndarray, tape: Tape, care: Care, found: Gradients) -> None:
     """Play the `tape` backwards, which also restores the `state`, and add up the gradients."""
-    sweeps, working, width = tape.field.shape
-    lanes, first = width // 2, len(state) - working
-    held, pull = np.zeros((working, width), np.float32), np.empty(width, np.float32)
-    pull_x, pull_y = pull[:lanes], pull[lanes:]
+    starts, middles, _, _, _ = drives
+    normals, flat, drive_variance, lag, strength, torque = flaws
+    field, before = tape
+    softening, margin, margin_weight = care
+    of_state, _, of_constant, of_log_strength, of_log_torque = found
+    sweeps, working, _ = field.shape
+    first = len(state) - working
+    of_held = np.zeros((working, 2 * BATCH), np.float32)
+    of_field = np.empty(2 * BATCH, np.float32)
+    zero = load(_ZEROS, 0)
     for sweep in range(sweeps - 1, -1, -1):
-        weight = np.float32(2 * care.margin_weight if sweep == sweeps - 1 else 0)
+        penalty = np.float32(2 * margin_weight if sweep == sweeps - 1 else 0)
         for spin in range(working - 1, -1, -1):
-            field, own, adjoint = tape.field[sweep, spin], state[first + spin], found.state[first + spin]
-            real, imaginary, cos, sin = field[:lanes], field[lanes:], own[:lanes], own[lanes:]
-            of_cos, of_sin, normal = adjoint[:lanes], adjoint[lanes:], flaws.normal[spin]
-            by_drive, torque, soft = flaws.drive * flaws.strength[spin], flaws.torque[spin], care.softening[spin]
-            least = care.margin[spin] * flaws.strength[spin] + _TINY
-            of_strength = of_torque = np.float32(0)
-            for lane in range(lanes):
-                x, y = real[lane], imaginary[lane]
+            frame = sweep * working + spin
+            by_drive = drive_variance * strength[spin]
+            over_least_size = _ONE / (margin[spin] * strength[spin] + _TINY)
+            of_strength = of_torque = zero
+            for vector in range(HALF):
+                cosines = ROW * (first + spin) + vector
+                sines = cosines + HALF
+                x, y = load(field, ROW * frame + vector), load(field, ROW * frame + HALF + vector)
+                normal = load(normals, HALF * spin + vector)
                 square = x * x + y * y + _TINY
-                inverse = _ONE / np.sqrt(square)
-                spread = np.sqrt(flaws.flat + by_drive * inverse + _TINY)
-                turn = normal[lane] * spread + torque * inverse + flaws.lag
-                of_phase = of_sin[lane] * cos[lane] - of_cos[lane] * sin[lane]
+                inverse = _ONE / square_root(square)
+                turn, spread = _turn(inverse, normal, flat, by_drive, torque[spin], lag)
+                of_phase = load(of_state, sines) * load(state, cosines) - load(of_state, cosines) * load(state, sines)
                 of_turn = of_phase / (_ONE + turn * turn)
-                share = min(square * inverse / least, _ONE)
-                noise = (
-                    of_turn * normal[lane] * by_drive * inverse / (spread + spread) + weight * (_ONE - share) * share
-                )
-                detuning = of_turn * torque * inverse
-                of_strength += noise
-                of_torque += detuning
-                scale = _ONE / (square + soft)
-                pull_x[lane] = (-of_phase * y - (noise + detuning) * x) * scale
-                pull_y[lane] = (of_phase * x - (noise + detuning) * y) * scale
-            found.log_strength[spin] += of_strength
-            found.log_torque[spin] += of_torque
-            before, total = tape.before[sweep, spin], held[spin]
-            for lane in range(width):
-                own[lane], adjoint[lane] = before[lane], 0
-                total[lane] += pull[lane]
-            _hand_back(pull, state, drives, drives.middles[spin], drives.starts[spin + 1], found)
+                # Each of these is the loss's fall with log |S|, and its rise with log Σ|J| or with log torque.
+                shortfall = larger(_ONE - square * inverse * over_least_size, zero)
+                by_margin = penalty * shortfall * (_ONE - shortfall)
+                if by_drive:
+                    by_margin = by_margin + of_turn * normal * by_drive * inverse / (spread + spread)
+                by_detuning = of_turn * torque[spin] * inverse
+                of_strength = of_strength + by_margin
+                of_torque = of_torque + by_detuning
+                of_size = zero - by_margin - by_detuning
+                scale = _ONE / (square + softening[spin])
+                store(of_field, vector, (of_size * x - of_phase * y) * scale)
+                store(of_field, HALF + vector, (of_size * y + of_phase * x) * scale)
+            of_log_strength[spin] += sum_of_lanes(of_strength)
+            of_log_torque[spin] += sum_of_lanes(of_torque)
+            _copy_row(before, frame, state, first + spin)
+            for vector in range(ROW):
+                store(of_state, ROW * (first + spin) + vector, zero)
+                store(of_held, ROW * spin + vector, load(of_held, ROW * spin + vector) + load(of_field, vector))
+            _hand_back(of_field, 0, state, drives, middles[spin], starts[spin + 1], found)
     for spin in range(working):
-        found.constant[spin, 0], found.constant[spin, 1] = held[spin, :lanes].sum(), held[spin, lanes:].sum()
-        _hand_back(held[spin], state, drives, drives.starts[spin], drives.middles[spin], found)
+        for vector in range(ROW):
+            of_constant[spin, vector // HALF] += sum_of_lanes(load(of_held, ROW * spin + vector))
+        _hand_back(of_held, spin, state, drives, starts[spin], middles[spin], found)

@@ -182,7 +182,7 @@ def train(
     rows, answers = examples.rows[held], examples.answers[held]
     with serial_blas():
         school = School(lesson[seen], machine, _steps(len(seen), lesson.are_classes), seed, progress)
-        pupil = school.graduate(hardships, _width(len(seen), rows.shape[1]))
+        pupil = school.graduate(hardships, useful_width(len(seen), rows.shape[1]))
         digital = Baseline(school.lesson, pupil.hardship.jitter, seed).outputs(lesson.features[held])
         graph = _finished(pupil.graph(features, outputs), examples)
         devices = np.array(list(on_devices(graph, machine, rows, seed)))
@@ -237,8 +237,8 @@ def _steps(rows: int, are_classes: bool) -> int:
     return int(max(np.clip(passes * rows / BATCH, 1200, most), min(10 * rows / BATCH, 20_000)))
 
 
-def _width(rows: int, features: int) -> int:
-    """More hidden spins than this would have too few rows, or too few features, to learn from."""
+def useful_width(rows: int, features: int) -> int:
+    """More hidden spins than this would have too few `rows`, or too few `features`, to learn from."""
     return int(np.clip(rows // 16, 32, np.clip(8 * features, 128, 1024)))
 
 
