@@ -14,13 +14,14 @@ def strokes(count):
     return np.clip(3 * noise / noise.std() - 2, 0, 1)
 
 
-def table_5_network():
-    """The MNIST network in Table 5 of the XY paper, up to its logits, with random weights."""
-    pool = ("MaxPool", None, {"kernel_shape": (2, 2), "strides": (2, 2)})
-    convolutions = [
-        layer for shape in ((10, 1, 5, 5), (20, 10, 5, 5)) for layer in (("Conv", shape, {}), pool, ("Relu", None, {}))
-    ]
-    return _network((1, 28, 28), [*convolutions, ("Flatten", None, {}), *_dense((320, 50, 10), "Relu")])
+def zoo_network():
+    """The architecture of the ONNX model zoo's MNIST network, mnist-8, with random weights."""
+    layers = []
+    for filters, window in (((8, 1, 5, 5), (2, 2)), ((16, 8, 5, 5), (3, 3))):
+        layers.append(("Conv", filters, {"auto_pad": "SAME_UPPER"}))
+        layers.append(("Relu", None, {}))
+        layers.append(("MaxPool", None, {"kernel_shape": window, "strides": window}))
+    return _network((1, 28, 28), [*layers, ("Flatten", None, {}), *_dense((256, 10), "Relu")])
 
 
 def perceptron(*widths):
