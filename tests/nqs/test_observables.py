@@ -14,6 +14,7 @@ from sums import random_rbm, random_sum
 from spinloom import nqs
 from spinloom.core.estimates import Estimate
 from spinloom.core.threads import limit_threads
+from spinloom.nqs.analysis import variational as sampling
 from spinloom.nqs.analysis.pure import can_project
 
 DATA = Path(__file__).parents[1] / "data"
@@ -206,3 +207,13 @@ def test_the_first_format_still_opens():
 def test_rounding_does_not_put_an_eigenstate_below_its_energy():
     energy = measure(nqs.train(nqs.heisenberg("chain:2"), steps=60), samples=1)["energy"]
     assert abs(energy.mean + 6) <= 3 * energy.error < 1e-4
+
+
+def test_quick_draws_sharpen_the_diagonal_values_of_a_dear_state(monkeypatch):
+    monkeypatch.setattr(sampling, "sample_seconds", lambda *_: 1.0)
+    state = STATES["pairs, kagome"]()
+    quick, plain = measure(state).dataset, measure(state, samples=2048).dataset
+    assert (quick.samples, quick.diagonal_samples) == (2048, 32768)
+    assert_within_bars(quick, observables(state.hamiltonian, vector_of(state), quick))
+    assert quick.structure_factor_peak_error < plain.structure_factor_peak_error / 2.5
+    assert quick.structure_factor_peak_bias == pytest.approx(plain.structure_factor_peak_bias, rel=0.5)

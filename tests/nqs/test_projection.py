@@ -4,15 +4,19 @@ import dense
 import numpy as np
 import pauli
 import pytest
+import scipy.linalg
 from expectations import assert_within_bars, ground_vector, mean, observables
 from sums import random_sum
 
 from spinloom import nqs
 from spinloom.core.estimates import Estimate
 from spinloom.core.threads import limit_threads
+from spinloom.nqs.analysis import guides
+from spinloom.nqs.analysis.averaging import symmetries
+from spinloom.nqs.analysis.jastrow_fit import OrderTuning
 from spinloom.nqs.reference.expectations import free_fermion_values
-from spinloom.nqs.sampling import walks
-from spinloom.nqs.sampling.ratios import Ratios
+from spinloom.nqs.sampling.jastrow import Jastrow
+from spinloom.nqs.system.sectors import Sector
 
 RNG = np.random.default_rng(0)
 SIGNS = nqs.Lattice.from_edges([(site, site + 1, sign) for site, sign in enumerate(RNG.choice([-1, 1], 9))])
@@ -36,8 +40,15 @@ def true_values(hamiltonian, data):
     return psi, {name: value for name, value in found.items() if name not in ("variance", "v_score")}
 
 
+@pytest.fixture(params=["trained", "Jastrow"])
+def guide(request, monkeypatch):
+    """Small systems keep their trained guide, unless any gain is enough."""
+    monkeypatch.setattr(guides, "_LEAST_GAIN", 0 if request.param == "Jastrow" else np.inf)
+    return request.param
+
+
 @pytest.mark.parametrize("name", MODELS)
-def test_a_rough_guide_gives_the_ground_state(name):
+def test_a_rough_guide_gives_the_ground_state(name, guide):
     hamiltonian = MODELS[name]
     operator = nqs.Operator.parse("1 Z0\n0.5 X0 X3\n-1 Y1 Y2 Z0 Z3")
     found = nqs.measure(
@@ -46,6 +57,7 @@ def test_a_rough_guide_gives_the_ground_state(name):
     data, own = found.dataset, found.operators["own"]
     psi, expected = true_values(hamiltonian, data)
     assert (data.method, found.doubts) == ("projection", [])
+    assert ("Jastrow" in data.guide) == (guide == "Jastrow")
     assert_within_bars(data, expected, biases=2, bars=4)
     assert all(np.allclose(data[f"{name}_exact"], value, atol=1e-6) for name, value in expected.items())
     assert own.mean == pytest.approx(mean(psi, operator).real, abs=4 * own.error + 2 * own.bias)
@@ -66,24 +78,35 @@ def test_a_guide_with_wrong_signs_serves_by_its_size():
     assert_within_bars(data, {name: data[f"{name}_exact"] for name in ("energy", "zz")}, biases=2)
 
 
-def test_thinned_proposals_follow_the_exact_walk(monkeypatch):
-    """Without weights, both walks from one configuration must match the exponential of the generator."""
-    hamiltonian = nqs.xxz("chain:6", 0.5, field=0.7)
-    rbm = dense.random_rbm(hamiltonian, size=0.08)
-    psi = abs(dense.wave_function(rbm))
-    rates = abs(dense.matrix(hamiltonian).toarray()) * psi / psi[:, None] * (1 - np.eye(64))
-    values, vectors = np.linalg.eig(rates - np.diag(rates.sum(axis=1)))
-    expected = ((vectors * np.exp(0.15 * values)) @ np.linalg.inv(vectors))[21].real @ dense.configurations(6)
-    for gain, step_error in ((np.inf, 0), (0, 1 / 12)):
-        monkeypatch.setattr(walks, "_LEAST_GAIN", gain)
-        walk = walks.Walk(hamiltonian, Ratios(rbm), dense.configurations(6))
-        spins = np.tile(dense.configurations(6)[21], (20_000, 1)).astype(np.float32)
-        walk(spins, 0.15, np.random.default_rng(0))
-        assert walk.step_error == step_error
-        assert abs(spins.mean(axis=0) - expected).max() < 4.5 / np.sqrt(len(spins))
+@pytest.mark.parametrize("kind", ["RBM", "Jastrow"])
+def test_a_walk_follows_the_exponential_of_the_hamiltonian(kind):
+    """With their weights, walkers from s reach s' as Ψ(s') ⟨s'|e^(-τH)|s⟩/Ψ(s). The model has every kind of move."""
+    hamiltonian = nqs.xyz("chain:6", jx=-1, jy=-0.4, jz=0.6) + nqs.Operator.parse("-0.7 X0\n-0.2 X3\n0.5 Z1\n2")
+    spins = dense.configurations(6)
+    couplings = np.triu(RNG.normal(0, 0.1, (7, 7)), 1).astype(np.float32)
+    guide = dense.random_rbm(hamiltonian, size=0.08) if kind == "RBM" else Jastrow(couplings + couplings.T, Sector())
+    psi = np.exp(guide.log_values(spins).real)
+    expected = psi * scipy.linalg.expm(-0.15 * dense.matrix(hamiltonian).toarray().real)[21] / psi[21]
+    walkers = np.tile(spins[21], (40_001, 1)).astype(np.int8)
+    weights = np.exp(guides.walk_under(hamiltonian, guide)(walkers, 0.15, np.random.default_rng(0)).log_weights)
+    arrivals = (walkers @ spins.T == 6) * weights[:, None]
+    assert (abs(arrivals.mean(axis=0) - expected) < (4.5 * arrivals.std(axis=0) + 0.05) / np.sqrt(len(walkers))).all()
 
 
-def test_threads_and_exact_values_do_not_change_a_projection():
+def test_tuning_gives_a_guide_the_order_that_is_asked_for():
+    hamiltonian = nqs.tfi("chain:10")
+    spins = dense.configurations(10)
+    flat = Jastrow(np.zeros((11, 11), np.float32), Sector())
+    ordered = RNG.choice(spins, 2000, p=ground_vector(hamiltonian) ** 2)
+    tuning = OrderTuning(flat, symmetries(hamiltonian, Sector()), ordered)
+    features = tuning.features(spins)
+    drift = 0.15 * features.std(axis=0)
+    psi = np.exp(tuning.tuned(features, drift).log_values(spins).real)
+    assert np.average(features, 0, psi) - features.mean(axis=0) == pytest.approx(drift, rel=0.3)
+    assert np.allclose(psi, psi[::-1])
+
+
+def test_threads_and_exact_values_do_not_change_a_projection(guide):
     state = nqs.train(nqs.tfi("chain:6", 1.5), steps=20)
 
     def run(threads):

@@ -15,6 +15,7 @@ from spinloom import InputError, nqs
 from spinloom.core.estimates import Estimate
 from spinloom.core.threads import limit_threads
 from spinloom.nqs.analysis import scan_points
+from spinloom.nqs.analysis.crossing import binder_crossing
 from spinloom.nqs.analysis.scan_points import parse_lattices
 
 BINDER = "nqs scan --lattice chain:4,8 --field 0.7,1,1.3 --steps 60 --no-refine --operator flip.txt --out scan"
@@ -181,3 +182,10 @@ def test_a_file_of_version_1_opens():
     saved = nqs.Scan.load(Path(__file__).parents[1] / "data" / "scan-v1.nc")
     assert saved.axes == ("length", "field")
     assert (abs(saved.dataset.relative_error) < 0.01).all()
+
+
+def test_two_points_leave_a_crossing_uncertain_between_them():
+    ratios = (("length", "field"), [[0.6, 0.3], [0.62, 0.1]])
+    small = (("length", "field"), np.full((2, 2), 1e-4))
+    scan = xr.Dataset({"binder": ratios, "binder_error": small, "binder_bias": small}, {"field": [0.6, 1.0]})
+    assert binder_crossing(scan, "field").error > 0.1

@@ -70,3 +70,8 @@ def test_excitations_with_two_sites_a_cell_and_no_parity():
         )
         assert level.energy == pytest.approx(true - ground, abs=4 * level.error + 3 * level.bias)
         assert level.bias < 0.03 * level.energy
+
+
+def test_a_time_is_refused_where_it_would_do_nothing():
+    with pytest.raises(ValueError, match="Give no time"):
+        nqs.spectrum(nqs.tfi("chain:26", 2), time=1)

@@ -100,3 +100,13 @@ def test_the_command(cli, lattice):
 def test_a_file_of_version_1_opens():
     saved = nqs.Weights.load(Path(__file__).parents[1] / "data" / "weights-v1.nc")
     assert saved.scaled_tail.mean == pytest.approx(0.17)
+
+
+@pytest.mark.parametrize(
+    "command", ["weights short.nc", "thermal short.nc --temperatures 1", "export short.nc --out short.npz"]
+)
+def test_the_doubts_of_a_state_carry_on(cli, command):
+    nqs.train(nqs.tfi("chain:8", 1.5), steps=3).save("short.nc")
+    run = cli(f"nqs {command}")
+    assert run.status == 3
+    assert "not converged" in run.err

@@ -39,7 +39,7 @@ def spectrum(
     Example: spinloom nqs spectrum --model heisenberg --lattice chain:20 --out levels.nc --figure levels.png
     """
     from spinloom import nqs
-    from spinloom.nqs.analysis.spectrum import KIND
+    from spinloom.nqs.analysis.spectrum_result import KIND
 
     options.check_result_outputs(KIND, out, figure, model.inputs)
     hamiltonian = model.build()

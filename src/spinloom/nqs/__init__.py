@@ -5,7 +5,8 @@ from spinloom.nqs.analysis.measurement import Measurement, Observable
 from spinloom.nqs.analysis.observables import expect, measure
 from spinloom.nqs.analysis.scan_result import Scan
 from spinloom.nqs.analysis.scanning import scan
-from spinloom.nqs.analysis.spectrum import Spectrum, spectrum
+from spinloom.nqs.analysis.spectrum import spectrum
+from spinloom.nqs.analysis.spectrum_result import Spectrum
 from spinloom.nqs.analysis.weight_profile import Weights, weights
 from spinloom.nqs.classical.thermodynamics import Thermodynamics, thermal
 from spinloom.nqs.formats.interchange import export, import_state

@@ -45,10 +45,10 @@ def draw_correlations(panel: Any, data: xr.Dataset) -> None:
         for chosen, face in ((shown & (values > 0), line.get_color()), (shown & (values < 0), "none")):
             style = {"fmt": marker, "ms": size, "mfc": face, "color": line.get_color(), "elinewidth": 0.8}
             panel.errorbar(places[chosen], abs(values[chosen]), errors[chosen], **style)
-    limits = (abs(others[["zz", "xx", "yy"]].to_array()) > 1e-9).any()
-    if limits:
+    has_values = (abs(others[["zz", "xx", "yy"]].to_array()) > 1e-9).any()
+    if has_values:
         panel.set_yscale("log")
-    if "zz_exact" in others and has_geometry and data.sizes["axis"] == 1 and limits:
+    if "zz_exact" in others and has_geometry and data.sizes["axis"] == 1 and has_values:
         order = places.argsort()
         panel.set_ylim(panel.get_ylim())
         panel.plot(
@@ -65,12 +65,12 @@ def draw_correlations(panel: Any, data: xr.Dataset) -> None:
 
 def draw_bonds(panel: Any, data: xr.Dataset) -> None:
     """Draw on `panel` the energy of each bond in `data`: as a map in two dimensions, and else against its sites."""
-    ends, energies = data.bond_sites.data, data.bond_energy.data
+    ends = data.bond_sites.data
+    energies = data.bond_energy.data
     if data.sizes.get("axis") != 2:
         spans = np.diff(ends)[:, 0]
-        wraps = ("period" in data and data.sizes["axis"] == 1 and bool(data.period[0])) & (
-            2 * spans > data.sizes["site"]
-        )
+        is_ring = "period" in data and data.sizes["axis"] == 1 and bool(data.period[0])
+        wraps = is_ring & (2 * spans > data.sizes["site"])
         middles = (ends.mean(axis=1) + wraps * data.sizes["site"] / 2) % data.sizes["site"]
         panel.errorbar(middles, energies, data.bond_energy_error.data, fmt="o", markersize=3.5)
         panel.axhline(0, color="0.8", linewidth=0.8, zorder=0)
@@ -101,10 +101,12 @@ def draw_bonds(panel: Any, data: xr.Dataset) -> None:
 
 def draw_structure_factor(panel: Any, data: xr.Dataset) -> None:
     """Draw on `panel` S(q) of `data`: as a map in two dimensions, and against |q| in three."""
-    waves, heights = data.wave_vector.data / np.pi, data.structure_factor.data
+    waves = data.wave_vector.data / np.pi
+    heights = data.structure_factor.data
     if waves.shape[1] != 2:
         places = waves[:, 0] if waves.shape[1] == 1 else np.linalg.norm(waves, axis=1)
-        order, style = places.argsort(), ".-" if waves.shape[1] == 1 else "."
+        order = places.argsort()
+        style = ".-" if waves.shape[1] == 1 else "."
         panel.errorbar(places[order], heights[order], data.structure_factor_error.data[order], fmt=style)
         panel.set(xlabel="q/π" if waves.shape[1] == 1 else "|q|/π", ylabel="S(q)")
         return
@@ -114,7 +116,8 @@ def draw_structure_factor(panel: Any, data: xr.Dataset) -> None:
         zones = round(np.sqrt(len(waves) / len(np.unique(np.round(waves @ primitive.T / 2 % 1, 6) % 1, axis=0))))
         reach = (1.25 if zones == 1 else 2.3) * abs(zone_corners(primitive)).max() / np.pi
         periods = zones * reciprocal_points(primitive) / np.pi
-        waves, heights = (waves + periods[:, None]).reshape(-1, 2), np.tile(heights, len(periods))
+        waves = (waves + periods[:, None]).reshape(-1, 2)
+        heights = np.tile(heights, len(periods))
         draw_zone(panel, primitive)
     pixels = np.stack(np.meshgrid(*2 * [np.linspace(-reach, reach, _PIXELS)]), axis=2)
     nearest = scipy.spatial.KDTree(waves).query(pixels)[1]

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from spinloom.nqs.analysis.estimators import Request, Values
+from spinloom.nqs.analysis.estimators import Quantities, Query
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.operators import Operator, Z
 from spinloom.nqs.system.sectors import Sector
@@ -46,19 +46,20 @@ def bond_images(bonds: np.ndarray, group: Character) -> np.ndarray:
     return np.asarray(images[((bonds @ code)[images] == wanted).all(axis=1)])
 
 
-def averaged(means: Values, request: Request, group: Character) -> Values:
+def averaged(means: Quantities, query: Query, group: Character) -> Quantities:
     """Replace the values on sites, on bonds and from the origin by their means over `group`."""
-    if group.order == 1 or request.region is None:
+    if group.order == 1 or query.region is None:
         return means
-    permutations, lattice = group.permutations, request.hamiltonian.lattice
-    if request.origin is None:  # An element that takes site 0 to a translation of it counts, once that is undone.
+    permutations = group.permutations
+    lattice = query.hamiltonian.lattice
+    if query.origin is None:  # An element that takes site 0 to a translation of it counts, once that is undone.
         kept = permutations[permutations[:, 0] % lattice.sites_per_cell == 0]
         from_origin = np.take_along_axis(lattice.translated(-lattice.cells[kept[:, 0]]), kept, axis=1)
     else:
-        from_origin = permutations[permutations[:, request.origin] == request.origin]
+        from_origin = permutations[permutations[:, query.origin] == query.origin]
     matrices = {"z": _mean_over(permutations, np.where(group.flips, -1.0, 1.0)), "x": _mean_over(permutations)}
     matrices |= dict.fromkeys(("zz", "xx", "yy"), _mean_over(from_origin))
-    on_bonds = _mean_over(bond_images(request.bonds, group))
+    on_bonds = _mean_over(bond_images(query.bonds, group))
     matrices |= dict.fromkeys(("bond_zz", "bond_energy_diagonal", "bond_energy_moved"), on_bonds)
     return means | {name: means[name] @ matrix for name, matrix in matrices.items()}
 

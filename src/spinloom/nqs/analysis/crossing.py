@@ -40,7 +40,9 @@ def _crossing(places: np.ndarray, curves: np.ndarray, errors: np.ndarray) -> Est
     from scipy.interpolate import PchipInterpolator
 
     known = np.isfinite(curves + errors).all(axis=0)
-    places, curves, errors = places[known], curves[:, known], errors[:, known]
+    places = places[known]
+    curves = curves[:, known]
+    errors = errors[:, known]
     scores = (curves[1] - curves[0]) / np.hypot(*errors).clip(1e-12)
     if not len(places) or scores.max() < 2 or scores.min() > -2:
         return _NONE
@@ -54,4 +56,6 @@ def _crossing(places: np.ndarray, curves: np.ndarray, errors: np.ndarray) -> Est
     noisy = curves + errors * np.random.default_rng(0).normal(size=(_RESAMPLINGS, *curves.shape))
     smooth = zero(np.diff(PchipInterpolator(places, noisy, axis=2)(fine), axis=1)[:, 0])
     straight = zero(np.interp(fine, places, curves[1] - curves[0]))
-    return Estimate(float(smooth.mean()), math.hypot(smooth.std(), smooth.mean() - straight))
+    # Two points say nothing of how the curves bend, so they may cross anywhere between them.
+    bending = smooth.mean() - straight if len(places) > 2 else np.ptp(places) / math.sqrt(12)
+    return Estimate(float(smooth.mean()), math.hypot(smooth.std(), bending))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spinloom.nqs.analysis.estimators import Request, Values
+from spinloom.nqs.analysis.estimators import Quantities, Query
 from spinloom.nqs.analysis.pure import can_project
 from spinloom.nqs.analysis.variational import summed
 from spinloom.nqs.reference import integrable
@@ -27,21 +27,21 @@ def table_of(wave_function: WaveFunction) -> Table | None:
     return None if basis is None else Table.of(basis, vector(wave_function, basis), wave_function.sector)
 
 
-def exact_values(state: State, request: Request) -> Values:
+def exact_values(state: State, query: Query) -> Quantities:
     """By Lanczos or by free fermions. Of several ground states, they belong to the one nearest to `state`."""
     hamiltonian = state.hamiltonian
-    found = {} if state.exact_energy is None else {"energy": np.array(state.exact_energy)}
     if table := _ground_state(state):
-        values = summed(table, request).values
+        values = summed(table, query).values
         return {name: each for name, each in values.items() if name not in ("variance", "v_score")}
+    found = {} if state.exact_energy is None else {"energy": np.array(state.exact_energy)}
     is_free = integrable.is_ising_chain(hamiltonian) and state.momentum is None and hamiltonian.sites <= _LONGEST_CHAIN
-    if not is_free or request.region is None:
+    if not is_free or query.region is None:
         return found
     values = {
         name: np.asarray(each)
-        for name, each in free_fermion_values(hamiltonian, request.origin or 0, request.region).items()
+        for name, each in free_fermion_values(hamiltonian, query.origin or 0, query.region).items()
     }
-    if values and request.origin is None:
+    if values and query.origin is None:
         values["structure_factor"] = np.fft.fft(values["zz"]).real
         values["structure_factor_peak"] = values["structure_factor"].max()
         values["magnetisation_squared"] = values["zz"].mean()
@@ -50,13 +50,15 @@ def exact_values(state: State, request: Request) -> Values:
 
 
 def _basis(wave_function: WaveFunction) -> Basis | None:
-    sites, magnetisation = wave_function.sites, wave_function.sector.magnetisation
+    sites = wave_function.sites
+    magnetisation = wave_function.sector.magnetisation
     is_small = sites <= _MOST_SITES and basis_size(sites, magnetisation) <= _MOST_CONFIGURATIONS
     return Basis.of(sites, magnetisation) if is_small else None
 
 
 def _ground_state(state: State) -> Table | None:
-    hamiltonian, sector = state.hamiltonian, state.wave_function.sector
+    hamiltonian = state.hamiltonian
+    sector = state.wave_function.sector
     basis = _basis(state.wave_function)
     if basis is None or (sector.magnetisation is not None and not hamiltonian.conserves_magnetisation):
         return None

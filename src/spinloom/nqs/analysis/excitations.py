@@ -50,12 +50,13 @@ def suits(hamiltonian: Hamiltonian) -> bool:
 
 def excitations(state: State, depth: int, samples: int, seed: int, progress: Progress) -> list[Excitation]:
     """The lowest `depth` levels of each parity and momentum above the ground `state`. Of ±k, only one is given."""
-    hamiltonian, lattice = state.hamiltonian, state.hamiltonian.lattice
+    hamiltonian = state.hamiltonian
+    lattice = state.hamiltonian.lattice
     is_even = hamiltonian.is_close(hamiltonian.moved(np.arange(hamiltonian.sites), flipped=True))
     products = _products(lattice)
     families: dict[int, list[tuple[int, ...]]] = {1: [], -1: []} if is_even else {0: []}
     for sites in products:
-        families[(-1) ** len(sites) * is_even].append(sites)
+        families[(-1) ** len(sites) if is_even else 0].append(sites)
     moments = _moments(state, list(families.values()), samples, seed, progress)
     half_shape = (*lattice.shape[:-1], lattice.shape[-1] // 2 + 1)
     found = []
@@ -90,15 +91,19 @@ def _moments(
 
     G = (H - E) F Ψ/Ψ. The last product is the constant, which stands for the ground state itself.
     """
-    hamiltonian, lattice = state.hamiltonian, state.hamiltonian.lattice
-    connections, axes = hamiltonian.connections, range(2, 2 + len(lattice.shape))
-    sampler, ratios = state.wave_function.sampler(hamiltonian), Ratios(state.wave_function).of_moves(connections)
+    hamiltonian = state.hamiltonian
+    lattice = state.hamiltonian.lattice
+    connections = hamiltonian.connections
+    axes = range(2, 2 + len(lattice.shape))
+    sampler = state.wave_function.sampler(hamiltonian)
+    ratios = Ratios(state.wave_function).of_moves(connections)
     translations = lattice.translated(lattice.cells[:: lattice.sites_per_cell])
 
     def sums(spins: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
         hops = (connections.elements(spins) * ratios(spins)).real
         energies = (connections.diagonal(spins) + hops.sum(axis=0) - state.energy.mean).astype(np.float32)
-        columns, hops = np.ascontiguousarray(spins.T, np.float32), hops.astype(np.float32)
+        columns = np.ascontiguousarray(spins.T, np.float32)
+        hops = hops.astype(np.float32)
         found = []
         for members in families:
             fields = np.ones((2, len(members) + 1, len(translations), len(spins)), np.float32)

@@ -52,16 +52,17 @@ class Waves:
         if math.prod(self.shape) > spins.shape[1]:
             grid = np.zeros((len(spins), math.prod(self.shape)), spins.dtype)
             grid[:, self._places] = spins
-        return np.asarray(abs(spectrum(grid, self.shape)).reshape(len(spins), -1) ** 2 / spins.shape[1])
+        return np.asarray(abs(fourier_transform(grid, self.shape)).reshape(len(spins), -1) ** 2 / spins.shape[1])
 
     def neighbours(self, wave: int) -> list[int]:
         """The waves one step to either side of `wave`, along the first of the longest axes."""
-        axis, place = int(np.argmax(self.shape)), np.array(np.unravel_index(wave, self.shape))
+        axis = int(np.argmax(self.shape))
+        place = np.array(np.unravel_index(wave, self.shape))
         steps = np.outer([1, -1], np.arange(len(self.shape)) == axis)
         return list(np.ravel_multi_index(tuple((place + steps).T), self.shape, mode="wrap"))
 
 
-def spectrum(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def fourier_transform(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """The Fourier transform of rows of `values` over a grid, shaped (rows, *shape)."""
     return np.asarray(scipy.fft.fftn(values.reshape(-1, *shape), axes=range(1, len(shape) + 1)))
 
@@ -109,10 +110,12 @@ def chirality(lattice: Lattice) -> Operator | None:
     if not lattice.has_geometry or lattice.positions.shape[1] != 2:
         return None
     bonds, vectors = bond_vectors(lattice)
-    bonds, vectors = np.vstack([bonds, bonds[:, ::-1]]), np.vstack([vectors, -vectors])
+    bonds = np.vstack([bonds, bonds[:, ::-1]])
+    vectors = np.vstack([vectors, -vectors])
     angles = np.arctan2(vectors[:, 1], vectors[:, 0])
     order = np.lexsort((angles, bonds[:, 0]))
-    (centres, ends), angles = bonds[order].T, angles[order]
+    (centres, ends) = bonds[order].T
+    angles = angles[order]
     following = np.arange(len(centres)) + 1
     following = np.where(np.append(centres[1:] == centres[:-1], False), following, centres.searchsorted(centres))
     is_corner = (np.sin(angles[following] - angles) > 1e-6) & (ends != ends[following])

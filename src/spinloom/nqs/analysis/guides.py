@@ -1,38 +1,89 @@
 """The wave function that guides a projection. It need not be accurate, but it must be cheap and leave no move out."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from spinloom.core.progress import Progress, renamed
-from spinloom.nqs.recipes.ansatz import Ansatz
-from spinloom.nqs.recipes.plain_rbm import PlainRBM
+from spinloom.core.progress import Progress
+from spinloom.nqs.analysis.effort import evaluation_seconds
+from spinloom.nqs.analysis.jastrow_fit import fitted_jastrow
 from spinloom.nqs.sampling.equilibrium import unweighted_samples
+from spinloom.nqs.sampling.jastrow import Jastrow
+from spinloom.nqs.sampling.jastrow_walk import Channels, JastrowWalk
 from spinloom.nqs.sampling.ratios import Ratios
-from spinloom.nqs.state import State
+from spinloom.nqs.sampling.walks import RatioWalk, Walk
+from spinloom.nqs.state import Rung, State
 from spinloom.nqs.system.hamiltonian import Hamiltonian
-from spinloom.nqs.training.race import race
+from spinloom.nqs.system.signs import sign_rotation
+from spinloom.nqs.system.symmetry import Character
 from spinloom.nqs.wavefunctions.protocol import WaveFunction
 from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
-_WIDENING_STEPS = 400
-_WIDENING_SAMPLES = 512
-_MOST_WEIGHTS_TO_WIDEN = 2**14
-_CORE = 0.3
-_SHARPNESS = 4
+Guide = WaveFunction | Jastrow
+
+FIRST_WALKERS = 512
+_LEAST_GAIN = 6  # In the speed of a hop, for which a Jastrow state is worth its larger error.
 _FROZEN = 0.25  # Of the least ratio that a ground state has.
 _THAWING = 0.8
 _MOST_THAWS = 40
 
 
-def first_guide(state: State) -> WaveFunction:
+class Guides(NamedTuple):
+    """The guide for `walking`, its samples `spins`, and any other whose ratios are better for `measuring`."""
+
+    walking: Guide
+    spins: np.ndarray
+    measuring: WaveFunction | None
+
+
+def chosen_guides(state: State, group: Character, seed: int, rng: np.random.Generator, progress: Progress) -> Guides:
+    """The trained state itself or, where that is much quicker, a Jastrow state fitted to it that has the `group`."""
+    hamiltonian = state.hamiltonian
+    rung = _guiding_rung(state)
+    trained, spins = _thawed(hamiltonian, rung.wave_function, FIRST_WALKERS, seed, progress)
+    channels = _channels_if_quicker(state)
+    if channels is None:
+        return Guides(trained, spins, None)
+    jastrow, energy, spins = fitted_jastrow(hamiltonian, channels, group, trained, spins, rng, progress)
+    is_better = isinstance(trained, RBM) and rung.energy.mean < energy.mean + 3 * energy.error
+    return Guides(jastrow, spins, trained if is_better else None)
+
+
+def hop_seconds(state: State) -> float:
+    """The work for one hop under the guide that `state` will have."""
+    channels = _channels_if_quicker(state)
+    return (
+        channels.hop_seconds if channels else evaluation_seconds(state.hamiltonian, _guiding_rung(state).wave_function)
+    )
+
+
+def walk_under(hamiltonian: Hamiltonian, guide: Guide) -> Walk:
+    if isinstance(guide, Jastrow) and (channels := Channels.of(hamiltonian)):
+        return JastrowWalk(hamiltonian, channels, guide)
+    return RatioWalk(hamiltonian, Ratios(guide, sign_rotation(hamiltonian)), evaluation_seconds(hamiltonian, guide))
+
+
+def is_even(guide: Guide, spins: np.ndarray) -> bool:
+    """Whether reversing all spins keeps |Ψ| on some rows of `spins`."""
+    some = spins[:16]
+    return guide.sector.allows_reversal and np.allclose(guide.log_values(some).real, guide.log_values(-some).real)
+
+
+def _guiding_rung(state: State) -> Rung:
     """The best RBM among the rungs: it has no nodes, and is hundreds of times cheaper than a projected sum."""
-    best = state.wave_function
-    rungs = (rung.wave_function for rung in state.rungs[::-1])
-    return next((each for each in rungs if isinstance(each, RBM) and each.sector == best.sector), best)
+    sector = state.wave_function.sector
+    rbms = [each for each in state.rungs if isinstance(each.wave_function, RBM) and each.wave_function.sector == sector]
+    return (rbms or state.rungs)[-1]
 
 
-def thawed(
+def _channels_if_quicker(state: State) -> Channels | None:
+    channels = Channels.of(state.hamiltonian)
+    trained_seconds = evaluation_seconds(state.hamiltonian, _guiding_rung(state).wave_function)
+    return channels if channels and _LEAST_GAIN * channels.hop_seconds < trained_seconds else None
+
+
+def _thawed(
     hamiltonian: Hamiltonian, guide: WaveFunction, count: int, seed: int, progress: Progress
 ) -> tuple[WaveFunction, np.ndarray]:
     """The `guide` with smaller weights on any sites that it has frozen, and `count` samples of it.
@@ -57,29 +108,3 @@ def thawed(
     if guide is not first:
         spins = unweighted_samples(guide.sampler(hamiltonian), count, seed, progress).astype(np.float32)
     return guide, spins
-
-
-def is_even(guide: WaveFunction, spins: np.ndarray) -> bool:
-    """Whether reversing all spins keeps |Ψ| on some rows of `spins`."""
-    some = spins[:16]
-    return guide.sector.allows_reversal and np.allclose(guide.log_values(some).real, guide.log_values(-some).real)
-
-
-def can_widen(guide: WaveFunction) -> bool:
-    return isinstance(guide, RBM) and not guide.is_complex and guide.weights.size <= _MOST_WEIGHTS_TO_WIDEN
-
-
-def widened(hamiltonian: Hamiltonian, guide: WaveFunction, seed: int, progress: Progress) -> WaveFunction:
-    """Twice the hidden units, briefly trained. On the critical ring that cuts the guide's error about tenfold."""
-    assert isinstance(guide, RBM)
-    # Each new unit starts as a lopsided core of an old one. From noise, it would take long to find a place to settle.
-    units = guide.weights.reshape(len(guide.weights), -1) if guide.translation else guide.weights.T
-    core = (abs(units) / abs(units).max(axis=1, keepdims=True).clip(1e-9)) ** _SHARPNESS
-    new = _CORE * np.sign(units) * core * np.random.default_rng(seed).uniform(0.5, 1, units.shape)
-    both = np.vstack([units, new])
-    weights = both.reshape(-1, *guide.weights.shape[1:]) if guide.translation else both.T
-    start = replace(guide, b=np.append(guide.b, 0 * guide.b), weights=weights)
-    ansatz = Ansatz.of(start, hamiltonian, 1, None, None, None)
-    (descent,) = PlainRBM(hamiltonian, ansatz, _WIDENING_SAMPLES, seed, start).descents(guide.sector)
-    race([descent], _WIDENING_STEPS, progress=renamed(progress, "Improving the guide"))
-    return descent.wave_function

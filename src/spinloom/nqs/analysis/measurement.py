@@ -177,7 +177,8 @@ class Measurement(Summarised):
             return f"the ground state, by projecting {data.walkers:,} walkers for a time {data.projection_time:.3g}"
         if method == "full sum":
             return f"the wave function, summed over {data.samples:,} configurations"
-        return f"the wave function, from {data.samples:,} samples with R-hat {data.r_hat:.3f}"
+        more = f" ({data.diagonal_samples:,} for products of z)" if "diagonal_samples" in data.attrs else ""
+        return f"the wave function, from {data.samples:,} samples{more} with R-hat {data.r_hat:.3f}"
 
 
 def operator_value(data: "xr.Dataset") -> Observable:

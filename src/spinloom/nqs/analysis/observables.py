@@ -11,11 +11,13 @@ from spinloom.core.limits import MOST_SAMPLES
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import serial_blas
 from spinloom.nqs.analysis.averaging import averaged_operator, bond_images, symmetries
-from spinloom.nqs.analysis.estimators import Request, Values
+from spinloom.nqs.analysis.estimators import Quantities, Query
 from spinloom.nqs.analysis.exact_values import exact_values, table_of
 from spinloom.nqs.analysis.measurement import Measurement, Observable, alike, operator_value
+from spinloom.nqs.analysis.neighbours import Neighbours
 from spinloom.nqs.analysis.pure import can_project, is_affordable, projected
-from spinloom.nqs.analysis.variational import Findings, Neighbours, sampled, summed
+from spinloom.nqs.analysis.tallies import Findings
+from spinloom.nqs.analysis.variational import sampled, summed
 from spinloom.nqs.state import State
 from spinloom.nqs.system.operators import Operator
 from spinloom.nqs.system.symmetry import Character
@@ -64,13 +66,14 @@ def measure(
     >>> round(measurement.operators["far"].mean, 1)
     0.9
     """
-    hamiltonian, sites = state.hamiltonian, state.hamiltonian.sites
+    hamiltonian = state.hamiltonian
+    sites = state.hamiltonian.sites
     if origin is not None or not hamiltonian.translation_invariant:
         origin = whole_number("the origin", origin or 0, 0, sites - 1)
     chosen = _checked_region(range(max(1, sites // 2)) if region is None else region, sites)
-    given = {str(name): _checked_operator(each, str(name), sites) for name, each in (operators or {}).items()}
-    request = Request(hamiltonian, origin, chosen)
-    return Measurement(_dataset(state, request, given, variational, samples, exact, seed, progress))
+    given = {str(name): checked_operator(each, str(name), sites) for name, each in (operators or {}).items()}
+    query = Query(hamiltonian, origin, chosen)
+    return Measurement(_dataset(state, query, given, variational, samples, exact, seed, progress))
 
 
 def expect(
@@ -98,9 +101,9 @@ def expect(
     >>> round(nqs.expect(state, nqs.Operator.parse("Z0 Z4"), variational=True).mean, 1)
     0.9
     """
-    given = {"": _checked_operator(operator, "the operator", state.hamiltonian.sites)}
-    request = Request(state.hamiltonian, 0, None)
-    return operator_value(_dataset(state, request, given, variational, samples, exact, seed, progress).isel(operator=0))
+    given = {"": checked_operator(operator, "the operator", state.hamiltonian.sites)}
+    query = Query(state.hamiltonian, 0, None)
+    return operator_value(_dataset(state, query, given, variational, samples, exact, seed, progress).isel(operator=0))
 
 
 def _checked_region(region: Iterable[float], sites: int) -> np.ndarray:
@@ -110,7 +113,7 @@ def _checked_region(region: Iterable[float], sites: int) -> np.ndarray:
     return chosen
 
 
-def _checked_operator(given: Any, name: str, sites: int) -> Operator:
+def checked_operator(given: Any, name: str, sites: int) -> Operator:
     operator = Operator.of(given)
     if operator.sites > sites:
         raise InputError(f"Expected sites from 0 to {sites - 1} in {name}; it reaches site {operator.sites - 1}.")
@@ -119,7 +122,7 @@ def _checked_operator(given: Any, name: str, sites: int) -> Operator:
 
 def _dataset(
     state: State,
-    request: Request,
+    query: Query,
     operators: dict[str, Operator],
     variational: bool,
     samples: int | None,
@@ -137,10 +140,10 @@ def _dataset(
         for each in operators.values()
         for part in (np.real, np.imag)
     )
-    request = replace(request, operators=tuple(parts))
+    query = replace(query, operators=tuple(parts))
     with serial_blas():
-        found = _findings(state, request, variational, samples, seed, progress)
-        known = exact_values(state, request) if exact else {}
+        found = _findings(state, query, variational, samples, seed, progress)
+        known = exact_values(state, query) if exact else {}
     if "purity" in found.values and not found.values["purity"] > 3 * found.errors["purity"]:
         found.values["renyi2"] = found.errors["renyi2"] = found.biases["renyi2"] = np.array(np.nan)
     variables: dict[str, Any] = {}
@@ -151,34 +154,36 @@ def _dataset(
     if operators:
         coordinates["operator"] = list(operators)
         coordinates["is_hermitian"] = ("operator", [int(each.is_hermitian) for each in operators.values()])
-    if request.region is not None:
-        coordinates |= _coordinates(request)
-        about["origin"] = "mean over translations" if request.origin is None else request.origin
-        about["lattice"] = request.hamiltonian.lattice.kind
-        about["broken_symmetry"] = _broken_symmetry(state, request, found)
+    if query.region is not None:
+        coordinates |= _coordinates(query)
+        about["origin"] = "mean over translations" if query.origin is None else query.origin
+        about["lattice"] = query.hamiltonian.lattice.kind
+        about["broken_symmetry"] = _broken_symmetry(state, query, found)
     return xr.Dataset(variables, coordinates, about)
 
 
 def _findings(
-    state: State, request: Request, variational: bool, samples: int | None, seed: int, progress: Progress
+    state: State, query: Query, variational: bool, samples: int | None, seed: int, progress: Progress
 ) -> Findings:
     """Choose the method. The variance and the V-score always describe the best rung."""
-    hamiltonian, wave_function = state.hamiltonian, state.wave_function
+    hamiltonian = state.hamiltonian
+    wave_function = state.wave_function
     own_symmetries = getattr(wave_function, "character", None) or Character.identity(hamiltonian.sites)
     should_project = not variational and can_project(state)
     projects = should_project and (samples is not None or is_affordable(state))
     group = symmetries(hamiltonian, wave_function.sector) if projects else own_symmetries
-    averaged = replace(request, operators=tuple(averaged_operator(each, group) for each in request.operators))
+    averaged = replace(query, operators=tuple(averaged_operator(each, group) for each in query.operators))
     if projects:
         found = projected(state, averaged, group, samples, seed, progress)
-        if request.region is not None:
-            own = sampled(state, Request(hamiltonian, 0, None), group, _SAMPLES_FOR_VARIANCE, seed, progress)
+        if query.region is not None:
+            own = sampled(state, Query(hamiltonian, 0, None), group, _SAMPLES_FOR_VARIANCE, seed, progress)
             for name in ("variance", "v_score"):
-                found.values[name], found.errors[name] = own.values[name], own.errors[name]
+                found.values[name] = own.values[name]
+                found.errors[name] = own.errors[name]
     else:
         table = None if variational else table_of(wave_function)
         found = (
-            summed(table, request, Neighbours(state))
+            summed(table, query, Neighbours(state))
             if table
             else sampled(state, averaged, group, samples, seed, progress)
         )
@@ -191,13 +196,13 @@ def _findings(
             )
     if "xx" in found.values and found.about["method"] != "full sum" and Blur.if_needed(hamiltonian):
         # Samples reach one rare flip but not two at once, which carry a quarter of ⟨x_o⟩⟨x_j⟩.
-        unseen = abs(found.values["x"] * found.values["x"][request.origin or 0]) / 4
+        unseen = abs(found.values["x"] * found.values["x"][query.origin or 0]) / 4
         found.biases.update({name: np.hypot(found.biases[name], unseen) for name in ("xx", "yy", "xx_connected")})
     found.biases["variance"] = found.biases["v_score"] = np.array(0.0)
     return found
 
 
-def _variables(values: Values, suffix: str) -> dict[str, Any]:
+def _variables(values: Quantities, suffix: str) -> dict[str, Any]:
     variables: dict[str, Any] = {}
     for name, each in values.items():
         if name == "operators":
@@ -208,19 +213,19 @@ def _variables(values: Values, suffix: str) -> dict[str, Any]:
     return variables
 
 
-def _coordinates(request: Request) -> dict[str, Any]:
-    lattice = request.hamiltonian.lattice
+def _coordinates(query: Query) -> dict[str, Any]:
+    lattice = query.hamiltonian.lattice
     coordinates: dict[str, Any] = {
         "site": np.arange(lattice.sites),
-        "region": request.region,
-        "bond_sites": (("bond", "end"), request.bonds),
+        "region": query.region,
+        "bond_sites": (("bond", "end"), query.bonds),
     }
-    if request.waves is None:
+    if query.waves is None:
         return coordinates
     coordinates |= {
         "position": (("site", "axis"), lattice.positions),
-        "distance": ("site", lattice.distances(np.array([request.origin or 0]))[0]),
-        "wave_vector": (("q", "axis"), request.waves.vectors),
+        "distance": ("site", lattice.distances(np.array([query.origin or 0]))[0]),
+        "wave_vector": (("q", "axis"), query.waves.vectors),
     }
     if lattice.kind != "graph":
         coordinates["primitive_vector"] = (("direction", "axis"), lattice.basis)
@@ -228,9 +233,11 @@ def _coordinates(request: Request) -> dict[str, Any]:
     return coordinates
 
 
-def _broken_symmetry(state: State, request: Request, found: Findings) -> str:
+def _broken_symmetry(state: State, query: Query, found: Findings) -> str:
     """Name the two bonds that H treats alike and the state treats most differently, if they plainly differ."""
-    bonds, zz, errors = request.bonds, found.values["bond_zz"], found.errors["bond_zz"]
+    bonds = query.bonds
+    zz = found.values["bond_zz"]
+    errors = found.errors["bond_zz"]
     if found.about["method"] == "projection" or not len(bonds) or np.ptp(zz) < _PLAINLY_BROKEN:
         return ""
     images = bond_images(bonds, symmetries(state.hamiltonian, state.wave_function.sector))

@@ -4,26 +4,27 @@ import math
 
 import numpy as np
 
-from spinloom.nqs.analysis.estimators import Request, Values
+from spinloom.nqs.analysis.estimators import Quantities, Query
 from spinloom.nqs.analysis.geometry import Waves
 from spinloom.nqs.system.signs import is_frustrated
 
 _FEWEST_FOR_EXPONENT = 16
 
 
-def observables(means: Values, request: Request) -> Values:
+def observables(means: Quantities, query: Query) -> Quantities:
     """Numbers are shaped (rows,), and all else (rows, ·). The first row decides where a peak lies."""
-    hamiltonian = request.hamiltonian
-    energy, square = means["energy"][:, 0], means["energy_squared"][:, 0]
+    hamiltonian = query.hamiltonian
+    energy = means["energy"][:, 0]
+    square = means["energy_squared"][:, 0]
     variance = (square - energy**2).clip(0)
     found = {
         "energy": hamiltonian.constant + energy,
         "variance": variance,
         "v_score": hamiltonian.sites * variance / energy**2,  # Wu et al., Science 386, 296.
     }
-    if request.operators:
+    if query.operators:
         found["operators"] = means["operators_diagonal"] + means["operators_moved"]
-    if request.region is None:
+    if query.region is None:
         return found
     numbers = ("abs_magnetisation", "magnetisation_squared", "purity", "chirality", "chiral_order")
     found |= {name: means[name][:, 0] for name in numbers if name in means}
@@ -33,27 +34,30 @@ def observables(means: Values, request: Request) -> Values:
     found |= {f"magnetisation_{axis}": means[axis].mean(axis=1) for axis in "zx"}
     found["renyi2"] = 0 - np.log(found["purity"])
     found["bond_energy"] = means["bond_energy_diagonal"] + means["bond_energy_moved"]
-    found |= {f"{axis}{axis}_connected": means[2 * axis] - _products(means[axis], request) for axis in "zx"}
+    found |= {f"{axis}{axis}_connected": means[2 * axis] - _products(means[axis], query) for axis in "zx"}
     if "dimers" in means:
         found["dimer_order"] = means["dimers"][:, means["dimers"][0].argmax()]
-    return found | _magnetic_order(means, request) | _exponent(means["zz"], request)
+    return found | _magnetic_order(means, query) | _exponent(means["zz"], query)
 
 
-def _products(values: np.ndarray, request: Request) -> np.ndarray:
+def _products(values: np.ndarray, query: Query) -> np.ndarray:
     """⟨a_o⟩⟨a_j⟩, with the same average over translations as the correlations have."""
-    if request.origin is not None:
-        return np.asarray(values * values[:, request.origin, None])
-    lattice = request.hamiltonian.lattice
+    if query.origin is not None:
+        return np.asarray(values * values[:, query.origin, None])
+    lattice = query.hamiltonian.lattice
     axes = tuple(range(1, len(lattice.shape) + 1))
     spectra = np.fft.fftn(values.reshape(len(values), *lattice.shape, -1), axes=axes)
     products = np.fft.ifftn(spectra * spectra[..., :1].conj(), axes=axes).real
     return np.asarray(products.reshape(values.shape) / math.prod(lattice.shape))
 
 
-def _magnetic_order(means: Values, request: Request) -> Values:
+def _magnetic_order(means: Quantities, query: Query) -> Quantities:
     """The order parameter follows the z z terms where they can all be satisfied, and else the peak of S(q)."""
-    hamiltonian, waves = request.hamiltonian, request.waves
-    second, fourth, gaussian = means["order_squared"][:, 0], means["order_fourth"][:, 0], 3
+    hamiltonian = query.hamiltonian
+    waves = query.waves
+    second = means["order_squared"][:, 0]
+    fourth = means["order_fourth"][:, 0]
+    gaussian = 3
     found = {}
     if waves:
         heights = means["structure_factor"]
@@ -77,10 +81,11 @@ def _second_moment_length(heights: np.ndarray, peak: int, waves: Waves) -> np.nd
     return np.asarray(np.sqrt((heights[:, peak] / beside - 1).clip(0)) / (2 * np.sin(min(step, np.pi) / 2)))
 
 
-def _exponent(zz: np.ndarray, request: Request) -> Values:
+def _exponent(zz: np.ndarray, query: Query) -> Quantities:
     """η of |zz| ∝ chord^-η on a uniform ring, from the distances L/16 to L/2, evenly weighted in log distance."""
-    lattice, sites = request.hamiltonian.lattice, request.hamiltonian.sites
-    if request.origin is not None or lattice.kind != "chain" or sites < _FEWEST_FOR_EXPONENT:
+    lattice = query.hamiltonian.lattice
+    sites = query.hamiltonian.sites
+    if query.origin is not None or lattice.kind != "chain" or sites < _FEWEST_FOR_EXPONENT:
         return {}
     distances = np.arange(max(2, sites // 16), sites // 2 + 1)
     chords = np.log(np.sin(np.pi * distances / sites))

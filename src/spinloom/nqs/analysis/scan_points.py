@@ -14,7 +14,7 @@ from spinloom.core.files import PathLike
 from spinloom.core.limits import MOST_SAMPLES, MOST_STEPS
 from spinloom.core.ranges import Values, parse_values
 from spinloom.nqs.analysis.measurement import LABELS
-from spinloom.nqs.analysis.observables import measure
+from spinloom.nqs.analysis.observables import checked_operator, measure
 from spinloom.nqs.analysis.spectrum import spectrum
 from spinloom.nqs.analysis.weight_profile import weights
 from spinloom.nqs.classical.thermodynamics import thermal
@@ -75,7 +75,7 @@ def parse_options(options: Mapping[str, Values | None]) -> dict[str, list[Any]]:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class PointJob:
     """All that the points of a scan share. It holds the lattices themselves, so a worker needs no file."""
 
     model: str
@@ -94,7 +94,7 @@ class Recipe:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The recipe in JSON's types."""
+        """The job in JSON's types."""
         plain = ("model", "symmetry", "complex_weights", "biases", "temperatures", "precision")
         terms = {
             name: hashlib.sha256("\n".join(each.lines()).encode()).hexdigest()[:8]
@@ -113,10 +113,7 @@ class Recipe:
         ansatz = Ansatz.suited_to(self._hamiltonian(point), alpha, self.symmetry, self.complex_weights, self.biases)
         sites = self.lattices[point[self.size_axis]].sites
         for name, operator in self.operators.items():
-            if operator.sites > sites:
-                raise InputError(
-                    f"Expected sites from 0 to {sites - 1} in {name}; it reaches site {operator.sites - 1}."
-                )
+            checked_operator(operator, name, sites)
         if ansatz.is_complex and self.temperatures:
             raise InputError("Expected real weights for the thermal analysis; these would be complex.")
 
@@ -197,6 +194,5 @@ def lattice_record(lattice: Lattice) -> str:
 
 
 def _digest(lattice: Lattice) -> str:
-    return hashlib.sha256(lattice.edges.astype("<i8").tobytes() + lattice.weights.astype("<f8").tobytes()).hexdigest()[
-        :8
-    ]
+    edges = lattice.edges.astype("<i8").tobytes() + lattice.weights.astype("<f8").tobytes()
+    return hashlib.sha256(edges).hexdigest()[:8]

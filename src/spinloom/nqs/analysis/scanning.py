@@ -1,7 +1,7 @@
 """Train and analyse states over a grid of sizes, seeds and options."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spinloom.core.errors import InputError, choose
+from spinloom.core.estimates import Estimate
 from spinloom.core.files import PathLike, check_writable, save_dataset
 from spinloom.core.progress import Progress, silent
 from spinloom.core.ranges import Values
 from spinloom.nqs import state_files
 from spinloom.nqs.analysis.crossing import binder_crossing
-from spinloom.nqs.analysis.scan_points import Lattices, Recipe, parse_lattices, parse_options
+from spinloom.nqs.analysis.scan_points import Lattices, PointJob, parse_lattices, parse_options
 from spinloom.nqs.analysis.scan_result import FORMAT, Scan, along_field, longest_axis, state_file
 from spinloom.nqs.analysis.transition import collapse_field, scaled_tails, steepest_fall
 from spinloom.nqs.classical.thermodynamics import check_precision, check_temperatures
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 _NARROW_ENOUGH = 0.013  # Of the critical field.
 _MOST_BISECTIONS = 6
+_LEAST_STEEPENING = 1.2
 _FIRST_AXES = ("field", "longitudinal", "coupling", "delta", "j2")
 
 
@@ -107,8 +109,8 @@ def scan(
     )
     grown = {name: sorted({*each, *saved[name]}) for name, each in values.items() if isinstance(saved.get(name), list)}
     axes = {size_axis: list(lattices)}
-    axes |= {name: each for name, each in (values | grown).items() if each[1:] or name == "field"}
-    recipe = Recipe(
+    axes |= {name: each for name, each in (values | grown).items() if len(each) > 1 or name == "field"}
+    job = PointJob(
         choose("the model", model, MODELS),
         size_axis,
         lattices,
@@ -124,15 +126,16 @@ def scan(
         accuracy,
     )
     for end in (0, -1):
-        recipe.check({name: each[end] for name, each in axes.items()})
+        job.check({name: each[end] for name, each in axes.items()})
     file = check_writable(folder / "scan.nc")
-    run = partial(_run, recipe, scheduler, progress)
+    run = partial(_run, job, scheduler, progress)
     grid = run(axes, folder, "Scan")
-    dataset, failures = grid.dataset, dict(grid.failures)
+    dataset = grid.dataset
+    failures = dict(grid.failures)
     dataset.coords["sites"] = size_axis, [each.sites for each in lattices.values()]
     if refine and set(axes) - {"seed"} == {size_axis, "field"}:
         dataset = _refine(dataset, {**axes, size_axis: axes[size_axis][-1:]}, folder, run, failures)
-    about = {"model": recipe.model, "settings": json.dumps(recipe.settings), "failures": json.dumps(failures)}
+    about = {"model": job.model, "settings": json.dumps(job.settings), "failures": json.dumps(failures)}
     save_dataset(file, *FORMAT, _with_crossing(_with_critical_field(dataset)).assign_attrs(about))
     return Scan.load(file)
 
@@ -149,20 +152,19 @@ def _axis_order(name: str) -> tuple[int, str]:
     return (_FIRST_AXES.index(name) if name in _FIRST_AXES else len(_FIRST_AXES)), name
 
 
-def _run(
-    recipe: Recipe, scheduler: Any, progress: Progress, axes: Mapping[str, Any], folder: Path, task: str
-) -> "Grid":
+def _run(job: PointJob, scheduler: Any, progress: Progress, axes: Mapping[str, Any], folder: Path, task: str) -> "Grid":
     from spinloom.core.grid import load_or_clear, point_name, run_grid
 
     def keep(point: Mapping[str, Any], result: tuple[State, "xr.Dataset"]) -> "xr.Dataset":
-        result[0].save(state_file(folder, point_name(point)))
-        return result[1]
+        state, numbers = result
+        state.save(state_file(folder, point_name(point)))
+        return numbers
 
     def has_state(point: Mapping[str, Any]) -> bool:
         return load_or_clear(state_file(folder, point_name(point)), state_files.KIND, state_files.VERSION) is not None
 
     options: dict[str, Any] = {"scheduler": scheduler, "progress": progress, "task": task, "growing": ["lattices"]}
-    return run_grid(recipe, axes, folder=folder, settings=recipe.settings, keep=keep, is_whole=has_state, **options)
+    return run_grid(job, axes, folder=folder, settings=job.settings, keep=keep, is_whole=has_state, **options)
 
 
 def _refine(
@@ -182,9 +184,10 @@ def _refine(
     for _ in range(_MOST_BISECTIONS):
         fall = steepest_fall(*scaled_tails(known))
         # Across a jump, each bisection nearly doubles the rate. Across a crossover it does not, and gains nothing.
-        if fall is None or fall.rate <= 1.2 * rate or fall.high - fall.low <= _NARROW_ENOUGH * fall.high:
+        if fall is None or fall.rate <= _LEAST_STEEPENING * rate or fall.high - fall.low <= _NARROW_ENOUGH * fall.high:
             break
-        middle, rate = round((fall.low + fall.high) / 2, 10), fall.rate
+        middle = round((fall.low + fall.high) / 2, 10)
+        rate = fall.rate
         try:
             grid = run(
                 {**axes, "field": [middle]}, folder / "refined" / f"field={middle}", "Refining the critical field"
@@ -204,13 +207,13 @@ def _refine(
 def _with_critical_field(dataset: "xr.Dataset") -> "xr.Dataset":
     """Add the field of the tail's collapse for each size and each value of the other options, over all seeds."""
     others = [axis for axis in dataset["energy"].dims if axis not in ("field", "seed")]
-    found = np.full((2, *(dataset.sizes[axis] for axis in others)), np.nan)
-    for index in np.ndindex(found.shape[1:]) if "field" in dataset.dims else ():
-        critical = collapse_field(
-            *scaled_tails(along_field(dataset, dataset.isel(dict(zip(others, index, strict=True)))))
-        )
-        found[:, *index] = critical.mean, critical.error
-    return dataset.assign(critical_field=(others, found[0]), critical_field_error=(others, found[1]))
+
+    def critical_field(part: "xr.Dataset") -> Estimate:
+        if "field" not in dataset.dims:
+            return Estimate(np.nan, np.nan)
+        return collapse_field(*scaled_tails(along_field(dataset, part)))
+
+    return _assigned(dataset, "critical_field", others, critical_field)
 
 
 def _with_crossing(dataset: "xr.Dataset") -> "xr.Dataset":
@@ -220,8 +223,17 @@ def _with_crossing(dataset: "xr.Dataset") -> "xr.Dataset":
     if "binder" not in dataset or along is None or dataset.sizes[size_axis] < 2:
         return dataset
     others = [axis for axis in axes if axis not in (along, "seed")]
-    found = np.empty((2, *(dataset.sizes[axis] for axis in others)))
-    for index in np.ndindex(found.shape[1:]):
-        crossing = binder_crossing(dataset.isel(dict(zip(others, index, strict=True))), along)
-        found[:, *index] = crossing.mean, crossing.error
-    return dataset.assign(binder_crossing=(others, found[0]), binder_crossing_error=(others, found[1]))
+    return _assigned(dataset, "binder_crossing", others, partial(binder_crossing, along=along))
+
+
+def _assigned(
+    dataset: "xr.Dataset", name: str, axes: list[Hashable], find: Callable[["xr.Dataset"], Estimate]
+) -> "xr.Dataset":
+    """Add `name` and its error over the `axes`, as `find` gives them for each part of the `dataset`."""
+    means = np.empty([dataset.sizes[axis] for axis in axes])
+    errors = np.empty_like(means)
+    for index in np.ndindex(means.shape):
+        found = find(dataset.isel(dict(zip(axes, index, strict=True))))
+        means[index] = found.mean
+        errors[index] = found.error
+    return dataset.assign({name: (axes, means), f"{name}_error": (axes, errors)})

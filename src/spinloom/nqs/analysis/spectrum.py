@@ -2,22 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from spinloom.core.errors import InputError, whole_number
-from spinloom.core.estimates import Estimate, with_error
-from spinloom.core.files import PathLike, load_dataset, save_dataset
 from spinloom.core.progress import Progress, silent
 from spinloom.core.ranges import Values, parse_values
-from spinloom.core.summary import Summarised
 from spinloom.core.threads import serial_blas
 from spinloom.nqs.analysis import excitations
 from spinloom.nqs.analysis.geometry import shortest_waves
+from spinloom.nqs.analysis.spectrum_result import BUILT, TRAINED, Row, Spectrum
 from spinloom.nqs.recipes.budget import default_seconds
-from spinloom.nqs.recipes.levels import Level, LevelSearch, first_distinct
+from spinloom.nqs.recipes.levels import ROUNDING, Level, LevelSearch, first_distinct
 from spinloom.nqs.recipes.networks import kind_for_levels
 from spinloom.nqs.recipes.request import MOST_SITES_FOR_SUMS
 from spinloom.nqs.recipes.train import train
@@ -25,90 +22,15 @@ from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.sectors import checked_sector
 from spinloom.nqs.system.symmetry import Character, Momentum, momentum_label
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-KIND, VERSION = "spinloom spectrum", 1
 DEFAULT_ACCURACY = 0.01
 _MOST_LEVELS = 8
 _MORE_WORK = 2  # Than for a ground state.
 _MOST_SITES_TRAINED = 24  # Of a model whose excitations can be built on its ground state.
 _USUAL_SAMPLES = 2**16  # For those, at the default accuracy.
+_FEWEST_SAMPLES = 2**12
 _MOST_SAMPLES = 2**24
 _MOST_SITES = 4096
-_LEVELS_SHOWN = 80
-_ROUNDING = 1e-7
 _PARITIES = {1: "even", -1: "odd", 0: ""}
-
-Row = dict[str, Any]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Spectrum(Summarised):
-    """The low-lying levels of a model.
-
-    Attributes:
-        dataset: Their labels, momenta, energies and excitation energies, lowest first along `level`.
-
-    >>> nqs.spectrum(nqs.heisenberg("chain:4"), momenta=[0], magnetisation=0, time=1).levels[0]["label"]
-    'S = 0, k = 0, χ = (+)'
-    """
-
-    dataset: "xr.Dataset"
-
-    @property
-    def gap(self) -> Estimate:
-        """To the lowest level that is distinct from the ground level, or NaN. Its error includes the bias."""
-        return Estimate(float(self.dataset.gap), float(self.dataset.gap_error))
-
-    @property
-    def levels(self) -> list[Row]:
-        """Each level's variables by name, as plain numbers, lists and text."""
-        data = self.dataset.drop_vars(
-            [name for name, each in self.dataset.variables.items() if "level" not in each.dims]
-        )
-        return [{str(name): each.data[n].tolist() for name, each in data.items()} for n in range(data.sizes["level"])]
-
-    @property
-    def doubts(self) -> list[str]:
-        """The reasons not to trust the gap in full, as sentences."""
-        gap, accuracy = self.gap, self.dataset.accuracy
-        if math.isnan(gap.mean):
-            return ["No level is distinct from the ground level within the errors, so there is no gap to give."]
-        if gap.error > 2 * accuracy * gap.mean:
-            return [f"The gap is uncertain by {gap.error / gap.mean:.1%}, and not {accuracy:.1%}. Give it more --time."]
-        return []
-
-    def table(self) -> dict[str, list[str]]:
-        shown = self.levels[:_LEVELS_SHOWN]
-        return {
-            "Sector": [each["label"] for each in shown],
-            "Energy": [_text(each["energy"], each["energy_error"]) for each in shown],
-            "Excitation": [_text(each["excitation"], each["excitation_error"]) for each in shown],
-            "Bias": [f"{each['excitation_bias']:.1g}" for each in shown],
-        }
-
-    def summary(self) -> dict[str, str]:
-        data, count = self.dataset, self.dataset.sizes["level"]
-        rows = {
-            "Model": data.model,
-            "Ground level": f"{_text(float(data.energy[0]), float(data.energy_error[0]))}, at {data.label.data[0]}",
-        }
-        if not math.isnan(self.gap.mean):
-            rows["Gap"] = f"{self.gap}, to {data.label.data[int(data.gap_level)]}"
-        rows["Levels"] = f"{count}, {data.method}" + (
-            f"; the lowest {_LEVELS_SHOWN} are shown" if count > _LEVELS_SHOWN else ""
-        )
-        return rows
-
-    def save(self, path: PathLike) -> None:
-        """Write `dataset` to `path` as netCDF."""
-        save_dataset(path, KIND, VERSION, self.dataset)
-
-    @classmethod
-    def load(cls, path: PathLike) -> "Spectrum":
-        """Read what `save` or `spinloom nqs spectrum` wrote to `path`."""
-        return cls(load_dataset(path, KIND, VERSION))
 
 
 def spectrum(
@@ -137,7 +59,8 @@ def spectrum(
             that gives it any momentum and nodes.
         accuracy: Of each excitation energy, relative to itself.
         time: The most work, in seconds of two laptop cores. It is counted and not clocked. By default it is twice
-            that of `train`. Every sector has its first, brief descent in any case.
+            that of `train`. Every sector has its first, brief descent in any case. Levels that are built on the
+            ground state take none.
         seed: One seed gives one result.
         progress: Is told how the work goes.
 
@@ -147,7 +70,8 @@ def spectrum(
     import xarray as xr
 
     hamiltonian = Hamiltonian.of(hamiltonian)
-    depth, seed = whole_number("the levels of a sector", levels, 1, _MOST_LEVELS), whole_number("the seed", seed, 0)
+    depth = whole_number("the levels of a sector", levels, 1, _MOST_LEVELS)
+    seed = whole_number("the seed", seed, 0)
     if not 1e-6 <= accuracy < 1:
         raise InputError(f"Expected a relative accuracy from 1e-6 to under 1; got {accuracy}.")
     if time is not None and not 0 < time < 1e7:
@@ -161,10 +85,14 @@ def spectrum(
     whole_number(
         "the number of sites", hamiltonian.sites, 1, _MOST_SITES if is_built_on_ground_state else MOST_SITES_FOR_SUMS
     )
+    if is_built_on_ground_state and time is not None:
+        raise InputError(
+            f"The levels of {hamiltonian} are {BUILT}, whose work follows from the accuracy. Give no time."
+        )
     with serial_blas():
         if is_built_on_ground_state:
             rows = _excited_rows(hamiltonian, depth, waves, accuracy, seed, progress)
-            method = "built on the ground state"
+            method = BUILT
         else:
             budget = time or _MORE_WORK * default_seconds(hamiltonian.sites)
             kind = None if network is None else kind_for_levels(hamiltonian, network)
@@ -172,18 +100,20 @@ def spectrum(
             if not found:
                 raise InputError(f"No state of {hamiltonian} has that magnetisation and momentum.")
             rows = [_trained_row(each, found[0], hamiltonian) for each in found]
-            method = "each trained in its sector"
+            method = TRAINED
     about = {"model": repr(hamiltonian), "method": method, "accuracy": accuracy, "seed": str(seed)}
     return Spectrum(xr.Dataset(_variables(rows, hamiltonian), attrs=about))
 
 
 def _trained_row(level: Level, ground: Level, hamiltonian: Hamiltonian) -> Row:
     """Both biases raise their levels, so that of the difference is at most the larger."""
-    magnetisation, bias = level.sector.magnetisation, level.bias(hamiltonian)
+    magnetisation = level.sector.magnetisation
+    bias = level.bias(hamiltonian)
     sector = str(level.sector)
     if level.kind.singlet and magnetisation is not None:
         sector = f"S = {abs(magnetisation)}/2" if magnetisation % 2 else f"S = {abs(magnetisation) // 2}"
-    label, momentum = level.character.label, level.character.momentum
+    label = level.character.label
+    momentum = level.character.momentum
     if momentum is not None and hamiltonian.is_real:  # Reversing time gives -k the levels of k.
         least = min(momentum, _opposite(momentum, hamiltonian))
         label = label.replace(momentum_label(momentum), momentum_label(least))
@@ -209,9 +139,10 @@ def _excited_rows(
 ) -> list[Row]:
     state = train(hamiltonian, ansatz="rbm", alpha=2, seed=seed, progress=progress)
     samples = int(min(_MOST_SAMPLES, _USUAL_SAMPLES * (DEFAULT_ACCURACY / accuracy) ** 2))
-    found = excitations.excitations(state, depth, max(4096, samples), seed, progress)
+    found = excitations.excitations(state, depth, max(_FEWEST_SAMPLES, samples), seed, progress)
     shape = hamiltonian.lattice.shape
-    rest, parity = (0,) * len(shape), abs(found[0].parity)
+    rest = (0,) * len(shape)
+    parity = abs(found[0].parity)
     if waves:  # Reversing time gives -k the levels of k.
         opposite = {_opposite(each, hamiltonian): each for each in waves} | {each: each for each in waves}
         found = [each._replace(momentum=opposite[each.momentum]) for each in found if each.momentum in opposite]
@@ -251,8 +182,9 @@ def _variables(rows: list[Row], hamiltonian: Hamiltonian) -> dict[str, Any]:
         lattice = hamiltonian.lattice
         variables["momentum"] = (("level", "direction"), np.array(momenta))
         variables["wave_vector"] = (("level", "axis"), shortest_waves(np.array(momenta) / lattice.shape, lattice))
-    errors, biases = np.array(columns["excitation_error"]), np.array(columns["excitation_bias"])
-    rounding = _ROUNDING * hamiltonian.error_scale(rows[0]["energy"])
+    errors = np.array(columns["excitation_error"])
+    biases = np.array(columns["excitation_bias"])
+    rounding = ROUNDING * hamiltonian.error_scale(rows[0]["energy"])
     first = first_distinct(np.array(columns["excitation"]), 1.5 * errors + biases + rounding)
     if first is None:
         return variables | {"gap": math.nan, "gap_error": math.nan, "gap_level": -1}
@@ -261,7 +193,3 @@ def _variables(rows: list[Row], hamiltonian: Hamiltonian) -> dict[str, Any]:
         "gap_error": math.hypot(errors[first], biases[first], rounding),
         "gap_level": first,
     }
-
-
-def _text(value: float, error: float) -> str:
-    return with_error(value, error) if error > 1e-9 * abs(value) else f"{value:.7g}"

@@ -50,7 +50,8 @@ def collapse_field(field: np.ndarray, tail: np.ndarray, error: np.ndarray) -> Es
     """
     if steepest_fall(field, tail, error) is None:
         return Estimate(math.nan, math.nan)
-    middle, width = (field[1:] + field[:-1]) / 2, np.diff(field)
+    middle = (field[1:] + field[:-1]) / 2
+    width = np.diff(field)
     drops = -np.diff(tail + error * np.random.default_rng(0).normal(size=(2000, field.size)))
     rates = drops / width
     share = (drops * (2 * rates >= rates.max(axis=1, keepdims=True))).sum(axis=0)

@@ -1,10 +1,11 @@
-"""The observables of a wave function itself, by sampling or by a full sum, and an estimate of their bias."""
+"""The observables of a wave function itself, by sampling or by a full sum."""
 
+import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from spinloom.core.estimates import LARGEST_R_HAT, RunningMoments
 from spinloom.core.progress import Progress
 from spinloom.core.threads import parallel_map, pieces
 from spinloom.nqs.analysis.averaging import averaged
-from spinloom.nqs.analysis.effort import evaluation_seconds, usual_seconds
-from spinloom.nqs.analysis.estimators import Estimators, Request, Values
+from spinloom.nqs.analysis.effort import evaluation_seconds, sample_seconds, usual_seconds
+from spinloom.nqs.analysis.estimators import Estimators, Quantities, Query
+from spinloom.nqs.analysis.neighbours import Neighbours
 from spinloom.nqs.analysis.orders import observables
-from spinloom.nqs.analysis.tallies import Tally
+from spinloom.nqs.analysis.tallies import SPINS_AT_ONCE, Findings, Tally, add_samples
+from spinloom.nqs.recipes.budget import default_seconds
 from spinloom.nqs.sampling.energy import ROUNDING
 from spinloom.nqs.sampling.equilibrium import chain_count, equilibrate
 from spinloom.nqs.sampling.ratios import Ratios
@@ -23,88 +26,55 @@ from spinloom.nqs.sampling.tables import Table
 from spinloom.nqs.state import State
 from spinloom.nqs.system.symmetry import Character
 from spinloom.nqs.wavefunctions.chains import Block
-from spinloom.nqs.wavefunctions.protocol import Sampler
+from spinloom.nqs.wavefunctions.protocol import WaveFunction
 
 _USUAL_SAMPLES = 2**16
-_EVALUATIONS_PER_SAMPLE = 6  # What all the estimators cost, in local energies.
+_FEWEST_SAMPLES = 2**13  # By default, where they are affordable.
+_USUAL_SPINS = 2**25  # In all samples. A large system averages over its own sites.
 _MOST_SECONDS = 240
+_QUICK_SAMPLES = 2**15  # They put an order parameter within 1%.
+_QUICK_SHARE = 0.5  # Of the work that training has by default, at most.
 _FEWEST_DRAWS = 4
 _SWEEPS_BETWEEN_DRAWS = 4  # A draw costs more than these sweeps do.
 _DRAWS_AT_ONCE = 16
 _MOST_DOUBLINGS = 4
-SPINS_AT_ONCE = 2**15
-_SMALL_STEP = 1e-4
-_LARGEST_CHANGE = 100  # Of a weight, relative to itself. At a node it has no bound.
 
 
-@dataclass(frozen=True)
-class Findings:
-    """The `values`, `errors` and `biases` of observables, facts `about` their sampling, and any `doubts`."""
+class _Plan(NamedTuple):
+    """The `draws` of each chain in half of a run, which may have so many `doublings`.
 
-    values: Values
-    errors: Values
-    biases: Values
-    about: dict[str, Any]
-    doubts: list[str] = field(default_factory=list)
-
-
-class Neighbours:
-    """Wave functions near a state's best rung, as factors on the weights of its samples, and the bias that they imply.
-
-    One is a small step of imaginary time, which reveals the error that the local energy still shows. The other is
-    half-way to the rung before, which reveals what the last rung has changed.
+    All estimators are found on those. The diagonal ones need no ratios, and take `quick_draws` more before each.
     """
 
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._energy = state.energy.mean - state.hamiltonian.constant
-        *lower, best = state.rungs
-        self._before = next(
-            (each for each in lower[::-1] if each.wave_function.sector == state.wave_function.sector), None
-        )
-        self._offset = 0.0
-        self._scales = [1 / _SMALL_STEP]
-        if self._before:
-            spins = state.wave_function.sector.random_spins(64, state.hamiltonian.sites, np.random.default_rng(0))
-            logarithms = self._log_ratios(spins)
-            self._offset = float(np.median(np.append(logarithms[np.isfinite(logarithms)], 0)))
-            # An observable errs as the root of the variance does, and the drift is the part of that which was removed.
-            left = math.sqrt(best.energy.variance / max(self._before.energy.variance, best.energy.variance, 1e-300))
-            self._scales.append(2 * left / max(0.5, 1 - left))
+    draws: int
+    quick_draws: int
+    doublings: int
 
-    def factors(self, spins: np.ndarray, values: Values) -> np.ndarray:
-        """Shaped (1 + neighbours, samples), beginning with the best rung's own ones."""
-        gap = self._state.hamiltonian.excitation_energy / 4
-        changes = (2 * (values["energy"] - self._energy) / gap).clip(-_LARGEST_CHANGE, _LARGEST_CHANGE)
-        factors = [np.ones(len(spins)), 1 - _SMALL_STEP * changes]
-        if self._before:
-            factors.append(np.exp(self._log_ratios(spins) - self._offset).clip(max=_LARGEST_CHANGE))
-        return np.nan_to_num(factors, posinf=0, neginf=0)
-
-    def bias(self, drifts: np.ndarray) -> np.ndarray:
-        """From how far a value moves in each neighbour."""
-        return np.asarray(np.linalg.norm(np.nan_to_num(drifts).T * self._scales, axis=-1))
-
-    def _log_ratios(self, spins: np.ndarray) -> np.ndarray:
-        before, best = self._before.wave_function, self._state.wave_function  # type: ignore[union-attr]
-        return np.asarray(before.log_values(spins).real - best.log_values(spins).real)
+    @classmethod
+    def of(cls, state: State, samples: int | None) -> "_Plan":
+        """By default, dear wave functions have fewer `samples`, and quick draws make up for them."""
+        sites = state.hamiltonian.sites
+        in_a_draw = 2 * chain_count(sites)
+        if samples is not None:
+            return cls(max(_FEWEST_DRAWS, math.ceil(samples / in_a_draw)), 0, 0)
+        wanted = min(_USUAL_SAMPLES, max(_FEWEST_SAMPLES, _USUAL_SPINS / sites))
+        affordable = min(usual_seconds(sites), _MOST_SECONDS) / sample_seconds(state.hamiltonian, state.wave_function)
+        draws = max(_FEWEST_DRAWS, math.ceil(min(wanted, affordable) / in_a_draw))
+        quick_seconds = _QUICK_SHARE * 2 * default_seconds(sites)  # Training counts two cores.
+        quick = min(wanted, _QUICK_SAMPLES, quick_seconds / evaluation_seconds(state.hamiltonian, state.wave_function))
+        doublings = min(_MOST_DOUBLINGS, int(math.log2(max(1, affordable / wanted))))
+        return cls(draws, max(0, round(quick / (draws * in_a_draw)) - 1), doublings)
 
 
 def sampled(
-    state: State, request: Request, group: Character, samples: int | None, seed: int, progress: Progress
+    state: State, query: Query, group: Character, samples: int | None, seed: int, progress: Progress
 ) -> Findings:
     """Sample the best rung, which has the symmetries of `group`. Without `samples`, go on while the chains disagree."""
-    hamiltonian, wave_function = state.hamiltonian, state.wave_function
-    doublings = 0
-    if samples is None:
-        seconds = _EVALUATIONS_PER_SAMPLE * evaluation_seconds(hamiltonian, wave_function)
-        affordable = min(usual_seconds(hamiltonian.sites), _MOST_SECONDS) / seconds
-        samples = int(min(_USUAL_SAMPLES, affordable, max(2**13, 2**25 / hamiltonian.sites)))
-        doublings = min(_MOST_DOUBLINGS, int(math.log2(max(1, affordable / samples))))
-    half = max(_FEWEST_DRAWS, math.ceil(samples / (2 * chain_count(hamiltonian.sites))))
-    sampler, neighbours = wave_function.sampler(hamiltonian), Neighbours(state)
-    chains = equilibrate(sampler, seed, progress)
-    draw = partial(_chain_tallies, sampler, chains, Estimators(request, Ratios(wave_function)), neighbours, progress)
+    hamiltonian = state.hamiltonian
+    half, quick_draws, doublings = _Plan.of(state, samples)
+    neighbours = Neighbours(state)
+    chains = equilibrate(state.wave_function.sampler(hamiltonian), seed, progress)
+    draw = partial(_chain_tallies, _Drawing(state.wave_function, query, neighbours, quick_draws), chains, progress)
     first, second = draw(half), draw(half)
     for _ in range(doublings):
         if not _r_hat(first, second, half) > LARGEST_R_HAT:
@@ -113,19 +83,21 @@ def sampled(
         first, second = first + second, draw(half)
     r_hat = _r_hat(first, second, half)
     about = {"method": "sampling", "samples": 2 * half * first.units, "r_hat": r_hat}
-    found = _findings(first + second, request, group, neighbours, about)
-    found.errors["energy"] = np.hypot(
-        found.errors["energy"], ROUNDING * (found.values["energy"] - hamiltonian.constant)
-    )
+    if quick_draws:
+        about["diagonal_samples"] = (quick_draws + 1) * 2 * half * first.units
+    found = _findings(first + second, query, group, neighbours, about)
+    rounding = ROUNDING * (found.values["energy"] - hamiltonian.constant)
+    found.errors["energy"] = np.hypot(found.errors["energy"], rounding)
     return found
 
 
-def summed(table: Table, request: Request, neighbours: Neighbours | None = None) -> Findings:
+def summed(table: Table, query: Query, neighbours: Neighbours | None = None) -> Findings:
     """Sum over all the configurations of `table`. The biases are 0 without `neighbours`."""
-    lattice, sites = request.hamiltonian.lattice, table.sites
-    estimators = Estimators(request, Ratios(table))
-    origins = [request.origin or 0]
-    if request.origin is None and not all(map(table.is_eigenstate_of, lattice.unit_steps())):
+    lattice = query.hamiltonian.lattice
+    sites = table.sites
+    estimators = Estimators(query, Ratios(table))
+    origins = [query.origin or 0]
+    if query.origin is None and not all(map(table.is_eigenstate_of, lattice.unit_steps())):
         origins = list(range(0, sites, lattice.sites_per_cell))
 
     def add(piece: slice) -> Tally:
@@ -137,37 +109,39 @@ def summed(table: Table, request: Request, neighbours: Neighbours | None = None)
             values = estimators(spins, np.full(len(spins), origins[0]))
             weights = (weights * (neighbours.factors(spins, values) if neighbours else 1)).reshape(-1, 1, len(spins))
             tally.add(values, weights)
-            for origin in origins[1:] if request.region is not None else ():
+            for origin in origins[1:] if query.region is not None else ():
                 tally.add(estimators.transverse(spins, np.full(len(spins), origin)), weights)
         return tally
 
     tally = sum(parallel_map(add, pieces(len(table.amplitudes), SPINS_AT_ONCE // sites)), Tally())
-    purities = None
-    if request.region is not None:
-        vectors = table.amplitudes[None]
-        if neighbours:
-            spins = table.basis.spins(slice(None))
-            inside = table.sector.contains(spins)
-            factors = neighbours.factors(spins[inside], estimators.energies(spins[inside]))
-            vectors = np.zeros((len(factors), len(spins)), vectors.dtype)
-            vectors[:, inside] = table.amplitudes[inside] * np.sqrt(factors.clip(0))
-        tables = (Table.of(table.basis, each / np.linalg.norm(each), table.sector) for each in vectors)
-        purities = np.array([each.purity(request.region) for each in tables])
     about = {"method": "full sum", "samples": len(table.amplitudes), "r_hat": 1.0}
-    extra = {} if purities is None else {"purity": np.append(purities[0], purities)[:, None]}
-    return _findings(tally, request, Character.identity(sites), neighbours, about, extra)
+    extra = {} if query.region is None else {"purity": _purities(table, query.region, estimators, neighbours)}
+    return _findings(tally, query, Character.identity(sites), neighbours, about, extra)
+
+
+def _purities(table: Table, region: np.ndarray, estimators: Estimators, neighbours: Neighbours | None) -> np.ndarray:
+    """Those of the `region` in `table` and in its `neighbours`, in the rows that `Tally.means` has for one unit."""
+    vectors = table.amplitudes[None]
+    if neighbours:
+        spins = table.basis.spins(slice(None))
+        inside = table.sector.contains(spins)
+        factors = neighbours.factors(spins[inside], estimators.energies(spins[inside]))
+        vectors = np.zeros((len(factors), len(spins)), vectors.dtype)
+        vectors[:, inside] = table.amplitudes[inside] * np.sqrt(factors.clip(0))
+    purities = [Table.of(table.basis, each / np.linalg.norm(each), table.sector).purity(region) for each in vectors]
+    return np.array([purities[0], *purities])[:, None]
 
 
 def _findings(
     tally: Tally,
-    request: Request,
+    query: Query,
     group: Character,
     neighbours: Neighbours | None,
     about: dict[str, Any],
-    extra: Values | None = None,
+    extra: Quantities | None = None,
 ) -> Findings:
     with np.errstate(all="ignore"):
-        rows = observables(averaged(tally.means() | (extra or {}), request, group), request)
+        rows = observables(averaged(tally.means() | (extra or {}), query, group), query)
         bias: Callable[[np.ndarray], np.ndarray] = neighbours.bias if neighbours else lambda drifts: drifts.sum(axis=0)
         return Findings(
             {name: each[0] for name, each in rows.items()},
@@ -177,56 +151,40 @@ def _findings(
         )
 
 
-def _chain_tallies(
-    sampler: Sampler,
-    chains: list[Block],
-    estimators: Estimators,
-    neighbours: Neighbours,
-    progress: Progress,
-    draws: int,
-) -> Tally:
-    """The sums of each chain over its next `draws`."""
+@dataclass(frozen=True, eq=False)
+class _Drawing:
+    """Advances a block of chains of a `wave_function`, and sums the estimators for each chain. It changes nothing."""
 
-    def add(count: int, work: tuple[Block, Tally]) -> None:
-        block, tally = work
+    wave_function: WaveFunction
+    query: Query
+    neighbours: Neighbours
+    quick_draws: int
+
+    def __call__(self, draws: int, block: Block) -> tuple[Block, Tally]:
+        block = copy.deepcopy(block)
+        sampler = self.wave_function.sampler(self.query.hamiltonian)
+        estimators = Estimators(self.query, Ratios(self.wave_function))
         rng = np.random.default_rng(block.random(4).view(np.uint32))
-        for part in pieces(count, max(1, SPINS_AT_ONCE // block.spins.size)):
-            drawn = [sampler.sample(block, _SWEEPS_BETWEEN_DRAWS) for _ in range(part.stop - part.start)]
+        every = self.quick_draws + 1
+        tally = Tally()
+        for part in pieces(draws, max(1, SPINS_AT_ONCE // (every * block.spins.size))):
+            drawn = [sampler.sample(block, _SWEEPS_BETWEEN_DRAWS) for _ in range(every * (part.stop - part.start))]
             spins, weights = (np.stack(each, axis=1) for each in zip(*drawn, strict=True))
-            add_samples(tally, estimators, spins, weights, rng, neighbours.factors)
+            add_samples(tally, estimators, spins[:, ::every], weights[:, ::every], rng, self.neighbours.factors)
+            if self.quick_draws:
+                tally.add_finer(estimators.diagonal(spins.reshape(-1, spins.shape[2])), weights)
+        return replace(block, cache=None), tally
 
-    tallies = [Tally() for _ in chains]
-    for part in pieces(draws, _DRAWS_AT_ONCE):
-        parallel_map(partial(add, part.stop - part.start), zip(chains, tallies, strict=True))
+
+def _chain_tallies(drawing: _Drawing, chains: list[Block], progress: Progress, draws: int) -> Tally:
+    """The sums of each chain over its next `draws`. The blocks in `chains` are replaced by their successors."""
+    tally = Tally()
+    for part in pieces(draws, max(1, _DRAWS_AT_ONCE // (drawing.quick_draws + 1))):
+        outcomes = parallel_map(partial(drawing, part.stop - part.start), chains)
+        chains[:] = [block for block, _ in outcomes]
+        tally = tally + Tally.beside([each for _, each in outcomes])
         progress("Measuring", part.stop, draws)
-    return Tally.beside(tallies)
-
-
-def add_samples(
-    tally: Tally,
-    estimators: Estimators,
-    spins: np.ndarray,
-    weights: np.ndarray,
-    rng: np.random.Generator,
-    factors: Callable[[np.ndarray, Values], np.ndarray],
-) -> None:
-    """Add `spins` (units, samples, sites) with their `weights`, and under each weighting that `factors` gives."""
-    units, samples, sites = spins.shape
-    rows = spins.reshape(-1, sites).astype(np.float32)
-    with np.errstate(all="ignore"):  # An overflow becomes one of the doubts.
-        values = estimators(rows, estimators.request.random_origins(len(rows), rng))
-        weights = weights * factors(rows, values).reshape(-1, units, samples)
-        tally.add(values, weights)
-        if estimators.request.region is None:
-            return
-        # Units pair up for the purity. A pair counts for its first unit alone, so that they stay independent.
-        first, second = slice(0, units - 1, 2), slice(1, units, 2)
-        by_unit = rows.reshape(spins.shape)
-        purities, pair_weights = np.zeros((units, samples)), np.zeros_like(weights)
-        swapped = estimators.purity(by_unit[first].reshape(-1, sites), by_unit[second].reshape(-1, sites))
-        purities[first] = swapped.reshape(-1, samples)
-        pair_weights[:, first] = weights[:, first] * weights[:, second]
-        tally.add({"purity": purities.ravel()}, pair_weights)
+    return tally
 
 
 def _r_hat(first: Tally, second: Tally, draws: int) -> float:

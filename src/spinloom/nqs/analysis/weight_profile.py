@@ -15,12 +15,14 @@ from spinloom.core.summary import Summarised
 from spinloom.nqs.state import Branch, State
 from spinloom.nqs.system import signs
 from spinloom.nqs.system.hamiltonian import Hamiltonian
+from spinloom.nqs.system.lattice import Lattice
 from spinloom.nqs.tail import TAIL_BEGINS, in_tail
 
 if TYPE_CHECKING:
     import xarray as xr
 
 KIND, VERSION = "spinloom weights", 1
+_FEWEST_STRETCHES = 8  # Of late training steps, for an error bar.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,14 +56,15 @@ class Weights(Summarised):
         return Estimate(self.sites * self.tail.mean, self.sites * self.tail.error)
 
     def summary(self) -> dict[str, str]:
-        about, profile = self.dataset.attrs, self.dataset["profile"][:5]
+        about = self.dataset.attrs
+        profile = self.dataset["profile"][:5]
         return {
             "Model": about["model"],
             "RBM": about["rbm"],
             "W(d)": ", ".join(
                 f"{w:.4f} at {d:.3g}" for w, d in zip(profile.data, profile["distance"].data, strict=True)
             ),
-            "W_tail": f"{self.tail}" + ", staggered" * about["staggered"],
+            "W_tail": f"{self.tail}, staggered" if about["staggered"] else str(self.tail),
             f"{self.sites}·W_tail": str(self.scaled_tail),
             "Errors from": about["errors_from"],
         }
@@ -94,7 +97,8 @@ def weights(state: State, branch: Branch | None = None, *, unsmoothed: bool = Fa
     """
     import xarray as xr
 
-    hamiltonian, lattice = state.hamiltonian, state.hamiltonian.lattice
+    hamiltonian = state.hamiltonian
+    lattice = state.hamiltonian.lattice
     rbm = branch.rbm if branch else state.rbm
     branch = branch or state.branches[0]
     late_weights = branch.late_weights
@@ -119,14 +123,17 @@ def weights(state: State, branch: Branch | None = None, *, unsmoothed: bool = Fa
         return np.append(profile, weighted.mean(axis=1, where=far[chosen]).sum())
 
     values = measure(units)
-    if len(late_weights) >= 8:
-        source, errors = "late training steps", _error_of_mean(np.array([measure(w) for w in late_weights]))
+    if len(late_weights) >= _FEWEST_STRETCHES:
+        source = "late training steps"
+        errors = _error_of_mean(np.array([measure(w) for w in late_weights]))
     elif not rbm.translation:
         parts = np.array([measure(units, slice(unit, unit + 1)) for unit in range(len(units))])
         typical = np.outer(shares**2 / (shares @ shares or 1), values)
-        source, errors = "the scatter between hidden units", np.linalg.norm(parts - typical, axis=0)
+        source = "the scatter between hidden units"
+        errors = np.linalg.norm(parts - typical, axis=0)
     else:
-        source, errors = "nothing: the state holds no late training steps", np.full(values.size, np.nan)
+        source = "nothing: the state holds no late training steps"
+        errors = np.full(values.size, np.nan)
     dataset = xr.Dataset(
         {
             "profile": ("distance", values[:-1]),
@@ -148,15 +155,21 @@ def weights(state: State, branch: Branch | None = None, *, unsmoothed: bool = Fa
     )
     if lattice.periodic and lattice.sites_per_cell == 1:
         axes = ("dx", "dy", "dz")[: len(lattice.shape)]
-        moved = [
-            np.roll(unit.reshape(lattice.shape), -cell, range(len(axes)))
-            for unit, cell in zip(units * pattern, lattice.cells[origins], strict=True)
-        ]
+        moved = _displacement_maps(lattice, units * pattern, origins)
         dataset.coords.update({axis: np.arange(length) for axis, length in zip(axes, lattice.shape, strict=True)})
         dataset["map"] = axes, np.tensordot(shares, moved, 1)
         if rbm.translation:
             dataset["filters"] = ("filter", *axes), (np.transpose(moved) * np.where(peaks < 0, -1, 1)).T
     return Weights(dataset)
+
+
+def _displacement_maps(lattice: Lattice, units: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """Each of the `units` (units, sites) laid out as the lattice, and moved so that its origin comes first."""
+    axes = range(len(lattice.shape))
+    cells = lattice.cells[origins]
+    return np.array(
+        [np.roll(unit.reshape(lattice.shape), -cell, axes) for unit, cell in zip(units, cells, strict=True)]
+    )
 
 
 def _ising_pattern(hamiltonian: Hamiltonian) -> np.ndarray:
@@ -181,7 +194,8 @@ def _error_of_mean(series: np.ndarray) -> np.ndarray:
     The lag-one correlation ρ is corrected for its bias in a short series (Kendall, 1954). A column that only drifts
     counts as two independent values.
     """
-    count, centred = len(series), series - series.mean(axis=0)
+    count = len(series)
+    centred = series - series.mean(axis=0)
     power = (centred**2).sum(axis=0)
     seen = (centred[1:] * centred[:-1]).sum(axis=0) / np.where(power > 0, power, 1)
     rho = np.clip((count * seen + 1) / (count - 4), 0, 1)

@@ -15,7 +15,8 @@ from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
 # The rows that follow the moments. The overlap q with the ordered pattern shows slow modes that the energy hides.
 # The controls are a sweep's surprise times q, q³, q⁵ and q⁷: their means are 0, and they follow the slow noise in q.
-OVERLAP, CONTROLS = MOMENTS, slice(MOMENTS + 1, None)
+OVERLAP = MOMENTS
+CONTROLS = slice(MOMENTS + 1, None)
 
 _CONTROLS = 4
 _POWER_ITERATIONS = 40
@@ -31,7 +32,8 @@ class ClassicalSystem:
         self.rbm = rbm
         self.failure: BaseException | None = None
         self.spins = rbm.visible + rbm.hidden
-        self.a, self.b = rbm.a.astype(np.float32), rbm.b.astype(np.float32)
+        self.a = rbm.a.astype(np.float32)
+        self.b = rbm.b.astype(np.float32)
         self.couplings = Couplings(rbm)
         # The leading singular vector of W is the pattern that orders first. In mean field it does so at a
         # temperature equal to its singular value, and fluctuations only lower that.
@@ -39,7 +41,8 @@ class ClassicalSystem:
         for _ in range(_POWER_ITERATIONS):
             mode = self.on_visible(self.on_hidden(mode / (np.linalg.norm(mode) or 1)))
         self.melting_temperature = float(np.sqrt(np.linalg.norm(mode)))
-        self.visible_order, self.hidden_order = _signs(mode[0]), _signs(self.on_hidden(mode)[0])
+        self.visible_order = _signs(mode[0])
+        self.hidden_order = _signs(self.on_hidden(mode)[0])
 
     def share(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """`parallel_map` for long runs of chains: after an error or Ctrl-C, all of them stop at their next burst."""
@@ -64,7 +67,7 @@ class ClassicalSystem:
         return ClusterMove(self.rbm)
 
     @cached_property
-    def matrices(self) -> tuple[kernels.Rows, kernels.Rows]:
+    def matrices(self) -> tuple[kernels.MatrixRows, kernels.MatrixRows]:
         """W and its transpose."""
         weights = self.rbm.W.astype(np.float32)
         ring = self.rbm.translation and self.rbm.weights.shape == (1, self.rbm.visible)
@@ -75,12 +78,12 @@ def _signs(values: np.ndarray) -> np.ndarray:
     return np.where(values < 0, np.float32(-1), np.float32(1))
 
 
-def _rows(matrix: np.ndarray, circulant: bool) -> kernels.Rows:
+def _rows(matrix: np.ndarray, circulant: bool) -> kernels.MatrixRows:
     count, length = matrix.shape
     index = np.arange(count, dtype=np.uint64)
     if circulant:
-        return kernels.Rows(np.tile(matrix[0], 2), length - index)
-    return kernels.Rows(matrix.ravel(), length * index)
+        return kernels.MatrixRows(np.tile(matrix[0], 2), length - index)
+    return kernels.MatrixRows(matrix.ravel(), length * index)
 
 
 class Chains:
@@ -98,11 +101,14 @@ class Chains:
         ordered: bool,
         seed: np.random.SeedSequence,
     ) -> None:
-        self._system, self._replicas, self._method = system, replicas, method
+        self._system = system
+        self._replicas = replicas
+        self._method = method
         self._rng = np.random.Generator(np.random.SFC64(seed))
         self._streams = self._rng.integers(2**32, size=(4, max(system.a.size, system.b.size)), dtype=np.uint32)
         self._beta = np.repeat(1 / temperatures, replicas)
-        self._tempering, self._parity = len(temperatures) > 1, 0
+        self._tempering = len(temperatures) > 1
+        self._parity = 0
         shape = len(self._beta), system.rbm.visible
         scrambled = self._rng.choice(np.array([-1, 1], np.float32), shape)
         self._visible = np.tile(system.visible_order, (shape[0], 1)) if ordered else scrambled
@@ -110,7 +116,8 @@ class Chains:
 
     def advance(self, sweeps: int) -> np.ndarray:
         """Sweep, and return the means of the moments, the overlap and the controls: (rows, temperatures, replicas)."""
-        system, clusters = self._system, self._method == "cluster"
+        system = self._system
+        clusters = self._method == "cluster"
         sums = np.zeros((MOMENTS + 1 + _CONTROLS, len(self._beta)))
         for burst in pieces(sweeps, _SWEEPS_BETWEEN_MOVES if clusters or self._tempering else _LONGEST_BURST):
             if system.failure:
@@ -128,10 +135,12 @@ class Chains:
         return (sums / sweeps).reshape(len(sums), -1, self._replicas)
 
     def _sweep(self, sweeps: int) -> np.ndarray:
-        system, beta, metropolis = self._system, self._beta, self._method == "metropolis"
+        system = self._system
+        beta = self._beta
+        metropolis = self._method == "metropolis"
         observed = np.zeros((sweeps, len(beta), kernels.OBSERVED))
-        hidden = kernels.Layer(self._hidden, system.on_hidden(self._visible), system.b, system.hidden_order)
-        visible = kernels.Layer(self._visible, system.on_visible(self._hidden), system.a, system.visible_order)
+        hidden = kernels.SpinLayer(self._hidden, system.on_hidden(self._visible), system.b, system.hidden_order)
+        visible = kernels.SpinLayer(self._visible, system.on_visible(self._hidden), system.a, system.visible_order)
         if system.rbm.visible * system.rbm.hidden <= _MOST_CACHED_WEIGHTS:
             kernels.sweep_by_changes(visible, hidden, system.matrices, beta, metropolis, self._streams, observed)
             return observed
@@ -151,5 +160,8 @@ class Chains:
         hot = cold + self._replicas
         gain = (self._beta[cold] - self._beta[hot]) * (energies[cold] - energies[hot])
         swapped = -self._rng.standard_exponential(len(cold)) < gain
-        rows[cold[swapped]], rows[hot[swapped]] = hot[swapped], cold[swapped]
-        self._visible, self._hidden, self._parity = self._visible[rows], self._hidden[rows], 1 - self._parity
+        rows[cold[swapped]] = hot[swapped]
+        rows[hot[swapped]] = cold[swapped]
+        self._visible = self._visible[rows]
+        self._hidden = self._hidden[rows]
+        self._parity = 1 - self._parity

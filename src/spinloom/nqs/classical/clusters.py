@@ -40,7 +40,8 @@ class ClusterMove:
         new_visible, new_hidden = np.hsplit(moved, [visible.shape[1]])
         cost = energy(self._weak, new_visible, new_hidden) - energy(self._weak, visible, hidden)
         accepted = beta * cost < rng.standard_exponential(len(beta))
-        visible[accepted], hidden[accepted] = new_visible[accepted], new_hidden[accepted]
+        visible[accepted] = new_visible[accepted]
+        hidden[accepted] = new_hidden[accepted]
 
 
 def energy(couplings: Couplings, visible: np.ndarray, hidden: np.ndarray) -> np.ndarray:
@@ -67,11 +68,14 @@ def _flip_clusters(
     `ends` is (weights, bonds of that weight, 2).
     """
     count = chains.shape[1]
-    parent, size = np.empty(count, np.uint32), np.empty(count, np.float32)
+    parent = np.empty(count, np.uint32)
+    size = np.empty(count, np.float32)
     for row in range(len(chains)):
-        spins, scale = chains[row], count ** rng.random()
+        spins = chains[row]
+        scale = count ** rng.random()
         for n in range(count):
-            parent[n], size[n] = n, 0
+            parent[n] = n
+            size[n] = 0
         for k in range(weight.size):
             chance = -np.expm1(-2 * beta[row] * abs(weight[k]))
             for bond in range(ends.shape[1]):

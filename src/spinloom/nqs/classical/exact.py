@@ -12,11 +12,14 @@ _BLOCK = 2**16  # Fields held at once.
 
 def sum_exactly(rbm: RBM, temperature: float) -> ThermalPoint:
     """Enumerate the visible spins; the hidden ones sum in closed form."""
-    weights, log_weights, means = rbm.W, [], []
+    weights = rbm.W
+    log_weights = []
+    means = []
     # Without biases, s and -s are alike, so the last spin may stay up.
     for part in pieces(2 ** (rbm.visible - (not rbm.has_biases)), max(1, _BLOCK // rbm.hidden)):
         spins = 1.0 - 2 * (np.arange(part.start, part.stop)[:, None] >> np.arange(rbm.visible) & 1)
-        size, biased = abs(spins @ weights + rbm.b), spins @ rbm.a
+        size = abs(spins @ weights + rbm.b)
+        biased = spins @ rbm.a
         odds = np.exp(-2 / temperature * size)  # Of a hidden spin opposing its field.
         opposed = odds / (1 + odds)
         log_weight = (biased + size.sum(axis=1)) / temperature + np.log1p(odds).sum(axis=1)

@@ -13,7 +13,7 @@ _LARGEST_EXPONENT = np.float32(80)
 _OFFERED = np.float32(15 / 16)  # Were every spin offered its flip, free spins would flip in step for ever.
 
 
-class Layer(NamedTuple):
+class SpinLayer(NamedTuple):
     """The spins of one layer and the other layer's field on them, both (chains, spins); their biases and order."""
 
     spins: np.ndarray
@@ -22,7 +22,7 @@ class Layer(NamedTuple):
     pattern: np.ndarray
 
 
-class Rows(NamedTuple):
+class MatrixRows(NamedTuple):
     """A matrix whose row i begins at `values[start[i]]`. A ring's rows overlap, and so stay in the nearest cache."""
 
     values: np.ndarray
@@ -32,7 +32,8 @@ class Rows(NamedTuple):
 @kernel
 def _exp(x: np.float32) -> np.float32:
     """e^x = (e^(x/16))^16 for x ≥ 0, so that e^-x is good to 1e-6. Unlike the C library's, it vectorises."""
-    x, power = min(x, _LARGEST_EXPONENT), _ZERO
+    x = min(x, _LARGEST_EXPONENT)
+    power = _ZERO
     for coefficient in _TAYLOR:
         power = power * x + coefficient
     for _ in range(4):
@@ -53,14 +54,18 @@ def _fill_uniform(uniform: np.ndarray, streams: np.ndarray) -> None:
 
 
 @kernel
-def _draw(change: np.ndarray, layer: Layer, row: int, beta: float, metropolis: bool, streams: np.ndarray) -> float:
+def _draw(change: np.ndarray, layer: SpinLayer, row: int, beta: float, metropolis: bool, streams: np.ndarray) -> float:
     """Update all spins of a layer, which do not feel each other, and write how each changed.
 
     A flip that costs ΔE has probability 1/(1 + e^(βΔE)) by heat bath, and min(1, e^(-βΔE)) by Metropolis.
     Return the surprise: the change of the overlap with the pattern, less its expected value.
     """
-    spins, field, bias, pattern = layer.spins[row], layer.field[row], layer.bias, layer.pattern
-    scale, surprise = np.float32(2 * beta), _ZERO
+    spins = layer.spins[row]
+    field = layer.field[row]
+    bias = layer.bias
+    pattern = layer.pattern
+    scale = np.float32(2 * beta)
+    surprise = _ZERO
     _fill_uniform(change, streams)
     for j in range(spins.size):
         cost = scale * spins[j] * (field[j] + bias[j])
@@ -78,13 +83,19 @@ def _draw(change: np.ndarray, layer: Layer, row: int, beta: float, metropolis: b
 
 
 @kernel
-def _observe(visible: Layer, hidden: Layer, row: int, beta: float, record: np.ndarray) -> None:
+def _observe(visible: SpinLayer, hidden: SpinLayer, row: int, beta: float, record: np.ndarray) -> None:
     """Given the visible spins, the hidden ones sum exactly. Record the mean energy -a·s - Σ θ tanh βθ, its variance
     Σ θ² sech² βθ, and, per visible spin, the magnetisation and the overlap with the pattern.
     """
-    spins, field, scale = visible.spins[row], hidden.field[row], np.float32(2 * beta)
-    a, b, pattern = visible.bias, hidden.bias, visible.pattern
-    energy, variance, total, overlap = _ZERO, _ZERO, _ZERO, _ZERO
+    spins = visible.spins[row]
+    field = hidden.field[row]
+    scale = np.float32(2 * beta)
+    a, b = visible.bias, hidden.bias
+    pattern = visible.pattern
+    energy = _ZERO
+    variance = _ZERO
+    total = _ZERO
+    overlap = _ZERO
     for j in range(field.size):
         size = abs(field[j] + b[j])
         opposed = _ONE / (_ONE + _exp(scale * size))
@@ -94,13 +105,18 @@ def _observe(visible: Layer, hidden: Layer, row: int, beta: float, record: np.nd
         energy -= a[i] * spins[i]
         total += spins[i]
         overlap += pattern[i] * spins[i]
-    record[0], record[1], record[2], record[3] = energy, 4 * variance, total / spins.size, overlap / spins.size
+    record[0] = energy
+    record[1] = 4 * variance
+    record[2] = total / spins.size
+    record[3] = overlap / spins.size
 
 
 @kernel
-def _spread_change(field: np.ndarray, change: np.ndarray, rows: Rows, flipped: np.ndarray) -> None:
+def _spread_change(field: np.ndarray, change: np.ndarray, rows: MatrixRows, flipped: np.ndarray) -> None:
     """field += change @ matrix, reading only the rows of the spins that flipped, four at a time."""
-    values, start, count = rows.values, rows.start, np.uint64(0)
+    values = rows.values
+    start = rows.start
+    count = np.uint64(0)
     for i in range(change.size):
         flipped[count] = i
         count += np.uint64(change[i] != 0)
@@ -118,7 +134,7 @@ def _spread_change(field: np.ndarray, change: np.ndarray, rows: Rows, flipped: n
 
 
 @kernel
-def draw_layer(layer: Layer, beta: np.ndarray, metropolis: bool, streams: np.ndarray, observed: np.ndarray) -> None:
+def draw_layer(layer: SpinLayer, beta: np.ndarray, metropolis: bool, streams: np.ndarray, observed: np.ndarray) -> None:
     """Update one layer of every chain, in its present field, and add the surprise to `observed`."""
     change = np.empty(layer.bias.size, np.float32)
     for row in range(beta.size):
@@ -126,7 +142,7 @@ def draw_layer(layer: Layer, beta: np.ndarray, metropolis: bool, streams: np.nda
 
 
 @kernel
-def observe(visible: Layer, hidden: Layer, beta: np.ndarray, observed: np.ndarray) -> None:
+def observe(visible: SpinLayer, hidden: SpinLayer, beta: np.ndarray, observed: np.ndarray) -> None:
     """Record every chain in `observed`, shaped (chains, OBSERVED)."""
     for row in range(beta.size):
         _observe(visible, hidden, row, beta[row], observed[row])
@@ -134,9 +150,9 @@ def observe(visible: Layer, hidden: Layer, beta: np.ndarray, observed: np.ndarra
 
 @kernel
 def sweep_by_changes(
-    visible: Layer,
-    hidden: Layer,
-    matrices: tuple[Rows, Rows],
+    visible: SpinLayer,
+    hidden: SpinLayer,
+    matrices: tuple[MatrixRows, MatrixRows],
     beta: np.ndarray,
     metropolis: bool,
     streams: np.ndarray,
@@ -147,7 +163,8 @@ def sweep_by_changes(
     `matrices` is W and its transpose. Few spins flip in a sweep, so this beats a matrix product or an FFT
     while W fits in the cache.
     """
-    visible_change, hidden_change = np.empty_like(visible.bias), np.empty_like(hidden.bias)
+    visible_change = np.empty_like(visible.bias)
+    hidden_change = np.empty_like(hidden.bias)
     flipped = np.empty(streams.shape[1], np.uint32)
     for row in range(beta.size):
         for sweep in range(len(observed)):

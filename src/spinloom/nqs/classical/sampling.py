@@ -25,12 +25,16 @@ _FIRST_BLOCK = 8
 _SMALL_HEAT = 0.1  # Below this, the precision is absolute.
 _MOST_SIGMAS = 4.5
 _MOST_RUNGS = 128
+_FEWEST_REPLICAS = 16  # From each of the two starts.
+_MOST_REPLICAS = 256
+_MOST_CLUSTER_REPLICAS = 64
+_SPINS_IN_REPLICAS = 16_384
 _MOST_UPDATES = 2**32  # Of single spins in one run, unless that is too few for the shortest useful run.
 _LONGEST_WAIT = 32_768  # Sweeps in which a chain must equilibrate.
 
 
 @dataclass(frozen=True)
-class Effort:
+class RunLength:
     """How long to sample: to a relative `precision` of the specific heat, or for a fixed number of `sweeps`."""
 
     precision: float
@@ -38,19 +42,20 @@ class Effort:
     seed: int
 
 
-def sample_alone(system: ClassicalSystem, temperature: float, method: str, effort: Effort) -> ThermalPoint:
+def sample_alone(system: ClassicalSystem, temperature: float, method: str, run_length: RunLength) -> ThermalPoint:
     """Sample one temperature. The `auto` method tries block Gibbs first, and then adds cluster moves."""
     # The autocorrelation times beyond which the next method does better. A ladder has about √n rungs.
     stages = [("gibbs", 100), ("cluster", max(100, 12 * math.sqrt(system.spins)))]
     for moves, slowest in stages if method == "auto" else [(method, math.inf)]:
-        replicas = min(64 if moves == "cluster" else 256, max(16, 16_384 // system.spins))
-        (result,) = _sample(system, np.array([temperature]), [0], replicas, moves, slowest, effort)
+        most_replicas = _MOST_CLUSTER_REPLICAS if moves == "cluster" else _MOST_REPLICAS
+        replicas = min(most_replicas, max(_FEWEST_REPLICAS, _SPINS_IN_REPLICAS // system.spins))
+        (result,) = _sample(system, np.array([temperature]), [0], replicas, moves, slowest, run_length)
         if result.equilibrated:
             break
     return result
 
 
-def sample_tempered(system: ClassicalSystem, temperatures: list[float], effort: Effort) -> list[ThermalPoint]:
+def sample_tempered(system: ClassicalSystem, temperatures: list[float], run_length: RunLength) -> list[ThermalPoint]:
     """Sample rising temperatures as rungs of one ladder, which reaches up to where nothing can order."""
     ends = sorted({*temperatures, max(temperatures[-1], system.melting_temperature)})
     # Swaps are accepted about half of the time when log T changes by 1/√(C n), and C is seldom above 1.
@@ -59,7 +64,7 @@ def sample_tempered(system: ClassicalSystem, temperatures: list[float], effort: 
     for low, high in pairwise(ends):
         rungs.extend(np.geomspace(low, high, math.ceil(math.log(high / low) / spacing) + 1)[1:])
     wanted = np.searchsorted(rungs, temperatures).tolist()
-    return _sample(system, np.array(rungs), wanted, 16, "tempering", math.inf, effort)
+    return _sample(system, np.array(rungs), wanted, _FEWEST_REPLICAS, "tempering", math.inf, run_length)
 
 
 def _sample(
@@ -69,39 +74,41 @@ def _sample(
     replicas: int,
     method: str,
     slowest: float,
-    effort: Effort,
+    run_length: RunLength,
 ) -> list[ThermalPoint]:
     # The seed follows from the temperature, so a result does not depend on which others were asked for.
-    seeds = np.random.SeedSequence([effort.seed, int(rungs[:1].view(np.uint64)[0])]).spawn(2)
+    seeds = np.random.SeedSequence([run_length.seed, int(rungs[:1].view(np.uint64)[0])]).spawn(2)
     starts = [Chains(system, rungs, replicas, method, ordered, seeds[ordered]) for ordered in (False, True)]
-    length = _FIRST_BLOCK if effort.sweeps is None else -(-effort.sweeps // FEWEST_BLOCKS)
+    length = _FIRST_BLOCK if run_length.sweeps is None else -(-run_length.sweeps // FEWEST_BLOCKS)
 
     def more_blocks(count: int) -> np.ndarray:
         """Mean moments, shaped (blocks, moments, wanted rungs, chains)."""
         halves = system.share(lambda chains: [chains.advance(length)[:, wanted] for _ in range(count)], starts)
         return np.concatenate(halves, axis=-1)
 
-    blocks, lifetime = more_blocks(FEWEST_BLOCKS), 0
+    blocks = more_blocks(FEWEST_BLOCKS)
+    lifetime = 0
     while True:
         results = [
             _measure(system, rungs[rung], blocks[:, :, n], length, lifetime, method) for n, rung in enumerate(wanted)
         ]
-        shortfall = max(_shortfall(result, effort.precision) for result in results)
+        shortfall = max(_shortfall(result, run_length.precision) for result in results)
         equilibrated = all(result.equilibrated for result in results)
         affordable = max(1024, _MOST_UPDATES // (2 * replicas * len(rungs) * system.spins))
         limit = (
-            affordable * max(1, (0.01 / effort.precision) ** 2)
+            affordable * max(1, (0.01 / run_length.precision) ** 2)
             if equilibrated
             else min(affordable, _LONGEST_WAIT, 32 * slowest)
         )
         if results[0].autocorrelation_time > slowest and shortfall > 4:
             return [replace(results[0], equilibrated=False)]
-        if (equilibrated and shortfall <= 1) or effort.sweeps is not None or len(blocks) * length >= limit:
+        if (equilibrated and shortfall <= 1) or run_length.sweeps is not None or len(blocks) * length >= limit:
             return results
         if not equilibrated:  # The defects of a random start last about as long as the thermal ones.
             lifetime = len(blocks) * length // 8
         if len(blocks) == 2 * FEWEST_BLOCKS:
-            blocks, length = (blocks[::2] + blocks[1::2]) / 2, 2 * length
+            blocks = (blocks[::2] + blocks[1::2]) / 2
+            length = 2 * length
         count = 2 * FEWEST_BLOCKS - len(blocks) if shortfall > 2 else 4
         blocks = np.concatenate([blocks, more_blocks(count)])
 
@@ -117,8 +124,10 @@ def _measure(
     """Average blocks shaped (blocks, moments, chains). Errors come from leaving out each chain in turn."""
     kept = blocks[_DISCARDED_BLOCKS:]
     halves = kept.reshape(2, -1, *kept.shape[1:]).mean(axis=1).swapaxes(0, 1)
-    by_chain, draws = halves[:MOMENTS].mean(axis=1), len(kept) * length
-    mean, chains = by_chain.mean(axis=1), by_chain.shape[1]
+    by_chain = halves[:MOMENTS].mean(axis=1)
+    draws = len(kept) * length
+    mean = by_chain.mean(axis=1)
+    chains = by_chain.shape[1]
     rounding = 1e-5 * abs(mean[ENERGY])  # Of the single-precision fields.
     time = max(
         _autocorrelation_time(halves[ENERGY], halves[ENERGY_SQUARED], draws // 2, rounding),
@@ -133,10 +142,13 @@ def _measure(
     def derive(mean_moments: np.ndarray) -> dict[str, np.ndarray]:
         return quantities(mean_moments, temperature, system.rbm.visible, system.spins)
 
-    values, left_out = derive(mean), derive((chains * mean[:, None] - by_chain) / (chains - 1))
+    values = derive(mean)
+    left_out = derive((chains * mean[:, None] - by_chain) / (chains - 1))
     controlled = _controlled_means(by_chain, halves[CONTROLS].mean(axis=1))
     if 1.5 * derive(controlled[:, 1:])["specific_heat"].var() < left_out["specific_heat"].var():
-        mean, values, left_out = controlled[:, 0], derive(controlled[:, 0]), derive(controlled[:, 1:])
+        mean = controlled[:, 0]
+        values = derive(controlled[:, 0])
+        left_out = derive(controlled[:, 1:])
     # Scatter says nothing of an excitation too rare to have been seen. So count one: of weight 1/n and energy T ln n.
     independent = chains * draws / max(time, lifetime)
     rare = moments(mean[ENERGY] + temperature * math.log(independent), 0.0, mean[ORDER] / 2)
@@ -156,7 +168,8 @@ def _controlled_means(series: np.ndarray, controls: np.ndarray) -> np.ndarray:
     chains = series.shape[1]
     share = np.vstack([np.full(chains, 1 / chains), (1 - np.eye(chains)) / (chains - 1)])
     controls = controls / (abs(controls).max(axis=1, keepdims=True) + 1e-100)
-    mean, control_mean = share @ series.T, share @ controls.T
+    mean = share @ series.T
+    control_mean = share @ controls.T
     weighted = share[:, None] * controls
     slopes = np.linalg.pinv(weighted @ controls.T, 1e-8, hermitian=True) @ weighted @ (series.T - mean[:, None])
     result: np.ndarray = (mean - np.einsum("nc,ncm->nm", control_mean, slopes)).T

@@ -19,7 +19,7 @@ from spinloom.nqs.classical.chains import ClassicalSystem
 from spinloom.nqs.classical.exact import sum_exactly
 from spinloom.nqs.classical.moments import ThermalPoint
 from spinloom.nqs.classical.peak import locate_peak
-from spinloom.nqs.classical.sampling import FEWEST_BLOCKS, Effort, sample_alone, sample_tempered
+from spinloom.nqs.classical.sampling import FEWEST_BLOCKS, RunLength, sample_alone, sample_tempered
 from spinloom.nqs.state import State
 from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 METHODS = ("auto", "gibbs", "cluster", "tempering", "metropolis", "exact")
 MOST_EXACT_SITES = 24
 MOST_TEMPERATURES = 1_000
-COLDEST, HOTTEST = 1e-3, 1e6
+COLDEST = 1e-3
+HOTTEST = 1e6
 
 KIND, VERSION = "spinloom thermodynamics", 1
 _EXACT_BY_DEFAULT = 16  # Visible spins up to which the sum is quicker than sampling.
@@ -63,8 +64,10 @@ class Thermodynamics(Summarised):
     def doubts(self) -> list[str]:
         """The reasons not to trust these numbers in full, as sentences."""
         unsettled = self.dataset["temperature"].values[~self.dataset["equilibrated"].values]
+        if not len(unsettled):
+            return []
         listed = ", ".join(f"{temperature:g}" for temperature in unsettled)
-        return [f"The chains had not equilibrated at T = {listed}: trust neither value nor error there."] * bool(listed)
+        return [f"The chains had not equilibrated at T = {listed}: trust neither value nor error there."]
 
     def table(self) -> dict[str, list[str]]:
         shown = ("specific_heat", "energy", "magnetisation", "susceptibility", "binder_cumulant")
@@ -125,14 +128,14 @@ def thermal(
     grid = check_temperatures(temperatures)
     method = choose("the method", method, METHODS)
     fixed = None if sweeps is None else whole_number("sweeps", sweeps, FEWEST_BLOCKS, MOST_SAMPLES)
-    effort = Effort(check_precision(precision), fixed, whole_number("the seed", seed, 0))
+    run_length = RunLength(check_precision(precision), fixed, whole_number("the seed", seed, 0))
     if rbm.is_complex:
         raise InputError("Expected an RBM with real weights; this one is complex, so it is no classical spin system.")
     if method == "exact":
         whole_number("the number of visible spins in an exact sum", rbm.visible, 1, MOST_EXACT_SITES)
     used = "exact" if method == "auto" and rbm.visible <= _EXACT_BY_DEFAULT else method
     with serial_blas():
-        results = _measure(rbm, grid, used, effort, progress)
+        results = _measure(rbm, grid, used, run_length, progress)
     about = {"rbm": repr(rbm), "method": method, "precision": precision, "sweeps": fixed or 0, "seed": str(seed)}
     if isinstance(state, State):
         about["model"] = repr(state.hamiltonian)
@@ -155,14 +158,14 @@ def check_precision(precision: float) -> float:
     return precision
 
 
-def _measure(rbm: RBM, grid: list[float], method: str, effort: Effort, progress: Progress) -> list[ThermalPoint]:
+def _measure(rbm: RBM, grid: list[float], method: str, run_length: RunLength, progress: Progress) -> list[ThermalPoint]:
     system = ClassicalSystem(rbm)
     results: dict[float, ThermalPoint] = {}
 
     def measure_alone(temperature: float) -> None:
         exact = method == "exact"
         results[temperature] = (
-            sum_exactly(rbm, temperature) if exact else sample_alone(system, temperature, method, effort)
+            sum_exactly(rbm, temperature) if exact else sample_alone(system, temperature, method, run_length)
         )
         progress("Temperatures", len(results), len(grid))
 
@@ -172,7 +175,7 @@ def _measure(rbm: RBM, grid: list[float], method: str, effort: Effort, progress:
     stuck = [point for point in grid if method == "tempering" or (method == "auto" and not results[point].equilibrated)]
     if stuck:
         progress("Tempering", 0, None)
-        results.update(zip(stuck, sample_tempered(system, stuck, effort), strict=True))
+        results.update(zip(stuck, sample_tempered(system, stuck, run_length), strict=True))
     return [results[temperature] for temperature in grid]
 
 

@@ -39,7 +39,7 @@ _MOST_FAILURES = 2
 _ROUGHNESS = 4  # Of the error of the last steps, whose few samples also make their energies too low.
 _LEAST_ORTHOGONAL = 0.3  # A state with less of itself outside the lower ones has found no new level.
 _PENALISED_RATE = 0.6  # Of the usual learning rate, since the penalty widens the spectrum.
-_ROUNDING = 1e-7
+ROUNDING = 1e-7  # Of the energy. Closer levels count as one.
 
 
 @dataclass(eq=False)
@@ -162,7 +162,7 @@ class LevelSearch:
         tops = [
             each
             for each in levels
-            if len(each.below) + 1 < max(self.depth, 2 * (each is levels[0]))
+            if len(each.below) + 1 < max(self.depth, 2 if each is levels[0] else 1)
             and each.descents > 1
             and each not in self._topped
         ]
@@ -171,10 +171,11 @@ class LevelSearch:
 
     def _due(self, levels: list[Level]) -> list[Level]:
         """Those that need another descent and can have it: first the two of the gap, and all that may yet be one."""
-        hamiltonian, ground = self.hamiltonian, levels[0]
+        hamiltonian = self.hamiltonian
+        ground = levels[0]
         excitations = np.array([each.energy.mean - ground.energy.mean for each in levels])
         uncertainties = np.array([each.uncertainty(hamiltonian) for each in levels])
-        floor = _ROUNDING * hamiltonian.error_scale(ground.energy.mean)
+        floor = ROUNDING * hamiltonian.error_scale(ground.energy.mean)
         first = first_distinct(excitations, np.hypot(uncertainties, uncertainties[0]) + floor)
         gap = excitations[-1 if first is None else first]
         contends = excitations - 3 * uncertainties <= gap
@@ -209,8 +210,9 @@ class LevelSearch:
         found = []
         for first in range(0, len(tasks), _AT_ONCE):
             batch = tasks[first : first + _AT_ONCE]
-            found += [task[0] for task, exists in zip(batch, parallel_map(train, batch), strict=True) if exists]
-            self.spent += sum((1 + _MEASURED * (task[0].descents > 1)) * task[0].seconds for task in batch)
+            trained = levels[first : first + _AT_ONCE]
+            found += [level for level, exists in zip(trained, parallel_map(train, batch), strict=True) if exists]
+            self.spent += sum(level.seconds * (1 + _MEASURED if level.descents > 1 else 1) for level in trained)
             self.progress("Training the sectors", int(self.spent), int(max(self.spent, self.budget)))
         return found
 
@@ -222,8 +224,10 @@ class LevelSearch:
 
     def _plan(self, level: Level) -> tuple[WaveFunction, Effort]:
         """The wave function and the effort of its next descent, which is larger once there are samples enough."""
-        hamiltonian, start = self.hamiltonian, level.wave_function
-        seconds, effort = _GROWTH * level.seconds, FIRST_EFFORT
+        hamiltonian = self.hamiltonian
+        start = level.wave_function
+        seconds = _GROWTH * level.seconds
+        effort = FIRST_EFFORT
         if level.energies:
             grown = level.kind.grown(hamiltonian, start, np.random.default_rng(next(self._seeds)))
             cost = Cost.of(hamiltonian, grown)
@@ -270,10 +274,12 @@ def _descend(
     race([descent], effort.steps)
     if descent.status is Status.FAILED:
         return bool(level.energies)
-    trained, spins = family.at(descent.mean_position()), current_spins(descent.chains)
+    trained = family.at(descent.mean_position())
+    spins = current_spins(descent.chains)
     mean, error = descent.trace.late_energy()
     energy = Estimate(mean, _ROUGHNESS * error, descent.trace.late_variance())
-    sampler, samples = trained.sampler(hamiltonian), int(_MEASURED * effort.total)
+    sampler = trained.sampler(hamiltonian)
+    samples = int(_MEASURED * effort.total)
     chains = start_chains(spins, for_energy, math.inf if level.below else sampler.chains_per_block)
     number = int(for_energy.generate_state(1)[0])
     if level.below:

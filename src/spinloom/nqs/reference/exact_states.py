@@ -123,10 +123,10 @@ def exact(
         result = _lowest_level(hamiltonian, magnetisation, momentum, progress)
         # Lanczos from Ψ gives its weight on each level, however degenerate.
         matrix = Matrix(hamiltonian, Basis.of(hamiltonian.sites, own))
-        spectrum = lanczos(matrix, vector(wave_function, matrix.basis), progress=progress)
-    is_lowest = abs(spectrum.energies - result.energy) <= DEGENERATE * matrix.scale
-    fidelity = min(1.0, float(spectrum.weights @ is_lowest))
-    return replace(result, fidelity=fidelity, rbm_energy=float(spectrum.weights @ spectrum.energies))
+        ritz = lanczos(matrix, vector(wave_function, matrix.basis), progress=progress)
+    is_lowest = abs(ritz.energies - result.energy) <= DEGENERATE * matrix.scale
+    fidelity = min(1.0, float(ritz.weights @ is_lowest))
+    return replace(result, fidelity=fidelity, rbm_energy=float(ritz.weights @ ritz.energies))
 
 
 def exact_energy(

@@ -42,7 +42,8 @@ def free_fermion_values(hamiltonian: Hamiltonian, origin: int, region: np.ndarra
     """
     sites = hamiltonian.sites
     bonds, zz = hamiltonian.terms_of("ZZ")
-    order, fields = classical_order(hamiltonian), hamiltonian.fields("X")
+    order = classical_order(hamiltonian)
+    fields = hamiltonian.fields("X")
     if (zz * order[bonds].prod(axis=1) > 0).any():
         return {}
     # Rotations of single spins make it a ferromagnet in a positive field, whose ground state has Πx = 1.

@@ -42,7 +42,8 @@ def free_fermion_energy(hamiltonian: Hamiltonian) -> float:
     couplings = np.zeros(sites)
     couplings[np.where(second - first == 1, first, second)] = -zz
     frustrated = bool(np.prod(np.sign(couplings)) < 0)
-    couplings, fields = abs(couplings), abs(hamiltonian.fields("X"))
+    couplings = abs(couplings)
+    fields = abs(hamiltonian.fields("X"))
     if not couplings[-1]:
         return -_sum_of_modes(np.column_stack([fields, couplings]).ravel()[:-1])
     if is_uniform_ring(hamiltonian):

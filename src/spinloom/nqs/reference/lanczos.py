@@ -12,14 +12,14 @@ RESIDUAL = 1e-9  # Of the lowest state, in the matrix's unit. It bounds the erro
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class RitzValues:
     """Ritz values in rising order, and the squared amplitude of the normalised start vector on each."""
 
     energies: np.ndarray
     weights: np.ndarray
 
 
-def lanczos(matrix: Matrix, start: np.ndarray, *, progress: Progress = silent) -> Spectrum:
+def lanczos(matrix: Matrix, start: np.ndarray, *, progress: Progress = silent) -> RitzValues:
     """Iterate from the vector `start`, which may be overwritten, until the lowest state has converged.
 
     Only two vectors are kept. Their loss of orthogonality may repeat a Ritz value, and the copies share its weight.
@@ -40,6 +40,6 @@ def lanczos(matrix: Matrix, start: np.ndarray, *, progress: Progress = silent) -
         _, lowest = scipy.linalg.eigh_tridiagonal(alphas, betas, select="i", select_range=(0, 0))
         if beta * abs(lowest[-1, 0]) <= RESIDUAL:
             values, vectors = scipy.linalg.eigh_tridiagonal(alphas, betas)
-            return Spectrum(matrix.constant + matrix.scale * values, vectors[0] ** 2)
+            return RitzValues(matrix.constant + matrix.scale * values, vectors[0] ** 2)
         betas.append(beta)
         vector, other = other, vector

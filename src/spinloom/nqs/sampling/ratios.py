@@ -1,26 +1,16 @@
 """Amplitude ratios as dense tables, through the protocol or through the shortcuts that a wave function offers."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
+from spinloom.nqs.sampling.jastrow import Jastrow
 from spinloom.nqs.sampling.tables import Table
 from spinloom.nqs.system.connections import Connections, Links, single_flips
 from spinloom.nqs.wavefunctions.protocol import WaveFunction
 
 MoveRatios = Callable[[np.ndarray], np.ndarray]
-
-
-class Proposals(NamedTuple):
-    """A way to try moves one at a time, at the `cost` of so many local energies for each.
-
-    `offer(spins, counts, thresholds, random)` offers each row of `spins` its `counts` of moves, in place. It draws each
-    move evenly by one row of `random` (proposals, 2), and takes it with the chance |ratio| / the move's threshold.
-    """
-
-    offer: Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], None]
-    cost: float
 
 
 class Shortcuts(Protocol):
@@ -32,9 +22,6 @@ class Shortcuts(Protocol):
     def flips_and_swaps(self, moves: np.ndarray, *, rough: bool) -> MoveRatios:
         """Ψ(moved)/Ψ shaped (moves, samples), for moves of one or two sites. A swap of equal spins gives 0."""
 
-    def proposals(self, moves: np.ndarray) -> tuple[Callable[..., None], float] | None:
-        """The two parts of `Proposals` for such moves, if it has a quick way."""
-
 
 class Ratios:
     """Those of a `wave_function`. Given a mask of `sign_sites`, they are those of |Ψ| times the spins on those sites.
@@ -42,7 +29,7 @@ class Ratios:
     All methods take `spins` shaped (samples, sites), and give 0 for what leaves the sector.
     """
 
-    def __init__(self, wave_function: WaveFunction | Table, sign_sites: np.ndarray | None = None) -> None:
+    def __init__(self, wave_function: WaveFunction | Table | Jastrow, sign_sites: np.ndarray | None = None) -> None:
         self.wave_function = wave_function
         self._sector = wave_function.sector
         self._signs = None if sign_sites is None else np.append(np.where(sign_sites, -1, 1), 1).astype(np.float32)
@@ -65,13 +52,6 @@ class Ratios:
             np.ones(len(connections.moves)),
         )
 
-    def proposals(self, connections: Connections) -> Proposals | None:
-        """For the moves of `connections`, if the wave function offers them."""
-        found = (
-            self._shortcuts.proposals(connections.moves) if self._shortcuts and self._is_plain(connections) else None
-        )
-        return None if found is None else Proposals(*found)
-
     def flips(self, spins: np.ndarray) -> np.ndarray:
         """The ratio for flipping each site, shaped as `spins`."""
         if self._sector.magnetisation is not None:
@@ -82,7 +62,8 @@ class Ratios:
 
     def pairs(self, spins: np.ndarray, origins: np.ndarray) -> np.ndarray:
         """The ratio for flipping each sample's site of `origins` and each other site. It is 1 at the origin."""
-        rows, sites = np.arange(len(spins)), spins.shape[1]
+        rows = np.arange(len(spins))
+        sites = spins.shape[1]
         kept = np.ones(spins.shape, bool)
         if self._sector.magnetisation is not None:
             kept = spins != spins[rows, origins, None]

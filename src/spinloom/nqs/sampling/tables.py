@@ -31,7 +31,8 @@ class Table:
         return np.asarray(np.log(self._at(self._states(spins)).astype(complex)))
 
     def ratios(self, spins: np.ndarray, links: Links) -> np.ndarray:
-        states, samples = self._states(spins), links.samples
+        states = self._states(spins)
+        samples = links.samples
         masks = np.where(links.moves < self.sites, 1 << links.moves, 0).sum(axis=1)
         return np.asarray(self._at(states[samples] ^ masks[links.chosen]) / self._at(states)[samples])
 

@@ -30,7 +30,8 @@ class Lower:
     def of(cls, sampler: Sampler, energy: float, chains: list[Block]) -> "Lower":
         drawn = [weighted_samples(sampler, chains, 1) for _ in range(math.ceil(_POOL / count_chains(chains)))]
         spins, weights = map(np.concatenate, zip(*drawn, strict=True))
-        spins, weights = spins[weights > 0], weights[weights > 0]
+        spins = spins[weights > 0]
+        weights = weights[weights > 0]
         return cls(sampler.wave_function, energy, spins, weights, sampler.wave_function.log_values(spins))
 
     def share(self, wave_function: WaveFunction, chosen: np.ndarray | slice = slice(None)) -> complex:
