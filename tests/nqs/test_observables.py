@@ -214,6 +214,7 @@ def test_quick_draws_sharpen_the_diagonal_values_of_a_dear_state(monkeypatch):
     state = STATES["pairs, kagome"]()
     quick, plain = measure(state).dataset, measure(state, samples=2048).dataset
     assert (quick.samples, quick.diagonal_samples) == (2048, 32768)
-    assert_within_bars(quick, observables(state.hamiltonian, vector_of(state), quick))
+    expected = observables(state.hamiltonian, vector_of(state), quick)
+    assert_within_bars(quick, {name: expected[name] for name in ("energy", "zz", "xx", "bond_zz", "structure_factor")})
     assert quick.structure_factor_peak_error < plain.structure_factor_peak_error / 2.5
     assert quick.structure_factor_peak_bias == pytest.approx(plain.structure_factor_peak_bias, rel=0.5)

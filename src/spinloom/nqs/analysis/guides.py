@@ -1,5 +1,6 @@
 """The wave function that guides a projection. It need not be accurate, but it must be cheap and leave no move out."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from spinloom.nqs.state import Rung, State
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.signs import sign_rotation
 from spinloom.nqs.system.symmetry import Character
+from spinloom.nqs.wavefunctions.blur import Blur
 from spinloom.nqs.wavefunctions.protocol import WaveFunction
 from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
@@ -24,6 +26,7 @@ Guide = WaveFunction | Jastrow
 
 FIRST_WALKERS = 512
 _LEAST_GAIN = 6  # In the speed of a hop, for which a Jastrow state is worth its larger error.
+_IF_WEAK = 10  # Times that, under weak terms. A Jastrow state misjudges their rare clusters of flips.
 _FROZEN = 0.25  # Of the least ratio that a ground state has.
 _THAWING = 0.8
 _MOST_THAWS = 40
@@ -46,8 +49,8 @@ def chosen_guides(state: State, group: Character, seed: int, rng: np.random.Gene
     if channels is None:
         return Guides(trained, spins, None)
     jastrow, energy, spins = fitted_jastrow(hamiltonian, channels, group, trained, spins, rng, progress)
-    is_better = isinstance(trained, RBM) and rung.energy.mean < energy.mean + 3 * energy.error
-    return Guides(jastrow, spins, trained if is_better else None)
+    is_better = energy.mean < rung.energy.mean - 4 * math.hypot(energy.error, rung.energy.error)
+    return Guides(jastrow, spins, None if is_better or not isinstance(trained, RBM) else trained)
 
 
 def hop_seconds(state: State) -> float:
@@ -80,7 +83,8 @@ def _guiding_rung(state: State) -> Rung:
 def _channels_if_quicker(state: State) -> Channels | None:
     channels = Channels.of(state.hamiltonian)
     trained_seconds = evaluation_seconds(state.hamiltonian, _guiding_rung(state).wave_function)
-    return channels if channels and _LEAST_GAIN * channels.hop_seconds < trained_seconds else None
+    gain = _LEAST_GAIN * (_IF_WEAK if Blur.if_needed(state.hamiltonian) else 1)
+    return channels if channels and gain * channels.hop_seconds < trained_seconds else None
 
 
 def _thawed(

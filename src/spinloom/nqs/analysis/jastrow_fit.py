@@ -22,16 +22,17 @@ from spinloom.nqs.wavefunctions.protocol import WaveFunction
 
 _STEP_SIZES = (0.7, 0.7, 0.5, 0.3)  # Of Newton's. The small ones average out the noise.
 _LARGEST_STEP = 0.2  # The root mean square change of a log ratio.
-_DRAWS = (16, 64)  # Of each walker in a step, at least and at most. They are half as many as the sites.
+_DRAWS = 64  # Of each walker in a step.
 _TIME_BETWEEN_DRAWS = 2  # In units of 1/(the highest excitation energy).
 _WALKERS_AT_ONCE = 128
 _DRAWS_FOR_CURVATURE = 4
-_LEAST_HOPS = 16  # A move that the samples take less often keeps about the ratio that the trained state gave it.
+_LEAST_HOPS = 400  # A move that the samples take less often keeps about the ratio that the trained state gave it.
 _RIDGE = 1e-4
 _ITERATIONS = 40
 _POWERS = (1, 3)  # Of the correlations. The first acts on the order as a whole, and the second at shorter range.
+_LARGEST_TUNING = 0.15  # Of the log ratio for one flip. It binds where the features vary by rare flips alone.
 _TUNING_RIDGE = 0.02
-_DRIFTS = (0.1, 1.0)  # In standard deviations. A smaller one does no harm, and a larger one is beyond linear response.
+_DRIFTS = (0.15, 1.0)  # In standard deviations. A smaller one does no harm, and a larger one is beyond linear response.
 
 
 def fitted_jastrow(
@@ -45,16 +46,15 @@ def fitted_jastrow(
 ) -> tuple[Jastrow, Estimate, np.ndarray]:
     """A guide with the symmetries of `group`, its energy, and its samples, from the samples `spins` of `trained`."""
     basis = _symmetric_couplings(group)
-    draws = int(np.clip(hamiltonian.sites // 2, *_DRAWS))
     interval = _TIME_BETWEEN_DRAWS / hamiltonian.excitation_energy
-    least_rate = _LEAST_HOPS / (len(spins) * draws * interval)
+    least_rate = _LEAST_HOPS / (len(spins) * _DRAWS * interval)
     couplings = _regressed(basis, channels, trained, spins, least_rate)
     spins = spins.copy()
     for done, size in enumerate(_STEP_SIZES):
         progress("Fitting the guide", done, len(_STEP_SIZES))
         walk = JastrowWalk(hamiltonian, channels, Jastrow(couplings, trained.sector))
-        drawn, energies = _draws(walk, spins, draws, interval, rng)
-        extended = with_constant(drawn[:, :: -draws // _DRAWS_FOR_CURVATURE].reshape(-1, hamiltonian.sites))
+        drawn, energies = _draws(walk, spins, _DRAWS, interval, rng)
+        extended = with_constant(drawn[:, :: -_DRAWS // _DRAWS_FOR_CURVATURE].reshape(-1, hamiltonian.sites))
         directions = channels.directions(extended)
         rates = channels.sizes * np.exp(directions * (extended @ channels.slopes(couplings)))
         curvature = _Curvature(basis, channels, extended, abs(directions) * (rates + least_rate))
@@ -95,6 +95,7 @@ class OrderTuning:
         if change < _DRIFTS[0]:
             return self._guide
         added = np.tensordot(min(1, _DRIFTS[1] / change) * strengths / spreads, self._couplings, 1)
+        added *= min(1, _LARGEST_TUNING / (2 * abs(added[:-1]).sum(axis=1).max()))
         return Jastrow((self._guide.couplings + added).astype(np.float32), self._guide.sector)
 
 

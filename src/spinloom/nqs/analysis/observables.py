@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _SAMPLES_FOR_VARIANCE = 2048
+_RARELY_FLIPPED = 0.25  # ⟨x⟩ of a site.
 _PLAINLY_BROKEN = 0.05  # A difference in zz between bonds that H treats alike.
 _DIMENSIONS = {"structure_factor": "q", "bond_zz": "bond", "bond_energy": "bond"}
 
@@ -195,8 +196,11 @@ def _findings(
                 "long-range order. Give --variational to accept that, or --samples to project all the same."
             )
     if "xx" in found.values and found.about["method"] != "full sum" and Blur.if_needed(hamiltonian):
-        # Samples reach one rare flip but not two at once, which carry a quarter of ⟨x_o⟩⟨x_j⟩.
-        unseen = abs(found.values["x"] * found.values["x"][query.origin or 0]) / 4
+        # Samples reach one rare flip but not two at once. Those carry a quarter of ⟨x_o⟩⟨x_j⟩, and twice that or more
+        # on sites that are close, where training has hardly seen them either.
+        x = abs(found.values["x"])
+        at_origin = x[query.origin or 0]
+        unseen = x * at_origin / 2 * (np.minimum(x, at_origin) < _RARELY_FLIPPED)
         found.biases.update({name: np.hypot(found.biases[name], unseen) for name in ("xx", "yy", "xx_connected")})
     found.biases["variance"] = found.biases["v_score"] = np.array(0.0)
     return found

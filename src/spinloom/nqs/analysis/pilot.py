@@ -17,8 +17,6 @@ from spinloom.nqs.sampling.walks import Walk
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.symmetry import Character
 
-_RELAXATIONS = 4  # The projection time, in relaxation times. It leaves 2% of the guide's error.
-_RELAXATIONS_IF_TUNED = 3  # The order of such a guide has little left to drift.
 _STRIDES = 24  # In one pass.
 _LAG = 8  # Strides from a walker to the ancestor that it is compared with.
 _RELAXATIONS_IN_A_PASS = 8  # A shorter one still has the quick relaxation of its guide.
@@ -47,11 +45,6 @@ class Pilot:
     diffusion: float
     coalescence: float
     cost: float
-
-    @property
-    def time(self) -> float:
-        """That for which to project."""
-        return self.relaxation * (_RELAXATIONS_IF_TUNED if isinstance(self.guide, Jastrow) else _RELAXATIONS)
 
     def family_size(self, time: float) -> float:
         """About how many walkers share an ancestor that lived a `time` ago. The work grows in proportion."""

@@ -34,6 +34,8 @@ _USUAL_WALKERS = 64
 _FAMILIES = 16  # In a population, if the work allows. With few, its weight swings.
 _MOST_SPINS = 2**21  # In a population.
 _MEASURED_IN_A_FAMILY = 3
+# The projection time, in relaxation times. It leaves 2% of the guide's error, or 5% where the sampling error is larger.
+_RELAXATIONS = (4, 3)
 _PLANNED_TIMES = 6  # The length of a run, in projection times.
 _FEWEST_SNAPSHOTS = 2 * STRIDES
 _LONGER_RUN = 2.5  # It starts again with twice the projection time only if the work allows so many times that so far.
@@ -105,13 +107,16 @@ def projected(
 
 def _plan(learnt: Pilot, samples: int, seconds: float, measuring_seconds: float) -> tuple[int, float]:
     """The walkers in a population, and the projection time, which is cut if even the fewest cannot afford it."""
-    time = learnt.time
-    family_size = learnt.family_size(time)
-    for_measuring = 2 * STRIDES * measuring_seconds * min(1, _MEASURED_IN_A_FAMILY / family_size)
-    affordable = seconds / (_POPULATIONS * _PLANNED_TIMES * (learnt.cost * time + for_measuring))
-    # A walker's past gives an independent sample in two relaxation times, which it shares with its family.
-    measured_time = (_PLANNED_TIMES - WARM_UP_STRIDES / STRIDES) * time
-    enough = samples * family_size * 2 * learnt.relaxation / (_POPULATIONS * measured_time)
+    for relaxations in _RELAXATIONS:
+        time = relaxations * learnt.relaxation
+        family_size = learnt.family_size(time)
+        for_measuring = 2 * STRIDES * measuring_seconds * min(1, _MEASURED_IN_A_FAMILY / family_size)
+        affordable = seconds / (_POPULATIONS * _PLANNED_TIMES * (learnt.cost * time + for_measuring))
+        # A walker's past gives an independent sample in two relaxation times, which it shares with its family.
+        from_each = (_PLANNED_TIMES - WARM_UP_STRIDES / STRIDES) * relaxations / 2 / family_size
+        enough = samples / (_POPULATIONS * from_each)
+        if 2 * affordable > enough:
+            break
     count = min(max(enough, _FAMILIES * family_size, _USUAL_WALKERS), affordable, _MOST_SPINS / learnt.spins.shape[1])
     return max(_FEWEST_WALKERS, int(count)), time * min(1, 2 * affordable / _FEWEST_WALKERS)
 
