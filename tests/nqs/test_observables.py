@@ -211,7 +211,7 @@ def test_rounding_does_not_put_an_eigenstate_below_its_energy():
 
 def test_quick_draws_sharpen_the_diagonal_values_of_a_dear_state(monkeypatch):
     monkeypatch.setattr(sampling, "sample_seconds", lambda *_: 1.0)
-    state = STATES["pairs, kagome"]()
+    state = STATES["sector"]()
     quick, plain = measure(state).dataset, measure(state, samples=2048).dataset
     assert (quick.samples, quick.diagonal_samples) == (2048, 32768)
     expected = observables(state.hamiltonian, vector_of(state), quick)

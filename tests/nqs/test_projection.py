@@ -11,7 +11,7 @@ from sums import random_sum
 from spinloom import nqs
 from spinloom.core.estimates import Estimate
 from spinloom.core.threads import limit_threads
-from spinloom.nqs.analysis import guides
+from spinloom.nqs.analysis import guides, jastrow_fit
 from spinloom.nqs.analysis.averaging import symmetries
 from spinloom.nqs.analysis.jastrow_fit import OrderTuning
 from spinloom.nqs.reference.expectations import free_fermion_values
@@ -96,7 +96,8 @@ def test_a_walk_follows_the_exponential_of_the_hamiltonian(kind):
     assert (abs(arrivals.mean(axis=0) - expected) < (4.5 * arrivals.std(axis=0) + 0.05) / np.sqrt(len(walkers))).all()
 
 
-def test_tuning_gives_a_guide_the_order_that_is_asked_for():
+def test_tuning_gives_a_guide_the_order_that_is_asked_for(monkeypatch):
+    monkeypatch.setattr(jastrow_fit, "_LARGEST_TUNING", np.inf)
     hamiltonian = nqs.tfi("chain:10")
     spins = dense.configurations(10)
     flat = Jastrow(np.zeros((11, 11), np.float32), Sector())

@@ -51,7 +51,7 @@ class Channels(NamedTuple):
         return cls(
             np.concatenate([np.arange(sites), first, first])[kept],
             np.concatenate([np.full(sites, sites), second, second])[kept],
-            np.repeat(np.float32([0, -1, 1]), [sites, len(first), len(first)])[kept],
+            np.repeat(np.array([0, -1, 1], np.float32), [sites, len(first), len(first)])[kept],
             sizes[kept].astype(np.float32),
             sites,
         )
