@@ -29,6 +29,8 @@ toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
 html_title = f"spinloom {release}"
+html_static_path = ["static"]
+html_css_files = ["manual.css"]
 html_math_renderer = "mathml"
 html_copy_source = False
 html_show_copyright = False
