@@ -84,13 +84,13 @@ def _peak():
     return max(with_chains(6), with_chains(12), key=lambda each: each.flops / each.seconds)
 
 
-def _factor_kernel(name, wave_function, flops_of_term, *, with_links):
+def _factor_kernel(name, wave_function, flops_of_term, *, with_links=True, for_gradient=True):
     """The evaluation of all terms on 16 configurations. `flops_of_term` is a function of the links of one."""
     spins = projected.SECTOR.random_spins(16, projected.SITES, np.random.default_rng(0)).astype(np.float32)
     links = projected.J1J2.hamiltonian.connections.links(spins)[0] if with_links else Links.none(spins)
     values = np.tile(wave_function.terms.coefficients, (len(spins), 1))
     (evaluator,) = wave_function.evaluators
-    seconds, product = timed(lambda: evaluator.multiply(spins, links, values, False), _SECONDS)
+    seconds, product = timed(lambda: evaluator.multiply(spins, links, values, for_gradient), _SECONDS)
     flops = values.size * flops_of_term(len(links.chosen) / len(spins))
     return Kernel(name, flops, seconds, product.ratios.real.dtype.name)
 
@@ -98,12 +98,19 @@ def _factor_kernel(name, wave_function, flops_of_term, *, with_links):
 def _projected_kernels():
     pairs = projected.J1J2.pair_product(projected.J1J2.first_pairs())
     n = projected.SITES // 2
+
+    def with_exchanges(links):
+        """Twice the rows of the elimination, and two scalar products for each exchange."""
+        return 4 * n**3 + 4 * n * links
+
+    def hidden_units(links):
+        """Each takes a complex product for each down spin, and three and a sum for each exchange."""
+        return projected.SITES * (6 * n + 20 * links)
+
     yield _factor_kernel("Pair product: elimination", pairs, lambda _: 2 * n**3, with_links=False)
-    # Twice the rows, and two scalar products for each exchange.
-    yield _factor_kernel("Pair product: with exchanges", pairs, lambda links: 4 * n**3 + 4 * n * links, with_links=True)
-    # For each hidden unit, a complex product for each down spin, and three and a sum for each exchange.
-    rbm = projected.first_rbm()
-    yield _factor_kernel("Projected RBM", rbm, lambda links: 2 * n * (6 * n + 20 * links), with_links=True)
+    yield _factor_kernel("Pair product: with exchanges, in training", pairs, with_exchanges)
+    yield _factor_kernel("Pair product: with exchanges, in measuring", pairs, with_exchanges, for_gradient=False)
+    yield _factor_kernel("Projected complex RBM", projected.first_rbm(), hidden_units)
 
 
 def _ring_step(state):

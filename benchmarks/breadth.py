@@ -17,15 +17,15 @@ from spinloom import nqs, xy
 
 COLUMNS = ("Small input", "Time", "Memory", "Ten times", "Time", "Memory")
 FIRST_RUNS = ("Command", "First run", "Memory", "Later runs", "Memory")
+_LONGEST = 100  # Seconds for one command, so that it cannot use up the time of the others.
 # A size, and ten times that. For `exact`, `ladder` and `levels` it is the number of states that grows so.
 SIZES = {
-    "ring": (100, 1000),
-    "square": ("4x4", "10x16"),
-    "exact": (20, 24),
+    "ring": (40, 400),
+    "exact": (18, 22),
     "ladder": ("4x3", "4x4"),
-    "levels": (8, 12),
-    "projected": (10, 100),
-    "fields": ("0.5", "0.5:1.4:0.1"),
+    "levels": (6, 10),
+    "short": (6, 60),
+    "fields": ("0.5:0.5:0.1", "0.5:1.4:0.1"),
     "cells": ("3x3", "9x10"),
     "width": (100, 1000),
     "rows": (1000, 10_000),
@@ -35,10 +35,10 @@ SIZES = {
 # The name, what grows, and the rest of the command. Later commands read what earlier ones wrote.
 NQS_COMMANDS = [
     ("nqs train", "Ising ring {ring}", "--lattice chain:{ring} --field 0.8 --out ring.nc"),
-    ("nqs train --ansatz rbm", "Heisenberg {square}", "--model heisenberg --lattice square:{square} --out square.nc"),
+    ("nqs train --ansatz rbm", "XXZ ring {short}", "--model xxz --delta 0.5 --lattice chain:{short} --out plain.nc"),
     ("nqs train", "J1-J2 {ladder}", "--model j1j2 --j2 0.55 --lattice square:{ladder} --out ladder.nc"),
     ("nqs measure", "J1-J2 {ladder}", "ladder.nc"),
-    ("nqs measure", "Ising ring {projected}", "short.nc"),
+    ("nqs measure", "Ising ring {short}", "short.nc"),
     ("nqs measure --variational", "Ising ring {ring}", "ring.nc"),
     ("nqs spectrum", "Heisenberg ring {levels}", "--model heisenberg --lattice chain:{levels}"),
     ("nqs exact", "open Heisenberg chain {exact}", "--model heisenberg --lattice chain:{exact} --open"),
@@ -92,7 +92,7 @@ def _lines(write_inputs, commands, calls):
         for case in cases:
             write_inputs(*case)
         for name, label, rest in commands:
-            runs = [partial(command, f"{name} {rest}".format(**sizes), folder) for folder, sizes in cases]
+            runs = [partial(command, f"{name} {rest}".format(**sizes), folder, _LONGEST) for folder, sizes in cases]
             yield _line("Command", name, label, cases, runs)
         for versions in zip(*(calls(*case) for case in cases), strict=True):
             name, label, _ = versions[0]
@@ -130,7 +130,7 @@ def _warm(call):
 
 
 def _write_states(folder, sizes):
-    nqs.train(nqs.tfi(f"chain:{sizes['projected']}", 1.3)).save(folder / "short.nc")
+    nqs.train(nqs.tfi(f"chain:{sizes['short']}", 1.3)).save(folder / "short.nc")
 
 
 def _nqs_calls(folder, sizes):
@@ -144,7 +144,7 @@ def _nqs_calls(folder, sizes):
     pairs = [(i, j, (j - i) ** -3) for j in range(sites) for i in range(j)]
     text = "\n".join(f"0.5 X{site} Y{site + 1} Z{site + 2}" for site in range(sites))
     cells = sizes["cells"]
-    ring = nqs.tfi(f"chain:{sizes['projected']}", 1.3)
+    ring = nqs.tfi(f"chain:{sizes['short']}", 1.3)
 
     def own_network():
         return nqs.train(ring, network=Convolutional(ring.lattice, channels=2), steps=10, samples=64)
@@ -162,7 +162,7 @@ def _nqs_calls(folder, sizes):
         "ring {ring}, variational",
         lambda: nqs.expect(state, nqs.Operator.parse("X0 X5"), variational=True),
     )
-    yield "nqs.train(network=…)", "ring {projected}, 10 steps", own_network
+    yield "nqs.train(network=…)", "ring {short}, 10 steps", own_network
 
 
 def _write_networks(folder, sizes):

@@ -127,16 +127,16 @@ def timed(work, seconds=1.0):
     return float(np.median(times)), result
 
 
-def command(line, folder):
+def command(line, folder, timeout=None):
     """Run a spinloom command in a fresh process, with its kernels cached: if it compiles any, it runs again."""
     with tempfile.TemporaryDirectory() as cleared:
         before = set(Path(folder).iterdir())
-        finished, compiled = _run(line, folder)
+        finished, compiled = _run(line, folder, timeout)
         if not compiled:
             return finished
         for output in set(Path(folder).iterdir()) - before:  # Some commands would resume from them.
             output.rename(Path(cleared, output.name))
-    return _run(line, folder)[0]
+    return _run(line, folder, timeout)[0]
 
 
 def first_and_later(line, folder):
@@ -145,7 +145,7 @@ def first_and_later(line, folder):
         return [_run(line, folder, NUMBA_CACHE_DIR=cache)[0] for _ in range(2)]
 
 
-def _run(line, folder, **environment):
+def _run(line, folder, timeout=None, **environment):
     def seconds_of_children():
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime
@@ -153,7 +153,9 @@ def _run(line, folder, **environment):
     with tempfile.NamedTemporaryFile() as report:
         arguments = [sys.executable, "-P", HERE / "stopwatch.py", report.name, *line.split()]
         before = seconds_of_children()
-        job = subprocess.run(arguments, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+        job = subprocess.run(
+            arguments, cwd=folder, env=os.environ | environment, capture_output=True, text=True, timeout=timeout
+        )
         seconds = seconds_of_children() - before
         if job.returncode not in (0, 3):
             raise RuntimeError(f"spinloom {line} exited with {job.returncode}:\n{job.stderr}")

@@ -26,8 +26,8 @@ SETTINGS = {
 }
 _AVERAGED = 0.2  # The share of a rival's steps, at the end, whose mean parameters are judged.
 _LAP = 1.3  # The ratio between the times at which the rivals are judged.
-_FIRST_DROP = 5  # No rival is dropped before it has had so many times our time.
-_OVERHEAD = 1.15  # Seconds on the clock for each that counts.
+_FIRST_DROP = 10  # Times our time. Before that, DMRG leads even where it later loses, so no rival is dropped.
+_OVERHEAD = 1.25  # Seconds on the clock for each that counts.
 _SWEEPS_AT_ONCE = 16
 _LAST_VERDICTS = 45  # Seconds before the deadline at which the rivals stop.
 

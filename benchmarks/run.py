@@ -90,7 +90,7 @@ def main():
 def _options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", help=", ".join(BENCHMARKS))
-    parser.add_argument("--minutes", type=float, default=29, help="on the clock, after installing (default: 29)")
+    parser.add_argument("--minutes", type=float, default=29.5, help="on the clock, after installing (default: 29.5)")
     parser.add_argument("--network", type=Path, help="a trained ONNX model for `mnist`, instead of random weights")
     parser.add_argument("--images", type=Path, help="its inputs (.npy), instead of random strokes")
     parser.add_argument("--deadline", type=float, help=argparse.SUPPRESS)  # Marks the process of one benchmark.

@@ -11,7 +11,7 @@ from spinloom import nqs
 SAMPLES = 1024
 RING = nqs.tfi("chain:256", 0.9)
 _RIVAL_STEPS = 4  # The first compiles.
-_RIVAL_SECONDS = 20  # A rival whose steps take longer than this stops after two.
+_RIVAL_SECONDS = 10  # A slow rival takes fewer steps, but two at least.
 _AUTOCORRELATION = 4  # Sweeps. A bound for all the samplers.
 
 
