@@ -13,7 +13,7 @@ from spinloom.nqs.wavefunctions.rbm.machine import RBM
 from spinloom.nqs.wavefunctions.sums.projected import Projected
 
 _SECONDS_BY_SITES = {20: 60, 36: 180, 100: 900}
-_OPERATIONS_PER_SECOND = 28e9
+_OPERATIONS_PER_SECOND = 25e9
 _MATRIX_OPERATIONS_PER_SECOND = 45e9
 _SECONDS_PER_STEP = 1.2e-3
 _SECONDS_PER_SITE = 2e-7  # Of one sample, for its walk and its links.

@@ -106,7 +106,7 @@ class Ladder:
         return cost.effort(share, SCOUTING_EFFORT)
 
     def _share(self, contenders: list[Trial], last_seconds: float, available: float) -> float:
-        """The seconds for one trial. A round takes all that is left if it would leave too little, and not suffice."""
+        """The seconds for one trial. The last round takes as many as the accuracy needs, or all that are left."""
         growth = self.settings.growth
         if len(contenders) > 1:
             return min(growth * last_seconds, self.settings.search_share * available / 2)
@@ -114,10 +114,8 @@ class Ladder:
         energy = leader.energy or leader.rough
         miss = SAFETY * energy_bias(self.bench.hamiltonian, [energy]) / self._tolerance(energy)
         needed = self.settings.margin * miss**2  # The variance falls about as the root of the work.
-        if miss > 1 and needed < growth:
-            return min(needed * last_seconds, available)
-        is_last = miss > 1 and available < growth**2 * last_seconds
-        return available if is_last else min(growth * last_seconds, available)
+        is_last = needed < growth or available < growth**2 * last_seconds
+        return min((needed if miss > 1 and is_last else growth) * last_seconds, available)
 
     def _round(self, trials: list[Trial], share: float, available: float) -> list[Trial]:
         """Train as many as the search's share allows, and go on until one has not failed."""
