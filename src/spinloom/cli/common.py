@@ -17,6 +17,7 @@ INTERRUPTED = 130
 TERMINATED = 143
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]
+Scheduler = Annotated[str | None, typer.Option(help="A Dask scheduler's address.  [default: local cores]")]
 Seed = Annotated[
     int,
     typer.Option(min=0, max=LARGEST_SEED, help="One seed gives one result on a machine, whatever the thread count."),

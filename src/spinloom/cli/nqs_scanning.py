@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from spinloom.cli import nqs_options as options
-from spinloom.cli.common import Json, finish, progress_bars
+from spinloom.cli.common import Json, Scheduler, finish, progress_bars
 from spinloom.cli.nqs_analysis import Precision
 from spinloom.cli.nqs_measuring import OperatorFiles, named_operators
 from spinloom.cli.nqs_models import ModelName, Open, takes_parameters
@@ -39,7 +39,7 @@ def scan(
     temperatures: Annotated[str | None, typer.Option(metavar="VALUES", help="Also run nqs thermal at these.")] = None,
     precision: Precision = 0.01,
     refine: Annotated[bool, typer.Option(help="Narrow the critical field of the largest lattice by bisection.")] = True,
-    scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address.  [default: local cores]")] = None,
+    scheduler: Scheduler = None,
     figure: FigureFile = None,
     seed: Values = None,
     as_json: Json = False,

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from spinloom.cli import nqs_options as options
-from spinloom.cli.common import Json, Seed, finish, progress_bars
+from spinloom.cli.common import Json, Scheduler, Seed, finish, progress_bars
 from spinloom.cli.nqs_models import ModelOptions, takes_model
 
 app = typer.Typer()
@@ -37,6 +37,7 @@ def train(
     samples: Annotated[int | None, typer.Option(help="Samples for each step.  [default: suits the RBM]")] = None,
     start: Annotated[Path | None, typer.Option(help="Climb on from this state file.")] = None,
     checkpoint: Annotated[Path | None, typer.Option(help="Save the run here as it goes, and resume from it.")] = None,
+    scheduler: Scheduler = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -67,6 +68,7 @@ def train(
             seed=seed,
             start=None if start is None else nqs.State.load(start),
             checkpoint=checkpoint,
+            scheduler=scheduler,
             progress=progress,
         )
     out = options.save_state(state, out)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from spinloom import InputError
-from spinloom.cli.common import Json, Seed, finish, progress_bars
+from spinloom.cli.common import Json, Scheduler, Seed, finish, progress_bars
 from spinloom.cli.xy_dynamics import Dynamics, Plot, Settings, plot_phases, run_dynamics
 from spinloom.cli.xy_options import (
     DATA_FILE,
@@ -198,7 +198,7 @@ def tolerance(
     model: Annotated[Path | None, typer.Option(help="Compare with this model, not with the noise-free graph.")] = None,
     hardware: OtherHardware = None,
     repeats: Annotated[int, typer.Option(help="Machines built at each point.")] = 10,
-    scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler.")] = None,
+    scheduler: Scheduler = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:

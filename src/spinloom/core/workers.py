@@ -6,9 +6,9 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import BrokenExecutor
-from contextlib import ExitStack, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -67,17 +67,25 @@ def run_locally(jobs: Jobs, *, processes: bool) -> Outcomes:
                 yield key, _DIED
 
 
+@contextmanager
+def connected(scheduler: Any) -> Iterator[Any]:
+    """A Dask client for a `scheduler`, which is an address, a cluster or a client."""
+    distributed = import_extra("distributed", "cluster")
+    if isinstance(scheduler, distributed.Client):
+        yield scheduler
+        return
+    try:
+        client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Expected a Dask scheduler at {scheduler}; {error}") from error
+    with client:
+        yield client
+
+
 def run_on_cluster(jobs: Jobs, scheduler: Any) -> Outcomes:
     """Give each worker thread a job. `scheduler` is an address, a Dask cluster or a client."""
     distributed = import_extra("distributed", "cluster")
-    with ExitStack() as stack:
-        client = scheduler
-        if not isinstance(client, distributed.Client):
-            try:
-                client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
-            except (OSError, ValueError) as error:
-                raise InputError(f"Expected a Dask scheduler at {scheduler}; {error}") from error
-            stack.enter_context(client)
+    with connected(scheduler) as client:
         suspects = []
         for key, outcome in _submit(client, jobs):
             if isinstance(outcome, distributed.KilledWorker):  # Dask blames every job that the dead worker held.

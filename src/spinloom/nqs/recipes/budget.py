@@ -21,6 +21,7 @@ _SECONDS_PER_DERIVATIVE = 4e-9
 _MOST_MOVES_OF_FILTERS = 400  # Beyond this many, Fourier transforms keep the cost of a hidden unit level.
 _MOST_JACOBIAN_ENTRIES = 2**26
 _MOST_SAMPLES_A_STEP = 2048
+_FEW_SAMPLES = 64
 
 
 def default_seconds(sites: int) -> float:
@@ -87,20 +88,36 @@ class Cost:
         return min(_MOST_SAMPLES_A_STEP, _MOST_JACOBIAN_ENTRIES // self.parameters)
 
     def seconds(self, effort: Effort) -> float:
-        """The solver factorises the smaller of the samples' and the parameters' matrices, or that of its memory."""
-        rows = effort.samples * (2 if self.is_complex else 1)
-        remembered = rows * steps_in_memory(self.remembered_steps, rows, self.parameters)
-        size = remembered if self.remembered_steps > 1 else min(rows, self.parameters)
-        solver = (rows * self.parameters * size / 2 + size**3 / 4) / _MATRIX_OPERATIONS_PER_SECOND
-        derivatives = rows * self.parameters * _SECONDS_PER_DERIVATIVE
-        return effort.steps * (_SECONDS_PER_STEP + effort.samples * self.train + derivatives + solver)
+        """Of a whole descent."""
+        return effort.steps * (_SECONDS_PER_STEP + self._sampling(effort.samples) + self._solving(effort.samples))
 
     def effort(self, seconds: float, least: Effort) -> Effort:
-        """The longest that fits, if `least` does. Its steps and its samples a step grow together."""
+        """The longest that fits, if `least` does.
+
+        Its steps and its samples a step grow together, until its memory would cost more than its samples.
+        """
         best = least
         while True:
-            samples = max(best.samples, min(self.most_samples_a_step, math.ceil(1.05 * best.samples)))
-            longer = Effort(math.ceil(1.05 * best.steps), samples)
+            samples = math.ceil(1.05 * best.samples)
+            is_few = samples <= _FEW_SAMPLES or self.remembered_steps == 1
+            pays = is_few or self._solving(samples) <= self._sampling(samples)
+            longer = Effort(
+                math.ceil(1.05 * best.steps), samples if pays and samples <= self.most_samples_a_step else best.samples
+            )
             if self.seconds(longer) > seconds:
                 return best
             best = longer
+
+    def _rows(self, samples: int) -> int:
+        return samples * (2 if self.is_complex else 1)
+
+    def _sampling(self, samples: int) -> float:
+        return samples * self.train + self._rows(samples) * self.parameters * _SECONDS_PER_DERIVATIVE
+
+    def _solving(self, samples: int) -> float:
+        """It factorises the matrix of its memory, or else the smaller of the samples' and the parameters'."""
+        rows = self._rows(samples)
+        size = min(rows, self.parameters)
+        if self.remembered_steps > 1:
+            size = rows * steps_in_memory(self.remembered_steps, rows, self.parameters)
+        return (rows * self.parameters * size / 2 + size**3 / 4) / _MATRIX_OPERATIONS_PER_SECOND

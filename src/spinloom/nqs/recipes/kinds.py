@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from spinloom.core.estimates import Estimate
-from spinloom.core.vectors import LANES
+from spinloom.core.vectors import LANES, WIDTH
 from spinloom.nqs.bias import energy_bias
 from spinloom.nqs.recipes import plain_rbm
 from spinloom.nqs.recipes.ansatz import Ansatz
@@ -110,9 +110,9 @@ def family_of(wave_function: WaveFunction) -> Family:
     return ProjectedFamily(wave_function)
 
 
-def _copies(character: Character, fewest: int = 1) -> int:
+def _copies(character: Character, fewest: int = 1, lanes: int = LANES) -> int:
     """Lanes that the group leaves idle cost nothing to fill."""
-    return max(fewest, LANES // character.order)
+    return max(fewest, lanes // character.order)
 
 
 def random_pairs(
@@ -136,7 +136,8 @@ def _pair_kind(symmetric: bool, with_units: bool) -> Kind:
     def first(
         hamiltonian: Hamiltonian, sector: Sector, character: Character, rng: np.random.Generator
     ) -> list[WaveFunction]:
-        sites, copies = hamiltonian.sites, _copies(character)
+        sites = hamiltonian.sites
+        copies = _copies(character, lanes=LANES if with_units else WIDTH)
         pairs = random_pairs(hamiltonian, sector, copies, symmetric, rng)
         if not with_units:
             return [Projected((pairs,), character, sector)]
@@ -145,7 +146,8 @@ def _pair_kind(symmetric: bool, with_units: bool) -> Kind:
         return [Projected((HiddenUnits.of(weights, np.zeros(sites, bool)), pairs), character, sector)]
 
     if symmetric and not with_units:
-        settings = replace(REAL_STEPS, diagonal_shift=0.02, momentum=0.75)
+        # Long steps shake out the domain walls of a random start.
+        settings = replace(REAL_STEPS, learning_rate=2.5, diagonal_shift=0.02, momentum=0.75, largest_move=0.15)
         return Kind(first, settings, replace(POLISHING_STEPS, learning_rate=3.5), singlet=True)
     # Beyond the singlet's, many directions leave Ψ as it is, and momentum would drift along them.
     return Kind(first, replace(REAL_STEPS, momentum=0.5), singlet=symmetric)

@@ -11,6 +11,8 @@ from spinloom.nqs.recipes.trials import Bench, Trial
 from spinloom.nqs.sampling.full_sums import is_summed
 from spinloom.nqs.state import Rung
 
+_NAMED_EFFORT = Effort(steps=256, samples=384)  # For the one of the two that the user leaves open.
+
 
 @dataclass(frozen=True)
 class LadderSettings:
@@ -77,7 +79,7 @@ class Ladder:
                 contenders = [_calmed(leader)]
             leader, *rivals = contenders
             if (self.steps or self.samples) and not rivals and not self._refinements(leader, bench.left - reserve):
-                effort = Effort(self.steps or 4 * FIRST_EFFORT.steps, self.samples or 4 * FIRST_EFFORT.samples)
+                effort = Effort(self.steps or _NAMED_EFFORT.steps, self.samples or _NAMED_EFFORT.samples)
                 leader = bench.train(leader.successor(leader.wave_function), effort, "Climbing")
                 break
             if (not rivals and self._is_accurate(leader)) or bench.left - reserve < last_seconds / 2:
@@ -167,7 +169,7 @@ class Ladder:
             cost = bench.cost(grown)
             effort = cost.effort(share, SCOUTING_EFFORT)
             has_grown = cost.parameters > bench.cost(best).parameters
-            is_affordable = cost.seconds(effort) <= share and cost.most_samples_a_step >= 4 * FIRST_EFFORT.samples
+            is_affordable = cost.seconds(effort) <= share and cost.most_samples_a_step >= 6 * FIRST_EFFORT.samples
             if not (has_grown and is_affordable and effort.total >= trial.kind.samples_per_parameter * cost.parameters):
                 return best
             best = grown

@@ -23,12 +23,13 @@ from spinloom.nqs.wavefunctions.protocol import WaveFunction
 from spinloom.nqs.wavefunctions.rbm.machine import RBM
 from spinloom.nqs.wavefunctions.sums.projected import Projected
 
-FIRST_EFFORT = Effort(steps=64, samples=96)  # Takes a random start to within about a per cent.
+FIRST_EFFORT = Effort(steps=96, samples=64)  # Takes a random start to within about a per cent.
 SCOUTING_EFFORT = Effort(steps=25, samples=32)  # Does as much for a trained ψ that is projected onto another sector.
 _SITES_OF_FIRST_EFFORT = 64
 _DEAR = 0.03  # Of the budget, for one short descent.
-_SPARE = 0.01  # Of the budget, for random starts in sectors that a projection reaches as well.
-_SCOUTS_PER_SPARE = 10
+_SPARE = 0.02  # Of the budget, for random starts in sectors that a projection reaches as well.
+_TRIFLING_SECONDS = 2
+_SCOUTS_PER_SPARE = 20
 _LEAST_SHARE = 0.1  # Of a parent's norm. A refinement with less is another state than its parent.
 _VANISHING = 1e-6  # Of a projection, beside the size of its terms.
 _PROBES = 17
@@ -133,14 +134,18 @@ class Search:
         return min(effort, FIRST_EFFORT, key=lambda each: each.total)
 
     def _spared(self, trials: Iterable[Trial]) -> list[Trial]:
-        """The first of them, as many as the spare work can train."""
-        chosen, left = [], self.spare
+        """All these random starts if they are a trifle, and else as many as the spare work can train.
+
+        A projection is far cheaper, but stays near its ψ, and misses a state with another pattern of bonds.
+        """
+        seen, affordable, seconds = list[Trial](), 0, 0.0
         for trial in trials:
-            left -= self.bench.cost(trial).seconds(self.effort(trial))
-            if left < 0:
-                break
-            chosen.append(trial)
-        return chosen
+            seconds += self.bench.cost(trial).seconds(self.effort(trial))
+            if seconds > max(self.spare, _TRIFLING_SECONDS):
+                return seen[:affordable]
+            seen.append(trial)
+            affordable += seconds <= self.spare
+        return seen
 
     def _first_characters(self, kind: Kind, sector: Sector, plain: RBM | None) -> list[Character]:
         """The momenta, the most symmetric first, or else the one character of a positive state."""

@@ -16,6 +16,7 @@ from spinloom.nqs.recipes.old_checkpoints import is_old
 from spinloom.nqs.recipes.request import Request
 from spinloom.nqs.recipes.trials import Bench
 from spinloom.nqs.reference.exact_states import exact_energy
+from spinloom.nqs.sampling.spreading import chains_on
 from spinloom.nqs.state import State
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.sectors import checked_sector
@@ -47,6 +48,7 @@ def train(
     seed: int = 0,
     start: State | None = None,
     checkpoint: PathLike | None = None,
+    scheduler: Any = None,
     progress: Progress = silent,
 ) -> State:
     """Find the ground state by variational Monte Carlo, on a ladder from cheap wave functions to accurate ones.
@@ -74,6 +76,8 @@ def train(
         seed: Without `time`, one seed gives one result.
         start: A state to go on from.
         checkpoint: A file that is written as the run goes. If it exists, the run goes on from it exactly.
+        scheduler: The address of a Dask scheduler, a cluster or a client, whose workers then run the chains. The
+            numbers do not depend on it.
         progress: Is told how the work goes.
 
     >>> round(nqs.train(nqs.j1j2("chain:8", 0.5)).energy.mean, 2)
@@ -99,7 +103,8 @@ def train(
         start,
         networks.first_network(hamiltonian, network, start, ansatz, sector),
     )
-    with serial_blas(), checkpoint_at(checkpoint, request.digest) as journal:
+    cluster = chains_on(scheduler, has_network=request.network is not None)
+    with serial_blas(), cluster, checkpoint_at(checkpoint, request.digest) as journal:
         state = _trained(request, journal, progress)
     return replace(state, exact_energy=exact_energy(hamiltonian, state.magnetisation, state.momentum))
 

@@ -22,8 +22,7 @@ from spinloom.nqs.training.descent import Descent, Plan
 from spinloom.nqs.training.race import race
 from spinloom.nqs.training.stopping import Status
 from spinloom.nqs.wavefunctions.chains import current_spins, start_chains
-from spinloom.nqs.wavefunctions.protocol import WaveFunction
-from spinloom.nqs.wavefunctions.sums.projected import character_of
+from spinloom.nqs.wavefunctions.protocol import WaveFunction, character_of
 
 _MOST_CHAINS = 1024
 _AVERAGED = 0.25  # The part of an annealed descent that is cold enough.

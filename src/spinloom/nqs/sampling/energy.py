@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from spinloom.core.estimates import Estimate, RunningMoments
 from spinloom.core.progress import Progress, silent
-from spinloom.core.threads import parallel_map, pieces
+from spinloom.core.threads import pieces
 from spinloom.nqs.sampling.full_sums import cost_of_full_sum, summed_energy
+from spinloom.nqs.sampling.spreading import advance
 from spinloom.nqs.wavefunctions.chains import Block, count_chains, current_spins, start_chains
 from spinloom.nqs.wavefunctions.protocol import Sampler
 
@@ -115,7 +117,7 @@ def _estimate(sampler: Sampler, chains: list[Block], sweeps: int, progress: Prog
     sums = np.zeros((2, 6, count_chains(chains)))
     for index in range(2):
         for part in pieces(half, _SWEEPS_AT_ONCE):
-            draws = parallel_map(lambda block: sampler.draw(block, part.stop - part.start), chains)  # noqa: B023
+            draws = advance(partial(sampler.draw, sweeps=part.stop - part.start), chains)
             energies = np.hstack([each.energies for each in draws])
             origin = energies.real.mean() if origin is None else origin  # Subtracted, to keep the variance's digits.
             powers = [np.ones(energies.shape), energies.real - origin, abs(energies - origin) ** 2]

@@ -1,12 +1,13 @@
 """Markov chains in equilibrium with a wave function that training has not just left warm, and their samples."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from spinloom.core.errors import whole_number
 from spinloom.core.progress import Progress, silent
-from spinloom.core.threads import parallel_map
+from spinloom.nqs.sampling.spreading import advance
 from spinloom.nqs.system.signs import classical_order
 from spinloom.nqs.wavefunctions.chains import Block, start_chains
 from spinloom.nqs.wavefunctions.protocol import Sampler
@@ -24,7 +25,7 @@ def chain_count(sites: int) -> int:
 
 def weighted_samples(sampler: Sampler, chains: list[Block], sweeps: int) -> tuple[np.ndarray, np.ndarray]:
     """`Sampler.sample` of all the blocks, in parallel."""
-    spins, weights = zip(*parallel_map(lambda block: sampler.sample(block, sweeps), chains), strict=True)
+    spins, weights = zip(*advance(partial(sampler.sample, sweeps=sweeps), chains), strict=True)
     return np.concatenate(spins), np.concatenate(weights)
 
 

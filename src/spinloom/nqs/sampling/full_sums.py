@@ -8,8 +8,7 @@ from spinloom.core.estimates import Estimate
 from spinloom.core.threads import parallel_map, pieces
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.matrices import Basis, Matrix, Orbits, basis_size
-from spinloom.nqs.wavefunctions.protocol import WaveFunction
-from spinloom.nqs.wavefunctions.sums.projected import character_of
+from spinloom.nqs.wavefunctions.protocol import WaveFunction, character_of
 
 _ROUNDING = 1e-12
 _PROBES = 64

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from spinloom.core.threads import parallel_map
+from spinloom.nqs.sampling.spreading import advance
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.training.steps import StepController, StepSettings
 from spinloom.nqs.training.stopping import Status, StoppingRule
@@ -78,7 +79,7 @@ class Descent:
         sampler = self.wave_function.sampler(hamiltonian)
         spins = np.resize(spins, (plan.chains, hamiltonian.sites))
         self.chains = start_chains(spins, seed, math.inf if plan.one_block else sampler.chains_per_block)
-        parallel_map(lambda block: sampler.sample(block, _WARM_UP_SWEEPS), self.chains)
+        advance(partial(sampler.sample, sweeps=_WARM_UP_SWEEPS), self.chains)
 
     @property
     def wave_function(self) -> WaveFunction:
@@ -102,7 +103,7 @@ class Descent:
         plan, scale = self.plan, self.hamiltonian.excitation_energy
         sampler = plan.family.sampler(self.hamiltonian, self.position)
         sweeps = plan.sweeps(self.trace.steps)
-        draws = parallel_map(lambda block: sampler.draw(block, sweeps), self.chains)
+        draws = advance(partial(sampler.draw, sweeps=sweeps), self.chains)
         energies = np.concatenate([each.energies.ravel() for each in draws])
         roots = None
         if draws[0].weights is not None:

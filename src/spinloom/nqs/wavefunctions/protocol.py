@@ -11,6 +11,7 @@ import numpy as np
 from spinloom.nqs.system.connections import Links
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.sectors import Sector
+from spinloom.nqs.system.symmetry import Character
 from spinloom.nqs.wavefunctions.chains import Block
 from spinloom.nqs.wavefunctions.jacobians import Jacobian
 
@@ -50,6 +51,11 @@ class WaveFunction(Protocol):
 
     def sampler(self, hamiltonian: Hamiltonian) -> "Sampler":
         """Its fastest way to draw samples and their local energies."""
+
+
+def character_of(wave_function: WaveFunction) -> Character | None:
+    """The symmetries that it has by construction, if it names any as its `character`."""
+    return getattr(wave_function, "character", None)
 
 
 class Sampler(Protocol):

@@ -122,15 +122,14 @@ class Projected:
         derivatives = tuple(each(values) / units[:, None] for each in derive) if for_gradient else ()
         return Evaluation(log_units + np.log(units), scaled.sum(axis=1), shares, moved, densities, derivatives)
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Its tables are quicker to build again than to send."""
+        return Projected, (self.factors, self.character, self.sector)
+
     def __repr__(self) -> str:
         product = " × ".join(map(repr, self.factors))
         traits = [product if self.copies == 1 else f"{self.copies} × ({product})", repr(self.character)]
         return ", ".join(traits if self.sector.is_free else [*traits, str(self.sector)])
-
-
-def character_of(wave_function: WaveFunction) -> Character | None:
-    """The one that a `wave_function` is projected onto, if any."""
-    return wave_function.character if isinstance(wave_function, Projected) else None
 
 
 def network_of(wave_function: WaveFunction) -> Network | None:

@@ -35,7 +35,7 @@ class MixtureSampler:
         self.hamiltonian = hamiltonian
         self.wave_function = projected
         chains = _OPERATIONS_PER_BLOCK / projected.operations(len(hamiltonian.connections.moves) / 2)
-        self.chains_per_block = _CHAINS_OF_NETWORK if projected.network else min(256, max(16, chains))
+        self.chains_per_block = _CHAINS_OF_NETWORK if projected.network else min(256, max(4, chains))
         self._for_gradient = for_gradient
         self._blur = Blur.if_needed(hamiltonian)
         self._moves = projected.sector.proposals(hamiltonian.connections)
@@ -66,7 +66,9 @@ class MixtureSampler:
             energies.append(local)
             all_weights.append(weights)
             all_spins.append(spins)
-            rows.append(tuple(derivatives))
+            rows.append(
+                tuple(each.astype(np.complex64 if np.iscomplexobj(each) else np.float32) for each in derivatives)
+            )
         return Draws(np.array(energies), np.array(all_weights), rows, np.array(all_spins))
 
     def _local_energies(self, spins: np.ndarray, links: Links, elements: np.ndarray, found: Evaluation) -> np.ndarray:
