@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,7 +12,7 @@ import typer
 from spinloom.core.errors import InputError
 
 if TYPE_CHECKING:
-    from spinloom.nqs import Hamiltonian
+    from spinloom.nqs import Hamiltonian, Lattice
 
 Command = Callable[..., None]
 
@@ -49,7 +49,7 @@ class ModelOptions:
         Path | None, typer.Option(help="A table of where the sites of an edge list or of terms lie.")
     ] = None
     open_boundaries: Open = False
-    parameters: Mapping[str, float] | None = None
+    parameters: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def is_empty(self) -> bool:
@@ -63,19 +63,21 @@ class ModelOptions:
     def build(self) -> "Hamiltonian":
         from spinloom import nqs
 
+        if self.lattice is None and self.open_boundaries:
+            raise InputError("Expected a --lattice, since --open belongs to it. Terms have only the bonds they name.")
+        if self.hamiltonian and (self.model or self.parameters):
+            extra = "model" if self.model else next(iter(self.parameters))
+            raise InputError(f"Expected either --hamiltonian or a named model; got --{extra} too.")
         lattice = None if self.lattice is None else nqs.Lattice.parse(self.lattice, periodic=not self.open_boundaries)
         if self.hamiltonian is None:
             if lattice is None:
                 raise InputError("Expected a model with its --lattice, or a --hamiltonian; got no --lattice.")
-            lattice = lattice.placed(self.coordinates) if self.coordinates else lattice
-            return nqs.model(self.model or "tfi", lattice, **self.parameters or {})  # type: ignore[arg-type]
-        if self.model or self.parameters:
-            extra = "model" if self.model else next(iter(self.parameters or ()))
-            raise InputError(f"Expected either --hamiltonian or a named model; got --{extra} too.")
+            return nqs.model(self.model or "tfi", self._placed(lattice), **self.parameters)
         terms = nqs.Hamiltonian.of(self.hamiltonian, lattice)
-        return (
-            nqs.Hamiltonian.of(self.hamiltonian, terms.lattice.placed(self.coordinates)) if self.coordinates else terms
-        )
+        return nqs.Hamiltonian.of(self.hamiltonian, self._placed(terms.lattice)) if self.coordinates else terms
+
+    def _placed(self, lattice: "Lattice") -> "Lattice":
+        return lattice.placed(self.coordinates) if self.coordinates else lattice
 
 
 def takes_parameters(kind: Any, **option: Any) -> Callable[[Command], Command]:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from spinloom.core.kinds import Output
     from spinloom.xy import Hardware, SpinGraph
 
-DATA_FILE = "in .npy, .npz, .csv or .tsv. The first axis counts samples."
+DATA_FILE = "as a table, a workbook or an array. The first axis counts samples."
 MACHINES = (
     "a TOML file, or one of ideal, precise, noisy, polariton, lasers, reciprocal, polariton-reciprocal, "
     "lasers-reciprocal and cmos"

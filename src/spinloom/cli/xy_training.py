@@ -11,6 +11,8 @@ from spinloom.cli.xy_options import DATA_FILE, MACHINES, Graph, check_graph_outp
 
 app = typer.Typer()
 
+_USUAL_ROWS = 1000
+
 
 @app.command()
 def train(
@@ -70,7 +72,9 @@ def calibrate(
     measured: Annotated[
         str | None, typer.Argument(metavar="[MEASURED]", help="Phases, in any layout that `decode` takes.")
     ] = None,
-    rows: Annotated[int, typer.Option(help="Without MEASURED: how many inputs to choose.")] = 1000,
+    rows: Annotated[
+        int | None, typer.Option(help=f"Without MEASURED: how many inputs to choose.  [default: {_USUAL_ROWS}]")
+    ] = None,
     flaws: Annotated[Path | None, typer.Option(help="Write each coupling's gain and each detuning (.csv).")] = None,
     tolerance: Annotated[
         float | None, typer.Option(help="The error of one reading, in radians. By default the references show it.")
@@ -88,10 +92,12 @@ def calibrate(
     from spinloom.xy.correction.calibrating import FLAW_HEADER
 
     if measured is None:
-        if flaws:
-            raise InputError("Expected measured phases, since --flaws writes what they show.")
-        _choose_inputs(graph, data, rows, out, seed, as_json)
+        if flaws or tolerance is not None:
+            raise InputError("Expected measured phases, since --flaws and --tolerance belong to them.")
+        _choose_inputs(graph, data, _USUAL_ROWS if rows is None else rows, out, seed, as_json)
         return
+    if rows is not None:
+        raise InputError("Expected no --rows beside measured phases: all of them are used.")
     check_graph_output(out, table_output(flaws, FLAW_HEADER), inputs=[graph, measured, data])
     with progress_bars() as progress:
         result = xy.calibrate(graph, measured, data, tolerance=tolerance, seed=seed, progress=progress)

@@ -77,7 +77,8 @@ class RunningMoments:
         return cls(halves.mean(axis=2, dtype=float), halves.var(axis=2, dtype=float), draws // 2)
 
     def estimate(self) -> Estimate:
-        within, between = float(self.variance.mean()), float(self.mean.var(ddof=1))
+        within = float(self.variance.mean())
+        between = float(self.mean.var(ddof=1))
         variance = within + float(self.mean.var())
         chain_means = self.mean.mean(axis=0) if self.mean.shape[1] > 1 else self.mean[:, 0]
         error = float(chain_means.std(ddof=1)) / math.sqrt(chain_means.size)

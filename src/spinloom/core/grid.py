@@ -156,7 +156,8 @@ def load_or_clear(file: Path, kind: str, version: int) -> xr.Dataset | None:
 
 def _gather(done: Mapping[int, xr.Dataset], axes: Mapping[str, Sequence[Any]]) -> xr.Dataset:
     """Stack the points, padding with NaN where their own coordinates differ, and fold the stack into the axes."""
-    order, shape = sorted(done), tuple(map(len, axes.values()))
+    order = sorted(done)
+    shape = tuple(map(len, axes.values()))
     stack = xr.concat([done[index] for index in order], "point", data_vars="all", join="outer")
     if len(order) < math.prod(shape):
         stack = stack.map(lambda array: array.astype(float) if array.dtype.kind in "biu" else array, keep_attrs=True)

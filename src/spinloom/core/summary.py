@@ -26,14 +26,15 @@ class Summarised:
         rows = self.summary()
         width = max(map(len, rows))
         table = "\n".join("  ".join(row) for row in zip(*columns, strict=True))
-        return f"{table}\n\n" * bool(table) + "\n".join(f"{label:<{width}}  {value}" for label, value in rows.items())
+        summary = "\n".join(f"{label:<{width}}  {value}" for label, value in rows.items())
+        return f"{table}\n\n{summary}" if table else summary
 
     def __repr__(self) -> str:
         return "\n".join([str(self), *self._warnings()])
 
     def _repr_html_(self) -> str:
         columns = self.table()
-        table = [[_cell("th", heading, "right") for heading in columns]] * bool(columns)
+        table = [[_cell("th", heading, "right") for heading in columns]]
         table += ([_cell("td", value, "right") for value in row] for row in zip(*columns.values(), strict=True))
         summary = ([_cell("th", label, "left"), _cell("td", value, "left")] for label, value in self.summary().items())
         warnings = "".join(f"<p><strong>{escape(warning)}</strong></p>" for warning in self._warnings())

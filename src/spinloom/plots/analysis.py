@@ -15,7 +15,7 @@ from spinloom.nqs.analysis.scan_result import longest_axis
 from spinloom.nqs.analysis.transition import competing
 from spinloom.plots.levels import spectrum_figure
 from spinloom.plots.observables import correlation_figure
-from spinloom.plots.style import panels
+from spinloom.plots.style import panels, slices
 
 LABELS = {
     "field": "Transverse field Γ",
@@ -29,6 +29,7 @@ LABELS = {
     "susceptibility": "Susceptibility",
     "binder_cumulant": "Binder cumulant",
 }
+_SCALED_TAIL = "N·$W_\\mathrm{tail}$"
 
 
 def draw_series(panel: Any, data: xr.Dataset, name: str, along: str, *, scale: Any = 1, **style: Any) -> Any:
@@ -71,7 +72,7 @@ def draw_tails(panel: Any, scan: Scan, along: str = "field") -> None:
         for tails in higher.transpose("branch", along).values:
             panel.plot(part[along], sites * tails, "o", color=colour, markerfacecolor="none", markersize=4.5)
     panel.axhline(0, color="0.8", linewidth=0.8, zorder=0)
-    panel.set(ylabel="N·$W_\\mathrm{tail}$")
+    panel.set(ylabel=_SCALED_TAIL)
     panel.legend(frameon=False)
 
 
@@ -110,26 +111,20 @@ def scan_figure(scan: Scan) -> Figure:
     curves = scan.curves.assign(
         {f"Energy per site{part}": scan.dataset[f"energy{part}"] / scan.dataset["sites"] for part in ("", "_error")}
     )
-    labels = [str(each) for each in curves][::2]
+    labels = [str(name) for name in curves if f"{name}_error" in curves]
     count = len(labels) + scan.shows_tail
     columns = 2 if count == 4 else min(count, 3)
-    figure, axes = panels(columns, -(-count // columns), width=4.3)
-    size, along = scan.axes[0], longest_axis(scan.dataset)
+    figure, axes = panels(columns, math.ceil(count / columns), width=4.3)
+    size = scan.axes[0]
+    along = longest_axis(scan.dataset)
     others = [axis for axis in scan.axes if axis != (along or size)]
-    for index in np.ndindex(*(curves.sizes[axis] for axis in others)):
-        part = curves.isel(dict(zip(others, index, strict=True)))
+    for part in slices(curves, others):
         name = _curve_label({axis: part[axis].item() for axis in others}, scan)
         for panel, label in zip(axes, labels, strict=False):
             draw_series(panel, part, label, along or size, label=name)
             panel.set_ylabel(label, parse_math=False)
-        if scan.shows_tail and not along:
-            whole = scan.dataset.isel(dict(zip(others, index, strict=True)))
-            draw_series(axes[count - 1], whole, "w_tail", size, scale=whole["sites"].values)
-            axes[count - 1].set(ylabel="N·$W_\\mathrm{tail}$")
-    if scan.shows_tail and along:
-        draw_tails(axes[count - 1], scan, along)
-        if along == "field":
-            _mark(axes[count - 1], scan.critical_field, "Collapse")
+    if scan.shows_tail:
+        _draw_tail_panel(axes[count - 1], scan, along)
     if "Binder ratio" in labels:
         _mark(axes[labels.index("Binder ratio")], scan.binder_crossing, "Crossing")
     if any(axes[0].get_legend_handles_labels()[1]):
@@ -138,6 +133,18 @@ def scan_figure(scan: Scan) -> Figure:
         panel.set_visible(False)
     figure.suptitle(scan.dataset.attrs["model"], parse_math=False)
     return figure
+
+
+def _draw_tail_panel(panel: Any, scan: Scan, along: str | None) -> None:
+    """N·W_tail along an axis, or against the size if there is none."""
+    if along:
+        draw_tails(panel, scan, along)
+    else:
+        for part in slices(scan.dataset, scan.axes[1:]):
+            draw_series(panel, part, "w_tail", scan.axes[0], scale=part["sites"].values)
+        panel.set(ylabel=_SCALED_TAIL)
+    if along == "field":
+        _mark(panel, scan.critical_field, "Collapse")
 
 
 def _mark(panel: Any, place: Estimate, name: str) -> None:
@@ -168,8 +175,8 @@ def _curves(scan: Scan, along: str) -> list[tuple[str, xr.Dataset]]:
     size = scan.axes[0]
     others = [axis for axis in scan.axes if axis != along]
     curves = []
-    for index in np.ndindex(*(scan.dataset.sizes[axis] for axis in others)):
-        point = {axis: scan.dataset[axis].values[n] for axis, n in zip(others, index, strict=True)}
+    for part in slices(scan.dataset, others):
+        point = {axis: part[axis].item() for axis in others}
         label = _curve_label(point, scan)
         curves.append((label, scan.at(**{size: point.pop(size)}).sel(point)))
     return curves

@@ -14,7 +14,8 @@ from spinloom.plots.style import panels
 def phases_against_time(trace: xr.Dataset) -> Figure:
     """Draw the `trace` of an `Evolution`, with each spin coloured by its level in the graph."""
     figure, (axes,) = panels(width=6.4, height=3.6)
-    time, levels = trace["time"].values, trace["level"].values
+    time = trace["time"].values
+    levels = trace["level"].values
     shades = colormaps["plasma"](np.linspace(0.05, 0.75, levels.max()))
     colours = ScalarMappable(Normalize(0.5, levels.max() + 0.5), ListedColormap(shades))
     for phase, colour in zip(trace["phase"].values.T, colours.to_rgba(levels), strict=True):

@@ -12,10 +12,9 @@ from matplotlib.patches import Circle, FancyArrowPatch
 from matplotlib.path import Path
 from scipy.optimize import isotonic_regression
 
-from spinloom.plots.style import COLOURS, panels
+from spinloom.plots.style import BLUE, GREEN, RED, panels
 from spinloom.xy.graph import SpinGraph, wrap
 
-_BLUE, _RED, _GREEN, *_ = COLOURS
 _FACES = {"input": "#d5e8f4", "hidden": "white", "output": "#f8dfa6", "reference": "#dff2ec"}
 _INCHES = 0.75  # For each unit of length.
 _RADIUS = 0.17
@@ -32,8 +31,10 @@ def draw_spins(graph: SpinGraph) -> Figure:
     """
     pulls = _pulls(graph)
     rows = _Rows(graph, pulls)
-    left, right = min(rows.across.values()) - 0.7, max(rows.across.values()) + 1.5
-    top, bottom = 0.6, rows.height(graph.depth) - rows.band - _GAP
+    left = min(rows.across.values()) - 0.7
+    right = max(rows.across.values()) + 1.5
+    top = 0.6
+    bottom = rows.height(graph.depth) - rows.band - _GAP
     width = max(4.4, _INCHES * (right - left))
     figure, (axes,) = panels(width=width, height=_INCHES * (top - bottom) + 0.5)
     labelled = int(np.count_nonzero(graph.coupling != -1)) <= max(12, 2 * graph.spins)
@@ -44,7 +45,7 @@ def draw_spins(graph: SpinGraph) -> Figure:
             place = rows.place(spin) + complex(_TO_REFERENCE, 2.2 * _RADIUS * ((len(by_phase) - 1) / 2 - turn))
             _edge(axes, [place, rows.place(spin)], sum(references.values()), labelled, False)
             _spin(axes, place, _span(list(references)), "reference")
-            axes.text(place.real + 1.2 * _RADIUS, place.imag, _angle(phase), color=_GREEN, size=6.5, va="center")
+            axes.text(place.real + 1.2 * _RADIUS, place.imag, _angle(phase), color=GREEN, size=6.5, va="center")
     roles = _roles(graph)
     for spin in np.delete(np.arange(graph.n_spins), graph.reference_spin).tolist():
         _spin(axes, rows.place(spin), str(spin), roles[spin])
@@ -72,19 +73,20 @@ def draw_sites(graph: SpinGraph) -> Figure:
     source, target, coupling = (part[graph.is_link & (graph.coupling != 0)] for part in _edges(graph))
     widths = 5 * pitch * np.abs(coupling) / np.abs(coupling).max(initial=1e-300)
     links = np.stack([points[source], points[target]], axis=1)
-    axes.add_collection(LineCollection(list(links), colors=np.where(coupling > 0, _RED, "black"), linewidths=widths))
+    axes.add_collection(LineCollection(list(links), colors=np.where(coupling > 0, RED, "black"), linewidths=widths))
     axes.plot(*np.meshgrid(columns, rows), ".", color="#cccccc", markersize=6 * pitch, zorder=0)
-    roles, names = _roles(graph), _names(graph)
+    roles = _roles(graph)
+    names = _names(graph)
     faces = [_FACES[role] for role in roles[placed]]
-    axes.scatter(*points[placed].T, (48 * pitch) ** 2, faces, edgecolors=_BLUE, linewidths=1.5 * pitch, zorder=3)
+    axes.scatter(*points[placed].T, (48 * pitch) ** 2, faces, edgecolors=BLUE, linewidths=1.5 * pitch, zorder=3)
     for spin in placed.tolist() if side <= _MOST_NUMBERED else ():
         label = f"{spin}\n{names[spin]}" if spin in names else str(spin)
         axes.text(*points[spin], label, size=13 * pitch, ha="center", va="center", linespacing=1)
     key = [
-        Line2D([], [], marker="o", linestyle="", markeredgecolor=_BLUE, markerfacecolor=_FACES[role], label=role)
+        Line2D([], [], marker="o", linestyle="", markeredgecolor=BLUE, markerfacecolor=_FACES[role], label=role)
         for role in ("input", "hidden", "output")
     ]
-    key += [Line2D([], [], color="black", label="J < 0"), Line2D([], [], color=_RED, label="J > 0")]
+    key += [Line2D([], [], color="black", label="J < 0"), Line2D([], [], color=RED, label="J > 0")]
     figure.legend(handles=key, loc="outside lower center", ncols=5, frameon=False, fontsize=8)
     axes.set(xlabel="column", ylabel="row", aspect="equal", title=f"{len(placed):,} spins on {graph.hardware.topology}")
     axes.set(xlim=(columns[0] - 0.6, columns[-1] + 0.6), ylim=(rows[-1] + 0.6, rows[0] - 0.6))
@@ -96,7 +98,8 @@ class _Rows:
     """A row for each level. A spin that is read further down keeps a lane of its own in each row on the way."""
 
     def __init__(self, graph: SpinGraph, pulls: dict[int, dict[float, dict[int, float]]]) -> None:
-        self.level = level = graph.level
+        level = graph.level
+        self.level = level
         self.band = _RADIUS * max(1.6, 1.1 * max(map(len, pulls.values()), default=0) + 0.2)
         above: dict[tuple[int, int], set[int]] = defaultdict(set)  # Of each (spin, row), whose edges lead to it.
         for ends in zip(graph.source[graph.is_link], graph.target[graph.is_link], strict=True):
@@ -125,7 +128,8 @@ class _Rows:
     def route(self, source: int, target: int) -> list[complex]:
         """The corners of an edge. One within a row, as only a reciprocal graph has, dips into the gap below."""
         upper, lower = sorted((source, target), key=self.level.__getitem__)
-        start, end = self.place(upper), self.place(lower)
+        start = self.place(upper)
+        end = self.place(lower)
         corners = []
         for row in range(self.level[upper] + 1, self.level[lower]):
             corners += [complex(self.across[upper, row], self.height(row) + side * self.band) for side in (1, -1)]
@@ -158,7 +162,8 @@ def _pulls(graph: SpinGraph) -> dict[int, dict[float, dict[int, float]]]:
 
 def _roles(graph: SpinGraph) -> np.ndarray:
     roles = np.full(graph.n_spins, "hidden", object)
-    roles[graph.output_spin], roles[graph.input_spin] = "output", "input"
+    roles[graph.output_spin] = "output"
+    roles[graph.input_spin] = "input"
     return roles
 
 
@@ -171,7 +176,7 @@ def _names(graph: SpinGraph) -> dict[int, str]:
 
 
 def _edge(axes: Any, corners: list[complex], coupling: float, labelled: bool, reciprocal: bool) -> None:
-    colour = _RED if coupling > 0 else "black"
+    colour = RED if coupling > 0 else "black"
     last = corners[-1] - corners[-2]
     points = np.array([*corners[:-1], corners[-1] - _RADIUS * last / abs(last)])
     path = Path(np.column_stack([points.real, points.imag]))
@@ -184,7 +189,7 @@ def _edge(axes: Any, corners: list[complex], coupling: float, labelled: bool, re
 
 
 def _spin(axes: Any, place: complex, label: str, role: str) -> None:
-    edge = _GREEN if role == "reference" else _BLUE
+    edge = GREEN if role == "reference" else BLUE
     axes.add_artist(Circle((place.real, place.imag), _RADIUS, edgecolor=edge, facecolor=_FACES[role], zorder=4))
     axes.text(place.real, place.imag, label, size=7 if len(label) < 4 else 5, ha="center", va="center", zorder=5)
 

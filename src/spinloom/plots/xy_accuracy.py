@@ -7,7 +7,7 @@ from matplotlib.ticker import NullFormatter
 
 from spinloom.core.files import PathLike
 from spinloom.plots.report import Picture, Section, Table, write_report
-from spinloom.plots.style import COLOURS, panels
+from spinloom.plots.style import panels, shortened, slices
 from spinloom.xy.checks.checking import Check
 from spinloom.xy.checks.sweeps import AXES
 from spinloom.xy.machine.verdict import ranges_of
@@ -18,7 +18,8 @@ MOST_POINTS = 4000
 def accuracy_figure(check: Check) -> Figure:
     """The error of each output against its value, and the error after each layer."""
     figure, (left, *others) = panels(2 if check.layers else 1, width=5.0)
-    ranges, low = ranges_of(check.graph, check.source_outputs), check.source_outputs.min(axis=0)
+    ranges = ranges_of(check.graph, check.source_outputs)
+    low = check.source_outputs.min(axis=0)
     error = ((check.outputs - check.source_outputs) / ranges).ravel()
     is_shared = np.ptp(ranges) == 0
     wanted = (check.source_outputs if is_shared else (check.source_outputs - low) / ranges).ravel()
@@ -31,14 +32,16 @@ def accuracy_figure(check: Check) -> Figure:
     if not others:
         return figure
     (right,) = others
-    layers = check.layers[check.layers[0].max_error < 1e-12 :]  # Exact inputs would stretch the axis by ten decades.
+    layers = check.layers
+    if layers[0].max_error < 1e-12:  # Exact inputs would stretch the axis by ten decades.
+        layers = layers[1:]
     for label, errors in (
         ("largest", [layer.max_error for layer in layers]),
         ("RMS", [layer.rms_error for layer in layers]),
     ):
         right.semilogx(np.clip(errors, 1e-16, 1e16), range(len(layers)), "o-", markersize=4, label=label)
     if len(layers) <= 20:
-        names = [layer.name if len(layer.name) <= 24 else "…" + layer.name[-23:] for layer in layers]
+        names = [shortened(layer.name, 24) for layer in layers]
         right.set_yticks(range(len(names)), names, size=9, parse_math=False)
     else:
         right.set_ylabel("layer")
@@ -79,19 +82,22 @@ def tolerance_figure(dataset: xr.Dataset) -> Figure:
     shown = [name for name in labels if name in dataset]
     figure, axes = panels(len(shown), width=4.2)
     x = dataset[key].values
-    for number, index in enumerate(np.ndindex(*(dataset.sizes[other] for other in others))):
-        curve = dataset.isel(dict(zip(others, index, strict=True)))
+    for curve in slices(dataset, others):
         label = ", ".join(f"{AXES[other]} {curve[other].item():g}" for other in others)
         for panel, name in zip(axes, shown, strict=True):
-            scale, colour = 1 if name == "rms" else 100, COLOURS[number % len(COLOURS)]
-            y, error = scale * curve[name].values, scale * curve[f"{name}_error"].values
-            panel.errorbar(x, y, error, fmt="o-", markersize=4, capsize=2, color=colour, label=label)
+            scale = 1 if name == "rms" else 100
+            y = scale * curve[name].values
+            error = scale * curve[f"{name}_error"].values
+            panel.errorbar(x, y, error, fmt="o-", markersize=4, capsize=2, label=label)
     for panel, name in zip(axes, shown, strict=True):
         panel.set(xlabel=AXES[key], ylabel=labels[name])
         if key == "coupling_bits":
             panel.set_xticks(x)
         elif x[-1] > 9 * (least := x[x > 0].min(initial=np.inf)):
-            panel.set_xscale(**{"value": "log"} if x[0] else {"value": "symlog", "linthresh": least})
+            if x[0] > 0:
+                panel.set_xscale("log")
+            else:
+                panel.set_xscale("symlog", linthresh=least)
     if (dataset["rms"] > 0).all():
         axes[-1].set_yscale("log")
     if others:

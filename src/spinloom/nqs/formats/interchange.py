@@ -74,7 +74,8 @@ def export(state: State, path: PathLike, *, convention: str | None = None) -> st
     if suffix == ".onnx":
         from spinloom.nqs.formats.onnx_model import log_amplitude_model
 
-        content, holds = log_amplitude_model(rbm).SerializeToString(), "a network from spins to log |Ψ|"
+        content = log_amplitude_model(rbm).SerializeToString()
+        holds = "a network from spins to log |Ψ|"
     else:
         spins = convention_named(convention)
         content, model = netket_files.pack(rbm, state.hamiltonian, spins)
@@ -88,7 +89,9 @@ def export(state: State, path: PathLike, *, convention: str | None = None) -> st
 def _netket_sector(rbm: RBM, convention: Convention) -> str:
     if rbm.parities or (rbm.magnetisation is not None and convention.offset):
         return f" for the configurations of {rbm.sector} alone"
-    return "" if rbm.magnetisation is None else f" for total_sz={convention.scale * rbm.magnetisation / 2 + 0:g}"
+    if rbm.magnetisation is None:
+        return ""
+    return f" for total_sz={convention.scale * rbm.magnetisation / 2:zg}"
 
 
 def import_notes(path: PathLike, hamiltonian: Hamiltonian, convention: str | None = None) -> list[str]:
@@ -142,11 +145,13 @@ def import_state(
     """
     hamiltonian = Hamiltonian.of(hamiltonian)
     hamiltonian = with_merged_bonds(hamiltonian) if merge_bonds else hamiltonian
-    source, seed = check_readable(path), whole_number("the seed", seed, 0)
+    source = check_readable(path)
+    seed = whole_number("the seed", seed, 0)
 
     def rough_energy(rbm: RBM) -> Estimate:
         """Chains start in the classical order, and are not waited for: those of a misread state may never mix."""
-        rbm, order = _in_sector(rbm, hamiltonian, magnetisation), classical_order(hamiltonian)
+        rbm = _in_sector(rbm, hamiltonian, magnetisation)
+        order = classical_order(hamiltonian)
         spins = rbm.sector.random_spins(chain_count(rbm.sites), rbm.sites, np.random.default_rng(seed))
         if rbm.sector.contains(order[None])[0]:
             spins[:] = order
@@ -173,7 +178,8 @@ def import_state(
 
 
 def _from_arrays(source: Path, hamiltonian: Hamiltonian) -> RBM:
-    arrays, sites = load_arrays(source, KIND, VERSION), hamiltonian.sites
+    arrays = load_arrays(source, KIND, VERSION)
+    sites = hamiltonian.sites
     if "W" not in arrays:
         raise InputError(f"Expected an array W in {source}; found {', '.join(arrays) or 'none'}.")
     hidden = max(1, arrays["W"].size // sites)
@@ -190,8 +196,10 @@ def _from_arrays(source: Path, hamiltonian: Hamiltonian) -> RBM:
 
 
 def _netket_arrays(source: Path, hamiltonian: Hamiltonian) -> dict[str, np.ndarray]:
-    arrays, sites = netket_files.read_parameters(source), hamiltonian.sites
-    features, symmetric = max(1, arrays["W"].size // sites), arrays["W"].ndim == 3
+    arrays = netket_files.read_parameters(source)
+    sites = hamiltonian.sites
+    features = max(1, arrays["W"].size // sites)
+    symmetric = arrays["W"].ndim == 3
     shapes = {"W": (features, 1, sites), "a": (1,)} if symmetric else {"W": (sites, features), "a": (sites,)}
     _check_arrays(source, arrays, shapes | {"b": (features,)}, hamiltonian)
     return arrays

@@ -49,11 +49,12 @@ def pack(rbm: RBM, hamiltonian: Hamiltonian, convention: Convention) -> tuple[by
         a = rbm.a + 0.5j * np.pi * folded
         rbm = replace(rbm, a=a, b=rbm.b.astype(complex), weights=rbm.weights.astype(complex))
     if rbm.translation and (rbm.a == rbm.a[0]).all():
-        kernel, b, a = rbm.weights.reshape(-1, 1, rbm.visible), rbm.b[:: rbm.visible], rbm.a[:1]
+        arrays = {"W": rbm.weights.reshape(-1, 1, rbm.visible), "a": rbm.a[:1], "b": rbm.b[:: rbm.visible]}
         model = "RBMSymm(graph.translation_group(), "
     else:
-        kernel, b, a, model = rbm.W, rbm.b, rbm.a, "RBM("
-    arrays = convention.from_z({"W": kernel, "a": a, "b": b})
+        arrays = {"W": rbm.W, "a": rbm.a, "b": rbm.b}
+        model = "RBM("
+    arrays = convention.from_z(arrays)
     parameters = {"Dense": {"kernel": arrays["W"], "bias": arrays["b"]}, "visible_bias": arrays["a"]}
     packed = msgpack.packb({"params": parameters}, default=_pack_array)
     # NetKet truncates alpha · N, so a fraction gets a margin.

@@ -41,14 +41,19 @@ def trained_reading(
     rough_energy: Callable[[RBM], Estimate],
 ) -> Reading:
     """Read the arrays as `marshall` and `group` say, and detect either where it is None."""
-    kernel, a, b = arrays["W"], arrays.get("a"), arrays.get("b")
-    lattice, energy, rules = hamiltonian.lattice, cache(rough_energy), _sign_rules(hamiltonian, marshall)
+    kernel = arrays["W"]
+    a = arrays.get("a")
+    b = arrays.get("b")
+    lattice = hamiltonian.lattice
+    energy = cache(rough_energy)
+    rules = _sign_rules(hamiltonian, marshall)
 
     def signed(name: str, rbm: RBM) -> Reading:
         """NetKet's default sign, unless the other is lower in energy and far lower in variance."""
         usual, *others = (Reading(name + rule, replace(rbm, sign_sites=sites)) for rule, sites in rules.items())
         for other in others:
-            first, second = energy(usual.rbm), energy(other.rbm)
+            first = energy(usual.rbm)
+            second = energy(other.rbm)
             if second.mean < first.mean and _CLEARLY_LOWER_VARIANCE * second.variance < first.variance:
                 return other
         return usual
@@ -73,12 +78,17 @@ def trained_reading(
 def _sign_rules(hamiltonian: Hamiltonian, marshall: bool | None) -> dict[str, np.ndarray]:
     """The sign sites that the operator may have hidden, by what each adds to a name, with NetKet's default first."""
     lattice = hamiltonian.lattice
-    sublattice, usual = marshall_sites(lattice), bool(default_sign_sites(hamiltonian).any())
+    sublattice = marshall_sites(lattice)
+    usual = bool(default_sign_sites(hamiltonian).any())
     if marshall and not sublattice.any():
         raise InputError(f"The Marshall sign needs two sublattices, which {lattice} does not have.")
-    may_differ = sublattice.any() and (hamiltonian.connections.lengths > 1).any()
-    rules = [marshall] if marshall is not None else [usual, not usual] if may_differ else [False]
-    return {", Marshall sign" * rule: sublattice & rule for rule in rules}
+    if marshall is not None:
+        rules = [marshall]
+    elif sublattice.any() and (hamiltonian.connections.lengths > 1).any():
+        rules = [usual, not usual]
+    else:
+        rules = [False]
+    return {", Marshall sign" if rule else "": sublattice & rule for rule in rules}
 
 
 def _usual_groups(lattice: Lattice, weights: int) -> Iterator[netket_groups.Group]:

@@ -10,7 +10,8 @@ from spinloom import __version__
 from spinloom.core.errors import InputError
 from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
-_OPSET, _IR_VERSION = 13, 7  # Old enough for any runtime.
+_OPSET = 13  # Old enough for any runtime.
+_IR_VERSION = 7
 
 
 def log_amplitude_model(rbm: RBM) -> onnx.ModelProto:

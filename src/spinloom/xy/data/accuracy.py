@@ -31,7 +31,7 @@ class Accuracy(Summarised):
         rms_errors: Of every output.
         r2: The lowest R² of any output that varies. None for a classifier.
         task: What the outputs are for.
-        passing: The yield: the share of the devices without a `failure`.
+        passing: The yield: the share of the devices without `failures`.
         devices: How many were built.
         rms_error_spread: Among them.
         agreement_spread: Likewise.
@@ -57,9 +57,11 @@ class Accuracy(Summarised):
         beyond = np.isnan(outputs[:, 0])
         within = wanted if beyond.all() else wanted[~beyond]
         ranges = output_ranges(within, task) if ranges is None else ranges
-        errors = np.abs(outputs - wanted)[~beyond] if not beyond.all() else np.full((1, len(ranges)), math.nan)
-        squares, variance = np.mean(errors**2, axis=0), within.var(axis=0)
-        rms, varies = np.sqrt(squares) / ranges, variance > (1e-6 * ranges) ** 2
+        errors = np.full((1, len(ranges)), math.nan) if beyond.all() else np.abs(outputs - wanted)[~beyond]
+        squares = np.mean(errors**2, axis=0)
+        variance = within.var(axis=0)
+        rms = np.sqrt(squares) / ranges
+        varies = variance > (1e-6 * ranges) ** 2
         has_r2 = varies.any() and not task.classifies
         scores = cls(
             rows=len(wanted),
@@ -141,7 +143,8 @@ def is_useless(rms_error: float, rows: int) -> bool:
 
 def output_ranges(values: np.ndarray, task: Task) -> np.ndarray:
     """The range of each output. Class scores share one, and a constant output is measured by the others' or itself."""
-    ranges, size = np.ptp(values, axis=0), np.abs(values).max(axis=0)
+    ranges = np.ptp(values, axis=0)
+    size = np.abs(values).max(axis=0)
     if task.classifies:
         ranges = np.full(len(ranges), np.ptp(values))
     fallback = np.maximum(size, ranges.max())

@@ -19,7 +19,8 @@ def ordinary_limits(values: np.ndarray, features: int) -> tuple[np.ndarray, np.n
     count, columns = values.shape
     tail = max(1, min(TAIL, count // 4))
     ends = np.partition(values, [tail, count - 1 - tail], axis=0).astype(float)
-    lowest, highest = ends[:tail], ends[-tail:]
+    lowest = ends[:tail]
+    highest = ends[-tail:]
     decays = math.log(max(2 * min(columns, features) / (count * STRAY_SHARE), math.e))
     return (
         lowest.min(axis=0) - decays * (ends[tail] - lowest.mean(axis=0)),
@@ -29,7 +30,8 @@ def ordinary_limits(values: np.ndarray, features: int) -> tuple[np.ndarray, np.n
 
 def feature_extremes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The least and the greatest value of each feature in `rows`. Pixels share theirs: a dark one may yet light up."""
-    low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
+    low = rows.min(axis=0).astype(float)
+    high = rows.max(axis=0).astype(float)
     if are_pixels(low, high):
         return np.full(len(low), low.min()), np.full(len(high), high.max())
     return low, high
