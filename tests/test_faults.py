@@ -159,10 +159,16 @@ def test_two_runs_without_a_name_keep_both_results(run, command, second):
         "nqs scan --lattice chain:8 --seed 0:{huge} --out scan",
         "xy run graph.npz x.npy --out y.npy --dynamics kuramoto --set duration={huge}",
         "xy run graph.npz x.npy --out y.npy --dynamics polariton --set pump=1e300",
+        "xy run graph.npz x.npy --out y.npy --dynamics polariton --set scattering=1e-300",
+        "xy run graph.npz x.npy --out y.npy --dynamics kuramoto --set coherence_time=1e-300",
+        "xy export graph.npz --out lab --set scattering=1e-300",
+        "xy train wide.npy --target x.npy --out new.npz",
+        "xy train x.npy --target wide.npy --out new.npz",
         "xy tolerance graph.npz x.npy --out sweep --noise 0.1 --repeats {huge}",
     ],
 )
 def test_an_oversized_request_is_refused(run, command):
+    np.save("wide.npy", np.ones((len(ROWS), 10_001), np.int8))
     outcome = run(command.format(huge=10**12))
     assert (outcome.status, outcome.err.strip()[:15]) == (2, "Error: Expected")
 
@@ -173,6 +179,33 @@ def test_a_small_model_that_unfolds_beyond_the_memory_is_refused(run, monkeypatc
     onnx.save(net.model(), "tiled.onnx")
     monkeypatch.setattr(limits, "memory_limit", lambda: 2e8)
     assert "to fit in the 0.2 GB" in run("xy compile tiled.onnx --data x.npy --out tiled.npz").err
+
+
+def test_a_table_beyond_the_memory_is_refused(run, monkeypatch):
+    monkeypatch.setattr(limits, "memory_limit", lambda: 1000)
+    assert "training of 40 rows to fit" in run("xy train table.csv --target label --out new.npz").err
+
+
+@pytest.mark.parametrize(
+    ("lines", "last"), [(2**22 + 1, "X0"), (2**14, " ".join(f"X{site}" for site in range(4096)))], ids=["many", "long"]
+)
+def test_too_many_terms_are_refused_before_they_are_read(cli, lines, last):
+    Path("terms.txt").write_text("junk\n" * lines + last)
+    assert "to be a whole number from 0 to" in cli("nqs train --hamiltonian terms.txt").err
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "nqs exact --hamiltonian table.csv --open",
+        "xy calibrate graph.npz --data x.npy --out plan.npy --tolerance 0.1",
+        "xy calibrate graph.npz x.npy --data x.npy --out new.npz --rows 10",
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(run, command):
+    outcome = run(command)
+    option = command.rpartition("--")[2].split()[0]
+    assert (outcome.status, f"--{option}" in outcome.err) == (2, True)
 
 
 def test_a_scan_makes_a_damaged_or_missing_state_again(cli):

@@ -21,7 +21,7 @@ def test_the_demo_does_both_jobs_and_writes_a_report_that_stands_alone(cli):
     assert graph.reciprocal
     assert graph.hardware.phase_noise > 0
     assert demo.json["xy"]["accuracy"] > 0.95  # The rings overlap in 0.6% of the points.
-    assert (xy.run(graph, "shown/rings.csv").labels == table["ring"]).mean() > 0.95
+    assert (xy.run(graph, "shown/rings.csv").labels == table["ring"].to_numpy()).mean() > 0.95
 
 
 def test_an_unknown_paper_is_refused(cli):

@@ -111,9 +111,7 @@ def schedule(
 @app.command()
 def decode(
     graph: Graph,
-    phases: Annotated[
-        str, typer.Argument(metavar="PHASES", help="Measured phases, by default in radians.")
-    ],
+    phases: Annotated[str, typer.Argument(metavar="PHASES", help="Measured phases, by default in radians.")],
     out: Annotated[Path, typer.Option(help="The outputs to write: .npy, .npz, .csv or .tsv.")],
     data: Annotated[str | None, typer.Option(help="The samples that were set, to check the input spins too.")] = None,
     tolerance: Annotated[

@@ -9,7 +9,6 @@ import numpy as np
 
 from spinloom.core.errors import InputError, choose
 from spinloom.core.files import PathLike
-from spinloom.core.limits import check_memory
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import serial_blas
@@ -39,7 +38,6 @@ if TYPE_CHECKING:  # The importers load onnx and onnxruntime, which running a gr
 
 FEWEST_SAMPLES = 3
 MOST_CHECKED = 2000
-_FEWEST_BYTES_PER_UNIT = 1200  # That compiling takes, measured on a layer that only copies its inputs.
 
 
 @dataclass(frozen=True, repr=False)
@@ -214,7 +212,6 @@ def network_for(source: "Source", hardware: Hardware) -> Network:
     from spinloom.xy.importers.translate import translate
 
     network = translate(source, rough=not hardware.is_exact)
-    check_memory(f"a model of {network.n_units:,} units", _FEWEST_BYTES_PER_UNIT * network.n_units)
     if hardware.is_exact:
         network = with_attenuators(network)
     elif wants_twins(hardware):

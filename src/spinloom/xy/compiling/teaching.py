@@ -17,6 +17,7 @@ from spinloom.xy.machine.hardware import Hardware
 from spinloom.xy.machine.realise import check_limits
 from spinloom.xy.network.layers import Network
 from spinloom.xy.task import Task
+from spinloom.xy.training.examples import MOST_FEATURES, MOST_OUTPUTS
 from spinloom.xy.training.inputs import watched, without_idle_inputs
 from spinloom.xy.training.lessons import Jitter, Lesson, Units
 from spinloom.xy.training.pupil import Hardship
@@ -24,7 +25,6 @@ from spinloom.xy.training.school import School
 
 QUESTIONS = 40_000  # Rows that the model answers, ...
 MOST_VALUES = 30_000_000  # unless they would hold more numbers than this.
-MOST_FEATURES, MOST_OUTPUTS = 10_000, 1000
 STEPS = 8000
 SPINS_FOR_A_UNIT = 4  # Of the model's hidden units: fewer than their gadgets would take.
 # The questions are too many to learn by heart, so little noise is needed. A vanishing drive in a rare row is costly.

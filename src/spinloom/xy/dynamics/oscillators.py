@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from spinloom.core.errors import InputError, choose
-from spinloom.core.limits import bounded_number
+from spinloom.core.limits import LARGEST_MAGNITUDE, bounded_number
 from spinloom.xy.dynamics.equations import Medium
 from spinloom.xy.machine.hardware import USUAL_RATE, Hardware
 
@@ -44,8 +44,8 @@ class Oscillator:
             if value is None:
                 continue
             bounded_number(key, value)
-            if key in self.positive and value <= 0:
-                raise InputError(f"Expected {key} to be above 0; got {value}.")
+            if key in self.positive and value < 1 / LARGEST_MAGNITUDE:
+                raise InputError(f"Expected {key} to be above 0, and at least {1 / LARGEST_MAGNITUDE:g}; got {value}.")
             if key != "detuning" and value < 0:
                 raise InputError(f"Expected {key} to be at least 0; got {value}.")
 

@@ -53,6 +53,7 @@ def translate(source: Source, rough: bool = False) -> Network:
         raise InputError("Expected the model's outputs to depend on its input; they are constant or empty.")
     if np.abs(output.bias).max() >= INFINITE:
         raise InputError("Expected the model's outputs to be finite; one is always infinite, as a masked score is.")
+    tracer.reserve(len(output), IDENTITY)
     last = Layer(OUTPUTS, IDENTITY, (output,))
     return without_unread_units(
         Network(source.input_shape, (*tracer.layers, last), source.tokens, tuple(source.settings))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import sparse
 
+from spinloom.core.limits import check_memory
 from spinloom.xy.graph import MAX_COUPLINGS
 from spinloom.xy.network.layers import Affine, Layer
 from spinloom.xy.network.primitives.base import Primitive
@@ -32,6 +33,8 @@ from spinloom.xy.network.tokens import Tokens
 MASK_DEPTH = 1e3  # How far a mask that depends on the sample lowers a score, in place of ∞.
 ROUGH_MASK_DEPTH = 20.0  # Noise is a share of the range.
 NARROW = 4  # A sum of this many terms is cheaper to repeat than to keep in a spin.
+_BYTES_PER_COPY = 1200  # The least that compiling takes for an input, an output or any unit that only copies a sum.
+_BYTES_PER_UNIT = 2000  # For a nonlinear one. A ReLU and a tanh were measured at 2,500.
 
 
 class Tracer:
@@ -50,6 +53,7 @@ class Tracer:
         self._n_values = len(is_whole)
         self._n_units = len(is_whole) * (self.tokens.width or 1)
         self._n_weights = 0
+        self._n_bytes = _BYTES_PER_COPY * self._n_units
         check_size(self._n_units)
         self._is_whole = np.zeros(MAX_ELEMENTS + 1, bool)  # Of each unit. Pages that stay 0 take no memory.
         self._is_whole[: self._n_units] = True if tokens else is_whole
@@ -88,6 +92,7 @@ class Tracer:
         self._n_units += len(live)
         self._n_weights += sum(operand.matrix.nnz for operand in kept)
         check_size(self._n_units, self._n_weights)
+        self.reserve(len(live), primitive)
         self.layers.append(Layer(self.name, primitive.of_units(live), kept))
         if primitive.keeps_whole and all(map(self.is_whole, operands)):
             self._is_whole[first : self._n_units] = True
@@ -95,6 +100,11 @@ class Tracer:
         starts = np.append(0, np.cumsum(varies)).astype(np.int32)
         matrix = sparse.csr_array((np.ones(len(live)), columns, starts), (len(varies), self._n_units))
         return Signal(shape, Affine(matrix, bias))
+
+    def reserve(self, units: int, primitive: Primitive) -> None:
+        """Count the memory that compiling so many more `units` takes, and refuse a model that can never fit."""
+        self._n_bytes += units * (_BYTES_PER_COPY if primitive is IDENTITY else _BYTES_PER_UNIT)
+        check_memory("the model's units", self._n_bytes, "Make the model or its input smaller.")
 
     def held(self, x: Signal) -> Signal:
         """`x`, kept in spins of its own if its sums are wide, for use in many places."""

@@ -1,5 +1,6 @@
 """A user's rows and their right answers: which column is the target, and whether it holds classes or values."""
 
+import math
 import os
 import unicodedata
 from collections import Counter
@@ -11,8 +12,9 @@ import numpy as np
 
 from spinloom.core.cells import LABEL_NAMES, parse_numbers
 from spinloom.core.columns import Table, is_frame
-from spinloom.core.errors import InputError, choose
+from spinloom.core.errors import InputError, choose, whole_number
 from spinloom.core.files import split_array_name
+from spinloom.core.limits import check_memory
 from spinloom.core.tables import read_table
 from spinloom.xy.data.answers import answer_table
 from spinloom.xy.data.samples import Given, Samples, flat_samples, read_samples
@@ -21,7 +23,9 @@ from spinloom.xy.task import Task, TaskKind
 FEWEST_ROWS = 10
 MOST_GUESSED_CLASSES = 30  # Whole numbers are classes if they take no more values than this, ...
 ROWS_FOR_A_CLASS = 5  # and each comes so often, on average.
-MOST_CLASSES = 1000
+MOST_FEATURES = 10_000
+MOST_OUTPUTS = 1000  # Also of classes.
+_BYTES_PER_VALUE = 24  # The least that training takes: the rows, and two scaled copies.
 _MISSING = frozenset({"", "nan", "NaN", "NA", "N/A", "#N/A", "<NA>", "?"})
 
 
@@ -62,6 +66,10 @@ def read_examples(data: Samples, target: Any, task: str | None) -> Examples:
         given = read_samples(data)
         table, columns = _separate_targets(target, given)
     shape = given.array.shape[1:] or (1,)
+    whole_number("the number of features", math.prod(shape), 1, MOST_FEATURES)
+    whole_number("the number of targets", len(columns), 1, MOST_OUTPUTS)
+    values = len(given.array) * (math.prod(shape) + len(columns))
+    check_memory(f"the training of {len(given.array):,} rows", _BYTES_PER_VALUE * values, "Use fewer rows.")
     rows = flat_samples(given, shape)
     if len(rows) < FEWEST_ROWS:
         raise InputError(f"Expected at least {FEWEST_ROWS} rows, to train and to check; got {len(rows)}.")
@@ -119,9 +127,9 @@ def _answers(table: Table, columns: Sequence[int], task: str | None) -> tuple[np
             raise InputError(f"Expected a target that varies; one in {table.source} is constant.")
         return values, Task(TaskKind.REGRESSION)
     classes, numbers = np.unique(_labels(table, columns[0]), return_inverse=True)
-    if not 2 <= len(classes) <= min(MOST_CLASSES, len(numbers) / 2):
+    if not 2 <= len(classes) <= min(MOST_OUTPUTS, len(numbers) / 2):
         raise InputError(
-            f"Expected from 2 to {MOST_CLASSES:,} classes, with several rows each; "
+            f"Expected from 2 to {MOST_OUTPUTS:,} classes, with several rows each; "
             f"the target in {table.source} has {len(classes):,} in {len(numbers):,} rows."
         )
     return numbers, Task(TaskKind.ONE_LABEL, tuple(classes.tolist()))
