@@ -148,12 +148,48 @@ def test_every_second_table_is_paired_by_id(saved, graph):
     ("text", "answers"),
     [
         ("kind\n" + "cat\ndog\n" * 20, [0, 1]),
+        ('Prices\n""\nprice\n' + "0.5\n1.5\n" * 20, [0.5, 1.5]),
+        ("kind,Notes\n" + "cat,\ndog,old\n" * 20, [0, 1]),
         ("label\n" + "0\n1\n" * 20, [0, 1]),
         ("y\n" + "0,5\n1,5\n" * 20, [0.5, 1.5]),
     ],
 )
 def test_a_file_of_targets_may_have_a_header(saved, text, answers):
     assert read_examples(FRAME, saved(text), None).answers.ravel().tolist() == answers * 20
+
+
+def test_a_file_of_targets_is_read_beside_ids_and_refused_beside_more(saved):
+    answers = pd.DataFrame({"kind": ["cat", "dog"] * 20, "id": range(40)})
+    assert read_examples(FRAME, saved(answers.to_csv(index=False)), None).task.classes == ("cat", "dog")
+    with pytest.raises(InputError, match="which column"):
+        read_examples(FRAME, saved(answers.assign(weight=FRAME["width"]).to_csv(index=False)), None)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize(
+    ("names", "keys"),
+    [("a b", "a b"), ("a b", "A B"), ("x X", "x X"), ("serving/a:0 input.1", "serving/a:0 input.1")],
+)
+def test_arrays_go_to_the_inputs_with_their_names(tmp_path, save, names, keys):
+    first, second = keys.split()
+    save(tmp_path / "x.npz", **{second: [3, 6], "labels": [0, 1], first: [[1, 2], [4, 5]]})
+    assert side_by_side(tmp_path / "x.npz", names.split(), [(2,), ()]).tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"a": [1], "c": [2]}, r"inputs \(a, b\); got a"),
+        ({"a": [1], "b": [2, 3]}, "1 for a, 2 for b"),
+        ({"a": [1], "b": [np.nan]}, "finite"),
+        ({"a": [1], "b": ["x"]}, "numbers"),
+        ({"a": [1], "b": [{}]}, "pickled"),
+    ],
+)
+def test_faulty_arrays_for_the_inputs_are_refused(tmp_path, arrays, cause):
+    np.savez(tmp_path / "x.npz", **arrays)
+    with pytest.raises(InputError, match=cause):
+        side_by_side(tmp_path / "x.npz", ["a", "b"], [(), ()])
 
 
 def test_several_labels_go_by_name(saved, graph):

@@ -17,6 +17,7 @@ UNIT = re.compile(rf"[(\[].*[)\]]|(?:{_MEASURE})(?:/(?:{_MEASURE}))?|a\.u\.|-?")
 AMOUNT = re.compile(rf"\W*{NUMBER.pattern}([.,'\s]\d+)*\W*({UNIT.pattern})|(\w+ )?\W?\d+[.,．]\d+\S*|(?i:true|false)")
 VALUE = re.compile(rf"{AMOUNT.pattern}|{_MISSING}")
 ID = re.compile(r"unnamed[\W\d]+|(.*[\W_])?id|index|row|sample|name|(?-i:.*[a-z]I[dD])", re.IGNORECASE)
+NOTES = re.compile(r"(note|comment|remark|description)s?", re.IGNORECASE)
 LABEL_NAMES = ("label", "labels", "class", "target")
 
 

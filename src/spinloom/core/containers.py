@@ -2,8 +2,10 @@
 
 import csv
 import gzip
+import zipfile
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -45,6 +47,13 @@ def read_container(source: Path, name: str | None) -> np.ndarray | str:
         raise
     except Exception as error:  # Each library has errors of its own.
         raise InputError(f"Cannot read {source}; the file is damaged, pickled or of another kind ({error}).") from error
+
+
+def npz_names(path: Path) -> list[str]:
+    """The names of the arrays in an `.npz` file. Any other path has none, and is left to its reader."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+    return []
 
 
 def _open(stream: BinaryIO, suffix: str) -> Mapping[str, Any]:

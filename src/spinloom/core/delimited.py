@@ -7,14 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from spinloom.core.cells import ID, LABEL_NAMES, NUMBER, UNIT, VALUE, Name
+from spinloom.core.cells import ID, LABEL_NAMES, NOTES, NUMBER, UNIT, VALUE, Name
 from spinloom.core.columns import Table
 from spinloom.core.errors import InputError
 
 Rows = dict[int, list[str]]  # By line, from 1.
 
 _COMMENT = re.compile(r'^[ \t"]*#(?!N/A|[A-Z/0]+[!?]|##+[,;\t])[# ]*(.*)', re.MULTILINE)  # Not #N/A or #DIV/0!
-_NOTES = re.compile(r"(note|comment|remark|description)s?", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
@@ -133,7 +132,7 @@ def _tabulate(source: Path, header: list[str], rows: Rows, may_be_prose: bool = 
         raise InputError(f"Expected rows of data in {source}; found none.")
     names = header + [""] * (len(rows[min(rows)]) - len(header))
     used = [at for at, name in enumerate(names) if name or any(any(row[at : at + 1]) for row in rows.values())]
-    used = [at for at in used if not (at and _NOTES.fullmatch(names[at]))] or used
+    used = [at for at in used if not (at and NOTES.fullmatch(names[at]))] or used
     for line, row in rows.items():
         if len(row) <= used[-1] or any(row[len(names) :]):
             raise InputError(f"Expected {used[-1] + 1} values in {source}, line {line}; found {len(row)}.")

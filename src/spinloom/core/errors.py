@@ -18,6 +18,8 @@ class DamagedFileError(InputError):
 
 def choose(what: str, name: str, choices: Collection[str]) -> str:
     """Return the choice that `name` spells, in any letter case, or refuse it and suggest the nearest."""
+    if name in choices:
+        return name
     by_spelling = {choice.lower(): choice for choice in choices}
     spelling = str(name).strip().lower()
     if spelling in by_spelling:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spinloom.core.cells import ID, LABEL_NAMES, VALUE, Name
+from spinloom.core.cells import ID, LABEL_NAMES, NOTES, VALUE, Name
 from spinloom.core.columns import Table, is_frame
 from spinloom.core.tables import read_table
 from spinloom.xy.data.ids import Ids, matching_rows
@@ -40,12 +40,14 @@ def _with_header(table: Table, count: int, classes: Collection[Any]) -> Table:
     start = known[0] + 1 if known else len(cells) - count
     if not 0 < start < len(cells):
         return table
-    data = {*cells[start:].flat, *classes}
-    if not known and any(cell in data or VALUE.fullmatch(cell) for cell in cells[:start].flat if cell):
+    header = cells[start - 1]
+    body = cells[start:]
+    data = {*body.flat, *classes}
+    if not known and any(cell in data or VALUE.fullmatch(cell) for cell in header if cell):
         return table
-    row_labels = {"": cells[start:, 0].tolist()} if cells[start - 1, 0] == "" else {}
-    first = len(row_labels)
-    return Table(table.source, cells[start:, first:], tuple(cells[start - 1, first:]), table.lines[start:], row_labels)
+    row_labels = {"": body[:, 0].tolist()} if header[0] == "" else {}
+    kept = [column for column, name in enumerate(header) if name and not (column and NOTES.fullmatch(name))]
+    return Table(table.source, body[:, kept], tuple(header[kept]), table.lines[start:], row_labels)
 
 
 def _is_heading(cell: str) -> bool:

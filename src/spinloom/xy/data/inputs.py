@@ -1,6 +1,5 @@
 """Samples for a model with several inputs. A graph takes them side by side, in one row."""
 
-import zipfile
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from spinloom.core.containers import npz_names, read_container
 from spinloom.core.errors import InputError
 from spinloom.xy.data.ids import matching_rows
 from spinloom.xy.data.samples import flat_samples, read_samples
@@ -20,12 +20,8 @@ def for_each_input(samples: Any, names: Sequence[str], fewest: int | None = None
     If `fewest` is given, the inputs beyond so many may be left out.
     """
     are_paths = type(samples) is tuple and all(isinstance(part, str | PathLike) for part in samples)
-    is_path = isinstance(samples, str | PathLike)
-    if is_path and len(names) > 1 and Path(samples).suffix.lower() == ".npz" and zipfile.is_zipfile(samples):
-        with zipfile.ZipFile(samples) as archive:
-            stored = {name.removesuffix(".npy") for name in archive.namelist()}
-        if len(stored) > 1 and stored & set(names):
-            samples = {name: f"{samples}:{name}" for name in stored & set(names)}
+    if isinstance(samples, str | PathLike) and len(names) > 1:
+        samples = _arrays_by_name(Path(samples), names) or samples
     if isinstance(samples, Mapping):
         wanted = names[: max(len(samples), len(names) if fewest is None else fewest)]
         if set(samples) != set(wanted):
@@ -44,6 +40,12 @@ def for_each_input(samples: Any, names: Sequence[str], fewest: int | None = None
         counts = ", ".join(f"{len(array):,} for {name}" for name, array in zip(names, arrays, strict=False))
         raise InputError(f"Expected as many samples for each input; got {counts}.")
     return arrays
+
+
+def _arrays_by_name(path: Path, names: Sequence[str]) -> dict[str, Any]:
+    """Those of an `.npz` file's several arrays that have these `names`, in any letter case."""
+    stored = [name.lower() for name in npz_names(path)]
+    return {name: read_container(path, name) for name in names if len(stored) > 1 and name.lower() in stored}
 
 
 def side_by_side(samples: Any, names: Sequence[str], shapes: Sequence[tuple[int, ...]]) -> Any:

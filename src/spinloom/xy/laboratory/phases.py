@@ -3,13 +3,13 @@
 import csv
 import os
 import re
-import zipfile
 from pathlib import Path
 
 import numpy as np
 
 from spinloom.core.cells import Name
 from spinloom.core.columns import Table, check_encoding, is_frame
+from spinloom.core.containers import npz_names
 from spinloom.core.errors import InputError, choose
 from spinloom.core.files import PathLike, atomic_path, check_outputs, save_arrays
 from spinloom.core.kinds import Output, table_output
@@ -83,7 +83,8 @@ def phase_table(measured: Samples | Table, graph: SpinGraph) -> Table:
     if isinstance(measured, Table):
         return measured
     if isinstance(measured, str | os.PathLike):
-        return read_table(f"{measured}:phase" if _holds_phase(Path(measured)) else measured, len(graph.output_spin))
+        path = f"{measured}:phase" if "phase" in npz_names(Path(measured)) else measured
+        return read_table(path, len(graph.output_spin))
     if is_frame(measured):
         return Table.of_frame(measured)
     return Table("the array", read_samples(measured).array)
@@ -127,13 +128,6 @@ def _radians(table: Table, columns: list[int]) -> np.ndarray:
     units = (Name.of(check_encoding(table.names[column], table.source)).unit or "rad" for column in columns)
     scales = [_RADIANS[choose(f"the unit of phases in {table.source}", unit, _RADIANS)] for unit in units]
     return np.asarray(table.numbers(columns) * scales)
-
-
-def _holds_phase(path: Path) -> bool:
-    if path.suffix.lower() != ".npz" or not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        return "phase.npy" in archive.namelist()
 
 
 def _by_width(values: np.ndarray, graph: SpinGraph, source: Path | str) -> tuple[np.ndarray, np.ndarray]:

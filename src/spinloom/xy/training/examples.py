@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from spinloom.core.cells import LABEL_NAMES, parse_numbers
+from spinloom.core.cells import ID, LABEL_NAMES, parse_numbers
 from spinloom.core.columns import Table, is_frame
 from spinloom.core.errors import InputError, choose, whole_number
 from spinloom.core.files import split_array_name
@@ -113,8 +113,22 @@ def _separate_targets(target: Any, samples: Given) -> tuple[Table, list[int]]:
     if table.cells.ndim == 0 or len(table.cells) != count:
         raise InputError(f"Expected a target for each of {count:,} rows; {table.source} is shaped {table.cells.shape}.")
     table = Table(table.source, table.cells.reshape(count, -1), table.names, table.lines)
-    label = table.index(*LABEL_NAMES)
-    return table, [label] if label is not None else table.features() or [table.cells.shape[1] - 1]
+    return table, _answer_columns(table)
+
+
+def _answer_columns(table: Table) -> list[int]:
+    """In a table of targets: the column headed `label`, or else all but the ids. Classes must stand alone."""
+    if (label := table.index(*LABEL_NAMES)) is not None:
+        return [label]
+    every = list(range(table.cells.shape[1]))
+    if len(every) == 1 or not table.names:
+        return every
+    ids = [name for name, cells in table.ids().items() if ID.fullmatch(name) or len(set(cells)) == len(cells)]
+    columns = [column for column in every if table.names[column] not in ids]
+    if not columns or (len(columns) > 1 and any(map(table.is_text, columns))):
+        found = ", ".join(map(repr, table.names))
+        raise InputError(f"Cannot tell which column of {table.source} is the target; found {found}. Head it `target`.")
+    return columns
 
 
 def _answers(table: Table, columns: Sequence[int], task: str | None) -> tuple[np.ndarray, Task]:
@@ -166,7 +180,8 @@ def _check_spellings(table: Table, words: list[str]) -> None:
     """`A` and `a` may be two classes, but a rare `Dog.` beside `dog` is a slip."""
     usual: dict[str, str] = {}
     for word, count in Counter(words).most_common():
-        first = usual.setdefault(unicodedata.normalize("NFKC", word).casefold().rstrip("."), word)
+        plain = unicodedata.normalize("NFKC", word).casefold().rstrip(".")
+        first = usual.setdefault(" ".join(plain.split()), word)
         if first != word and count < ROWS_FOR_A_CLASS:
             where = table.place(words.index(word))
             raise InputError(f"Expected one spelling of the class {first!r}; found {word!r} in {where}.")
