@@ -42,5 +42,5 @@ def test_chains_on_a_cluster_give_the_local_numbers_as_its_workers_die(tmp_path,
 
 
 def test_a_network_stays_on_its_own_device():
-    with pytest.raises(InputError, match="either a scheduler or a PyTorch network"):
+    with pytest.raises(InputError, match="either a scheduler or a network"):
         nqs.train(nqs.tfi("chain:4", 1), network=Convolutional("chain:4", 2, 3), scheduler="unused")

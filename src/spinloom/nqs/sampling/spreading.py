@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 def chains_on(scheduler: Any, *, has_network: bool) -> AbstractContextManager[None]:
     """Within the block, `advance` and `spread_map` use this Dask `scheduler`, unless it is None."""
     if scheduler is not None and has_network:
-        raise InputError("Expected either a scheduler or a PyTorch network, which runs on its own device; got both.")
+        raise InputError("Expected either a scheduler or a network, which runs on its own device; got both.")
     return on_cluster(scheduler, lasting=(Hamiltonian, Character))
 
 
