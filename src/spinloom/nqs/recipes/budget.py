@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spinloom.nqs.recipes.kinds import POLISHING_STEPS, family_of
+from spinloom.nqs.recipes.kinds import family_of
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.training.memory import steps_in_memory
 from spinloom.nqs.wavefunctions.protocol import WaveFunction
@@ -52,7 +52,7 @@ class Cost:
         train: Those for one sample of its gradient.
         parameters: As real numbers.
         is_complex: Whether each sample gives two rows of derivatives.
-        remembered_steps: By its solver, once it is polished.
+        remembered_steps: By its solver.
     """
 
     measure: float
@@ -62,17 +62,15 @@ class Cost:
     remembered_steps: int
 
     @classmethod
-    def of(cls, hamiltonian: Hamiltonian, wave_function: WaveFunction) -> "Cost":
+    def of(cls, hamiltonian: Hamiltonian, wave_function: WaveFunction, remembered_steps: int = 1) -> "Cost":
         moves = len(hamiltonian.connections.moves)
         if isinstance(wave_function, RBM):
             measure = train = wave_function.hidden * (min(moves, _MOST_MOVES_OF_FILTERS) + _MOST_MOVES_OF_FILTERS / 2)
-            remembered_steps = 1
         else:
             assert isinstance(wave_function, Projected)
             links = moves / 2 if hamiltonian.conserves_magnetisation else moves
             measure = wave_function.operations(links)
             train = wave_function.operations(links, for_gradient=True)
-            remembered_steps = 1 if wave_function.network else POLISHING_STEPS.remembered_steps
         walk = hamiltonian.sites * _SECONDS_PER_SITE
         family = family_of(wave_function)
         return cls(

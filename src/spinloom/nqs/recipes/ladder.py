@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from spinloom.core.estimates import Estimate
-from spinloom.nqs.bias import SAFETY, energy_bias
+from spinloom.nqs.bias import energy_bias
 from spinloom.nqs.recipes.budget import Effort
 from spinloom.nqs.recipes.search import FIRST_EFFORT, SCOUTING_EFFORT, Search
 from spinloom.nqs.recipes.trials import Bench, Trial
@@ -23,6 +23,7 @@ class LadderSettings:
         racing_share: Of the whole. Once it is spent, only the leader goes on.
         measuring_share: Of the whole, kept for the energy of the result.
         growth: Of the work from one round to the next: twice the copies, with twice the samples.
+        safety: The factor by which the estimated error must undercut the accuracy, to keep it nine times in ten.
         margin: The factor by which a round is longer than the accuracy seems to need.
         fewest_per_parameter: Samples. With fewer, a dearer wave function is not worth starting.
         longest_leap: The factor by which the rung before the last may miss the accuracy.
@@ -35,6 +36,7 @@ class LadderSettings:
     racing_share: float = 0.25
     measuring_share: float = 0.1
     growth: float = 4
+    safety: float = 1.5
     margin: float = 1.3
     fewest_per_parameter: float = 3
     longest_leap: float = 15
@@ -114,7 +116,7 @@ class Ladder:
             return min(growth * last_seconds, self.settings.search_share * available / 2)
         leader = contenders[0]
         energy = leader.energy or leader.rough
-        miss = SAFETY * energy_bias(self.bench.hamiltonian, [energy]) / self._tolerance(energy)
+        miss = self.settings.safety * energy_bias(self.bench.hamiltonian, [energy]) / self._tolerance(energy)
         needed = self.settings.margin * miss**2  # The variance falls about as the root of the work.
         is_last = needed < growth or available < growth**2 * last_seconds
         return min((needed if miss > 1 and is_last else growth) * last_seconds, available)
@@ -187,7 +189,8 @@ class Ladder:
         leap = self.settings.longest_leap
         if energy_bias(hamiltonian, [before]) > leap * tolerance and bias > tolerance / leap**2:
             return False
-        return SAFETY * energy_bias(hamiltonian, [rung.energy for rung in self._ladder(leader)]) <= tolerance
+        energies = [rung.energy for rung in self._ladder(leader)]
+        return self.settings.safety * energy_bias(hamiltonian, energies) <= tolerance
 
     def _ladder(self, leader: Trial) -> list[Rung]:
         """The rungs below, and the leader's measured ancestors. It and its parent are measured briefly if need be."""

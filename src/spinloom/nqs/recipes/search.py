@@ -28,7 +28,7 @@ SCOUTING_EFFORT = Effort(steps=25, samples=32)  # Does as much for a trained ψ 
 _SITES_OF_FIRST_EFFORT = 64
 _DEAR = 0.03  # Of the budget, for one short descent.
 _SPARE = 0.02  # Of the budget, for random starts in sectors that a projection reaches as well.
-_TRIFLING_SECONDS = 2
+_TRIFLING_SECONDS = 1.5  # So much can be spared for any answer.
 _SCOUTS_PER_SPARE = 20
 _LEAST_SHARE = 0.1  # Of a parent's norm. A refinement with less is another state than its parent.
 _VANISHING = 1e-6  # Of a projection, beside the size of its terms.
@@ -134,18 +134,17 @@ class Search:
         return min(effort, FIRST_EFFORT, key=lambda each: each.total)
 
     def _spared(self, trials: Iterable[Trial]) -> list[Trial]:
-        """All these random starts if they are a trifle, and else as many as the spare work can train.
+        """The first of these random starts, as many as the spare work can train.
 
         A projection is far cheaper, but stays near its ψ, and misses a state with another pattern of bonds.
         """
-        seen, affordable, seconds = list[Trial](), 0, 0.0
+        chosen, left = [], max(self.spare, _TRIFLING_SECONDS)
         for trial in trials:
-            seconds += self.bench.cost(trial).seconds(self.effort(trial))
-            if seconds > max(self.spare, _TRIFLING_SECONDS):
-                return seen[:affordable]
-            seen.append(trial)
-            affordable += seconds <= self.spare
-        return seen
+            left -= self.bench.cost(trial).seconds(self.effort(trial))
+            if left < 0:
+                break
+            chosen.append(trial)
+        return chosen
 
     def _first_characters(self, kind: Kind, sector: Sector, plain: RBM | None) -> list[Character]:
         """The momenta, the most symmetric first, or else the one character of a positive state."""

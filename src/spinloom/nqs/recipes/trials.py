@@ -102,7 +102,8 @@ class Bench:
         return np.random.default_rng(self._next_seed())
 
     def cost(self, trial: Trial) -> Cost:
-        return Cost.of(self.hamiltonian, trial.wave_function)
+        settings = trial.kind.settings_from(self.hamiltonian, trial.first_energy)
+        return Cost.of(self.hamiltonian, trial.wave_function, settings.remembered_steps)
 
     def train(self, trial: Trial, effort: Effort, task: str) -> Trial:
         """The trial after one annealed descent. If its sector has no states, its energy stays infinite."""
