@@ -35,6 +35,13 @@ def test_frustrated_clusters_get_the_right_phase_without_exact_diagonalisation(l
     assert state.energy.mean - exact.energy < min(1e-4 * abs(exact.energy), 10 * state.energy_bias + 1e-8)
 
 
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 6))])
+def test_a_rough_answer_finds_a_ground_state_whose_bonds_differ_from_those_at_zero_momentum(seed):
+    state = nqs.train(nqs.heisenberg("kagome:2x3"), accuracy=1e-3, seed=seed)
+    assert state.wave_function.character.momentum == (1, 0)
+    assert state.relative_error < 1e-3
+
+
 @pytest.mark.parametrize(
     "hamiltonian",
     [

@@ -76,7 +76,7 @@ class Ladder:
             contenders = self._contenders(trained)[: None if bench.left > end_of_race else 1]
             if not contenders:
                 break
-            last_seconds = contenders[0].seconds
+            last_seconds = min(each.seconds for each in contenders)
             if leader and _has_diverged(contenders[0], leader):
                 contenders = [_calmed(leader)]
             leader, *rivals = contenders

@@ -1,10 +1,9 @@
 """The first trials of a ladder: every sector that may hold the ground state, coarsely at first and then refined."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
 
@@ -82,16 +81,10 @@ class Search:
 
         A `plain` RBM gives its sector, and may be a start.
         """
-        needed, optional = [], []
-        for sector in self._sectors(plain.sector if plain else None):
-            for kind in self.kinds:
-                starts = (
-                    [self._trial(kind, each) for each in self._starts(kind, sector, character, plain) if _exists(each)]
-                    for character in self._first_characters(kind, sector, plain)
-                )
-                needed += next(filter(None, starts), [])
-                optional.append(starts)
-        return needed + self._spared(chain.from_iterable(chain.from_iterable(optional)))
+        sectors = self._sectors(plain.sector if plain else None)
+        by_family = [self._starts_by_character(kind, sector, plain) for sector in sectors for kind in self.kinds]
+        needed = [trial for starts in by_family for trial in next(starts, [])]
+        return needed + self._spared(trial for starts in by_family for trials in starts for trial in trials)
 
     def other_momenta(self, trained: list[Trial]) -> list[Trial]:
         """The best ψ of each kind and sector among the `trained` first trials, projected onto each other momentum."""
@@ -145,6 +138,12 @@ class Search:
                 break
             chosen.append(trial)
         return chosen
+
+    def _starts_by_character(self, kind: Kind, sector: Sector, plain: RBM | None) -> Iterator[list[Trial]]:
+        """For each of the first characters that has a state."""
+        for character in self._first_characters(kind, sector, plain):
+            if starts := list(filter(_exists, self._starts(kind, sector, character, plain))):
+                yield [self._trial(kind, each) for each in starts]
 
     def _first_characters(self, kind: Kind, sector: Sector, plain: RBM | None) -> list[Character]:
         """The momenta, the most symmetric first, or else the one character of a positive state."""
