@@ -18,13 +18,14 @@ from spinloom import nqs, xy
 COLUMNS = ("Small input", "Time", "Memory", "Ten times", "Time", "Memory")
 FIRST_RUNS = ("Command", "First run", "Memory", "Later runs", "Memory")
 _LONGEST = 100  # Seconds for one command, so that it cannot use up the time of the others.
-# A size, and ten times that. For `exact`, `ladder` and `levels` it is the number of states that grows so.
+# A size, and ten times that. For `exact`, `ladder` and `levels`, four more sites give ten times the states.
 SIZES = {
     "ring": (40, 400),
     "exact": (18, 22),
     "ladder": ("4x3", "4x4"),
     "levels": (6, 10),
     "short": (6, 60),
+    "network": (3, 30),
     "fields": ("0.5:0.5:0.1", "0.5:1.4:0.1"),
     "cells": ("3x3", "9x10"),
     "width": (100, 1000),
@@ -144,10 +145,10 @@ def _nqs_calls(folder, sizes):
     pairs = [(i, j, (j - i) ** -3) for j in range(sites) for i in range(j)]
     text = "\n".join(f"0.5 X{site} Y{site + 1} Z{site + 2}" for site in range(sites))
     cells = sizes["cells"]
-    ring = nqs.tfi(f"chain:{sizes['short']}", 1.3)
+    ring = nqs.tfi(f"chain:{sizes['network']}", 1.3)
 
     def own_network():
-        return nqs.train(ring, network=Convolutional(ring.lattice, channels=2), steps=10, samples=64)
+        return nqs.train(ring, network=Convolutional(ring.lattice, channels=2), accuracy=0.1, steps=10, samples=64)
 
     yield "nqs.Hamiltonian.from_terms", "{ring} sites, all pairs", lambda: chain.from_terms(chain.lattice, zz=pairs)
     yield "nqs.Operator.parse", "{ring} terms", lambda: nqs.Operator.parse(text)
@@ -159,10 +160,10 @@ def _nqs_calls(folder, sizes):
     yield "nqs.State.amplitudes", "ring {ring}, 1000 rows", lambda: state.amplitudes(spins)
     yield (
         "nqs.expect",
-        "ring {ring}, variational",
-        lambda: nqs.expect(state, nqs.Operator.parse("X0 X5"), variational=True),
+        "ring {ring}, 20,000 variational samples",
+        lambda: nqs.expect(state, nqs.Operator.parse("X0 X5"), variational=True, samples=20_000),
     )
-    yield "nqs.train(network=…)", "ring {short}, 10 steps", own_network
+    yield "nqs.train(network=…)", "ring {network}, accuracy 0.1, 10 steps", own_network
 
 
 def _write_networks(folder, sizes):

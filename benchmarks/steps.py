@@ -51,11 +51,14 @@ def own_network():
 
     torch.manual_seed(0)
     hamiltonian = nqs.tfi("square:6x6", 3.0)
-    state = nqs.train(hamiltonian, network=Convolutional(hamiltonian.lattice), steps=60, samples=128)
+    options = {"accuracy": 0.01}  # Which keeps the measurement at the end brief.
+    state = nqs.train(hamiltonian, network=Convolutional(hamiltonian.lattice), steps=30, samples=128, **options)
     weights = {name: each.numpy() for name, each in state.network.state_dict().items()}
     task = {"shape": (6, 6), "field": 3.0, "weights": weights, "spins": nqs.sample(state, SAMPLES), "chunks": 256}
     theirs = {"NetKet": _rival_answer(state, "NetKet", "convolutional", task)}
-    yield against_fastest("SR step, two convolutions in PyTorch, Ising 6×6", _our_answer(state, 8), theirs, 1)
+    yield against_fastest(
+        "SR step, two convolutions in PyTorch, Ising 6×6", _our_answer(state, 8, **options), theirs, 1
+    )
 
 
 def _ring_row(work, state, options, chunks, target, remark):
