@@ -110,29 +110,21 @@ def _places(size: int, symmetric: bool) -> np.ndarray:
     return np.asarray(larger * (larger + 1) // 2 + np.minimum(rows, columns))
 
 
-def _renamings(terms: Terms, size: int) -> np.ndarray:
-    """The site of each term's image that each site goes to. Phantom sites stay."""
-    sites = terms.inverses.shape[1]
-    return np.hstack([terms.inverses, np.broadcast_to(np.arange(sites, size), (terms.count, size - sites))])
-
-
 @lru_cache(maxsize=4)
 def _layout(terms: Terms, size: int, symmetric: bool, lanes: int) -> Layout:
-    """The cosets of one copy share their tables, which then stay in cache. Reversing all spins transposes f."""
-    renamed, entries = _renamings(terms, size), _places(size, symmetric)
-    by_coset = np.arange(-(-terms.count // lanes) * lanes).reshape(-1, terms.cosets, WIDTH if terms.cosets > 1 else 1)
-    numbers = by_coset.swapaxes(1, 2).reshape(-1, terms.cosets)  # Of the terms. Those in one row share a lane.
-    tabled = numbers[:, 0] % terms.count
+    """Reversing all spins transposes f."""
+    renamed, entries = terms.renamings(size), _places(size, symmetric)
+    tabled, leaders, blocks = terms.sharing(lanes)
     rows, columns = np.tril_indices(size) if symmetric else np.indices((size, size)).reshape(2, -1)
     rows, columns = renamed[tabled][:, rows], renamed[tabled][:, columns]
     places = np.where(terms.signs[tabled, None] < 0, entries[columns, rows], entries[rows, columns])
     places += (terms.copies[tabled, None] * places.shape[1]).astype(np.uint32)
-    return Layout(entries, in_lanes(places, lanes), renamed[numbers[0]].astype(np.uint32), numbers[::lanes] // lanes)
+    return Layout(entries, in_lanes(places, lanes), renamed[leaders].astype(np.uint32), blocks)
 
 
 @lru_cache(maxsize=4)
 def _signs(terms: Terms, size: int) -> np.ndarray:
     """Renaming the sites multiplies ψ by the sign of the permutation. Reversing all spins swaps U and D."""
-    renamed = _renamings(terms, size)
+    renamed = terms.renamings(size)
     inversions = np.triu(renamed[:, :, None] > renamed[:, None]).sum(axis=(1, 2))
     return np.asarray((-1.0) ** inversions * terms.signs ** (size // 2))

@@ -52,6 +52,18 @@ class Terms:
         """The site of the image that each site of s goes to."""
         return self.permutations.argsort(axis=1)
 
+    def renamings(self, size: int) -> np.ndarray:
+        """The `inverses`, followed by any phantom sites up to this `size`, which stay in place."""
+        sites = self.inverses.shape[1]
+        return np.hstack([self.inverses, np.broadcast_to(np.arange(sites, size), (self.count, size - sites))])
+
+    def sharing(self, lanes: int) -> "Sharing":
+        """For blocks of so many `lanes`."""
+        run = WIDTH if self.cosets > 1 else 1
+        by_coset = np.arange(-(-self.count // lanes) * lanes).reshape(-1, self.cosets, run)
+        by_lane = by_coset.swapaxes(1, 2).reshape(-1, self.cosets)
+        return Sharing(by_lane[:, 0] % self.count, by_lane[0], by_lane[::lanes] // lanes)
+
     def images(self, spins: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """gs for each row of `spins`, under its own `chosen` term."""
         return np.asarray(np.take_along_axis(spins, self.permutations[chosen], 1) * self.signs[chosen, None])
@@ -59,6 +71,20 @@ class Terms:
     def originals(self, images: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """Undo `images`."""
         return np.asarray(np.take_along_axis(images, self.inverses[chosen], 1) * self.signs[chosen, None])
+
+
+class Sharing(NamedTuple):
+    """The cosets of one copy share their tables of parameters, which then stay in cache.
+
+    Attributes:
+        tabled: The terms whose parameters fill the lanes of the tables.
+        leaders: The first term of each coset, which renames the sites for all of it.
+        blocks: (tables, cosets). The number of each block of terms.
+    """
+
+    tabled: np.ndarray
+    leaders: np.ndarray
+    blocks: np.ndarray
 
 
 def _cosets(character: Character) -> np.ndarray:

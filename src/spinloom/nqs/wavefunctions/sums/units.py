@@ -55,7 +55,7 @@ class HiddenUnits:
 
 
 class UnitEvaluator:
-    """Each term has its own permuted tables, so that all terms share the spins and the links."""
+    """Each term reads its own permuted tables, so that all terms share the spins and the links."""
 
     def __init__(self, units: HiddenUnits, terms: Terms) -> None:
         self._units = units
@@ -63,7 +63,7 @@ class UnitEvaluator:
         bordered = units.matrices if units.biases else np.pad(units.matrices, ((0, 0), (0, 1), (0, 1)))
         self.tables = UnitTables.of(bordered[:, :-1, -1], bordered[:, -1, :-1], bordered[:, :-1, :-1], units.sign_sites)
         rows = np.concatenate([self.tables.gains, self.tables.origins[:, None]], axis=1)
-        places = _layout(terms)
+        places, self._renamings, self._blocks = _layout(terms)
         self._table = aligned((*places.shape[:-1], units.hidden + 1, LANES), rows.dtype)
         _fill_lanes(
             rows.reshape(-1, units.hidden + 1),
@@ -77,29 +77,53 @@ class UnitEvaluator:
         ratios = aligned((len(links.chosen), values.shape[1]), dtype)
         tanh = aligned((len(spins) if for_gradient else 0, hidden, values.shape[1]), dtype)
         downs = np.pad(spins < 0, ((0, 0), (0, 1))).astype(np.int64)
-        _unit_terms(self._table, downs, links, own, ratios, tanh, aligned((3, hidden, LANES), dtype))
+        sigmoids = aligned((3, hidden, LANES), dtype)
+        _unit_terms(self._table, self._renamings, self._blocks, downs, links, own, ratios, tanh, sigmoids)
         return Product(values * own, ratios, lambda final: self._derivatives(spins, tanh, final))
 
     def _derivatives(self, spins: np.ndarray, tanh: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Σ_k value_k (g_k s) ⊗ tanh θ_k for each copy: a small matrix product for each sample."""
         units, terms = self._units, self._terms
-        copies, used = len(units.parameters), len(units.parameters) * terms.order
-        images = np.ones((len(spins), units.sites + units.biases, terms.order))
-        images[:, : units.sites] = spins[:, terms.permutations[: terms.order].T] * terms.signs[: terms.order]
-        weighted = np.empty((len(spins), used, units.hidden + units.biases), values.dtype)
-        np.multiply(tanh.mT[:, :used], values[:, :used, None], out=weighted[..., : units.hidden])
-        weighted[..., units.hidden :] = values[:, :used, None]
-        by_copy = weighted.view(float).reshape(len(spins), copies, terms.order, -1)
-        return np.asarray((images[:, None] @ by_copy).view(values.dtype).reshape(len(spins), -1))
+        images = np.ones((len(spins), 1, units.sites + units.biases, terms.order), np.float32)
+        images[:, 0, : units.sites] = spins[:, terms.permutations[: terms.order].T] * terms.signs[: terms.order]
+        parts = 2 if np.iscomplexobj(values) else 1
+        weighted = np.empty(
+            (len(spins), len(units.parameters), units.hidden + units.biases, parts, terms.order), np.float32
+        )
+        sizes = abs(values).max(axis=1, keepdims=True)  # To bring them within the range of single precision.
+        _weigh(tanh, values / sizes, weighted)
+        sums = images @ weighted.reshape(*weighted.shape[:2], -1, terms.order).mT
+        return np.asarray(sizes * sums.view(np.complex64 if parts == 2 else np.float32).reshape(len(spins), -1))
 
 
-@lru_cache(maxsize=2)
-def _layout(terms: Terms) -> np.ndarray:
-    """For each site, the phantom site and the origin, up and down: its row among the tables of all copies."""
-    sites = terms.inverses.shape[1]
-    renamed = np.hstack([terms.inverses, np.broadcast_to([sites, sites + 1], (terms.count, 2))])
-    rows = 2 * (renamed + (sites + 2) * terms.copies[:, None])
-    return in_lanes(rows[..., None] + (np.arange(2) ^ (terms.signs < 0)[:, None, None]))
+@lru_cache(maxsize=4)
+def _layout(terms: Terms) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The places of the tables' rows, and the renamings and blocks that share them.
+
+    For each site, the phantom site and the origin, up and down, the place is its row among those of all copies.
+    """
+    size = terms.inverses.shape[1] + 2
+    renamed = terms.renamings(size)
+    tabled, leaders, blocks = terms.sharing(LANES)
+    rows = 2 * (renamed + size * terms.copies[:, None])
+    places = rows[..., None] + (np.arange(2) ^ (terms.signs < 0)[:, None, None])
+    return in_lanes(places[tabled]), renamed[leaders], blocks
+
+
+@kernel
+def _weigh(tanh: np.ndarray, values: np.ndarray, weighted: np.ndarray) -> None:
+    """Fill `weighted` (samples, copies, units, parts, order) with value · tanh θ. For the bias, tanh θ is 1."""
+    samples, copies, columns, parts, order = weighted.shape
+    for sample in range(samples):
+        for copy in range(copies):
+            for j in range(columns):
+                for element in range(order):
+                    term = copy * order + element
+                    product = values[sample, term]
+                    if j < tanh.shape[1]:
+                        product *= tanh[sample, j, term]
+                    weighted[sample, copy, j, parts - 1, element] = product.imag
+                    weighted[sample, copy, j, 0, element] = product.real
 
 
 @kernel
@@ -113,6 +137,8 @@ def _fill_lanes(rows: np.ndarray, places: np.ndarray, table: np.ndarray) -> None
 @kernel
 def _unit_terms(
     all_tables: np.ndarray,
+    renamings: np.ndarray,
+    all_blocks: np.ndarray,
     downs: np.ndarray,
     links: Links,
     values: np.ndarray,
@@ -122,15 +148,16 @@ def _unit_terms(
 ) -> None:
     """Fill `values` (samples, terms), `ratios` (links, terms) and any `tanh` (samples, hidden, terms)."""
     starts, chosen, moves = links
-    blocks, sites, hidden = len(all_tables), downs.shape[1] - 1, sigmoids.shape[1]
+    blocks, sites, hidden = all_blocks.size, downs.shape[1] - 1, sigmoids.shape[1]
     columns = hidden + 1
     flipped = np.empty(sites, np.int64)
-    for block in range(blocks):
-        table = all_tables[block]
+    for index in range(blocks):
+        own_table, coset = divmod(index, len(renamings))
+        table, renaming, block = all_tables[own_table], renamings[coset], all_blocks[own_table, coset]
         for sample in range(len(downs)):
             count = 0
             for site in range(sites):
-                flipped[count] = 2 * site * columns
+                flipped[count] = 2 * renaming[site] * columns
                 count += downs[sample, site]
             value = load(table, 2 * sites * columns)  # The phantom site's gain, which is 1.
             for j in range(columns):
@@ -149,13 +176,13 @@ def _unit_terms(
             store(values, sample * blocks + block, value)
             for link in range(starts[sample], starts[sample + 1]):
                 move = chosen[link]
-                first = (2 * moves[move, 0] + downs[sample, moves[move, 0]]) * columns
-                second = (2 * moves[move, 1] + downs[sample, moves[move, 1]]) * columns
+                first = (2 * renaming[moves[move, 0]] + downs[sample, moves[move, 0]]) * columns
+                second = (2 * renaming[moves[move, 1]] + downs[sample, moves[move, 1]]) * columns
                 ratio = load(table, first + hidden) * load(table, second + hidden)
                 q_row = hidden
                 for place in range(2, moves.shape[1]):
                     if moves[move, place] < sites:
-                        further = (2 * moves[move, place] + downs[sample, moves[move, place]]) * columns
+                        further = (2 * renaming[moves[move, place]] + downs[sample, moves[move, place]]) * columns
                         for j in range(hidden):
                             store(sigmoids, 2 * hidden + j, load(sigmoids, q_row + j) * load(table, further + j))
                         ratio = ratio * load(table, further + hidden)
