@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -132,7 +133,7 @@ def _compare(record: Path, wanted: dict[str, Any], axes: Collection[str], growin
         if isinstance(found.get(name), list) and (name in axes or all(each in wanted[name] for each in found[name])):
             found[name] = wanted[name]
     changes = [
-        f"{name} was {found.get(name, 'unset')}, and is now {wanted.get(name, 'unset')}"
+        _change(name, found.get(name, "unset"), wanted.get(name, "unset"))
         for name in {**found, **wanted}
         if found.get(name) != wanted.get(name)
     ]
@@ -141,6 +142,11 @@ def _compare(record: Path, wanted: dict[str, Any], axes: Collection[str], growin
             f"{record.parent} holds a run with other settings: {'; '.join(changes)}. "
             "Repeat those settings to resume it, or choose another folder."
         )
+
+
+def _change(name: str, before: Any, now: Any) -> str:
+    is_digest = re.fullmatch(r"[0-9a-f]{32,}", str(now))
+    return f"its {name} were others" if is_digest else f"{name} was {before}, and is now {now}"
 
 
 def load_or_clear(file: Path, kind: str, version: int) -> xr.Dataset | None:
