@@ -153,6 +153,9 @@ def test_two_runs_without_a_name_keep_both_results(run, command, second):
         "nqs spectrum --lattice chain:8 --levels {huge}",
         "xy calibrate graph.npz --data x.npy --out plan.npy --rows {huge}",
         "nqs measure state.nc --samples {huge}",
+        "nqs measure state.nc --operator huge.txt",
+        "nqs scan --lattice chain:8,8192 --gap --out scan",
+        "nqs spectrum --lattice chain:8192",
         "nqs sample state.nc --samples {huge}",
         "nqs thermal state.nc --sweeps {huge}",
         "nqs scan --lattice chain:8 --field 0:1:1e-4 --steps {huge} --out scan",
@@ -168,6 +171,7 @@ def test_two_runs_without_a_name_keep_both_results(run, command, second):
     ],
 )
 def test_an_oversized_request_is_refused(run, command):
+    Path("huge.txt").write_text("1e300 Z0")
     np.save("wide.npy", np.ones((len(ROWS), 10_001), np.int8))
     outcome = run(command.format(huge=10**12))
     assert (outcome.status, outcome.err.strip()[:15]) == (2, "Error: Expected")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spinloom.core.errors import InputError, whole_number
-from spinloom.core.limits import MOST_SAMPLES
+from spinloom.core.limits import MOST_SAMPLES, bounded_number
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import serial_blas
 from spinloom.nqs.analysis.averaging import averaged_operator, bond_images, symmetries
@@ -118,6 +118,7 @@ def checked_operator(given: Any, name: str, sites: int) -> Operator:
     operator = Operator.of(given)
     if operator.sites > sites:
         raise InputError(f"Expected sites from 0 to {sites - 1} in {name}; it reaches site {operator.sites - 1}.")
+    bounded_number(f"each coefficient of {name}", abs(operator.coefficients).max(initial=0))
     return operator
 
 

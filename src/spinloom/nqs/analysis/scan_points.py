@@ -15,7 +15,7 @@ from spinloom.core.limits import MOST_SAMPLES, MOST_STEPS
 from spinloom.core.ranges import Values, parse_values
 from spinloom.nqs.analysis.measurement import LABELS
 from spinloom.nqs.analysis.observables import checked_operator, measure
-from spinloom.nqs.analysis.spectrum import spectrum
+from spinloom.nqs.analysis.spectrum import check_spectrum_size, spectrum
 from spinloom.nqs.analysis.weight_profile import weights
 from spinloom.nqs.classical.thermodynamics import thermal
 from spinloom.nqs.recipes.ansatz import Ansatz
@@ -110,10 +110,12 @@ class PointJob:
     def check(self, point: Mapping[str, Any]) -> None:
         """Refuse at once a point whose model or RBM makes no sense."""
         alpha = {**self.fixed, **point}.get("alpha", 1)
-        ansatz = Ansatz.suited_to(self._hamiltonian(point), alpha, self.symmetry, self.complex_weights, self.biases)
-        sites = self.lattices[point[self.size_axis]].sites
+        hamiltonian = self._hamiltonian(point)
+        ansatz = Ansatz.suited_to(hamiltonian, alpha, self.symmetry, self.complex_weights, self.biases)
         for name, operator in self.operators.items():
-            checked_operator(operator, name, sites)
+            checked_operator(operator, name, hamiltonian.sites)
+        if self.gap:
+            check_spectrum_size(hamiltonian)
         if ansatz.is_complex and self.temperatures:
             raise InputError("Expected real weights for the thermal analysis; these would be complex.")
 

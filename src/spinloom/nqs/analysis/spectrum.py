@@ -79,12 +79,8 @@ def spectrum(
     given = [] if magnetisation is None else parse_values("the magnetisation", magnetisation)
     sectors = [checked_sector(hamiltonian, whole_number("Σz", each, -hamiltonian.sites)) for each in given]
     waves = [Character.of_momentum(hamiltonian, each).momentum or () for each in momenta or ()]
-    is_built_on_ground_state = (
-        network is None and excitations.suits(hamiltonian) and hamiltonian.sites > _MOST_SITES_TRAINED
-    )
-    whole_number(
-        "the number of sites", hamiltonian.sites, 1, _MOST_SITES if is_built_on_ground_state else MOST_SITES_FOR_SUMS
-    )
+    check_spectrum_size(hamiltonian, network)
+    is_built_on_ground_state = _is_built_on_ground_state(hamiltonian, network)
     if is_built_on_ground_state and time is not None:
         raise InputError(
             f"The levels of {hamiltonian} are {BUILT}, whose work follows from the accuracy. Give no time."
@@ -103,6 +99,16 @@ def spectrum(
             method = TRAINED
     about = {"model": repr(hamiltonian), "method": method, "accuracy": accuracy, "seed": str(seed)}
     return Spectrum(xr.Dataset(_variables(rows, hamiltonian), attrs=about))
+
+
+def check_spectrum_size(hamiltonian: Hamiltonian, network: Any = None) -> None:
+    """Refuse a system whose levels are beyond reach."""
+    most = _MOST_SITES if _is_built_on_ground_state(hamiltonian, network) else MOST_SITES_FOR_SUMS
+    whole_number("the number of sites for a spectrum", hamiltonian.sites, 1, most)
+
+
+def _is_built_on_ground_state(hamiltonian: Hamiltonian, network: Any) -> bool:
+    return network is None and excitations.suits(hamiltonian) and hamiltonian.sites > _MOST_SITES_TRAINED
 
 
 def _trained_row(level: Level, ground: Level, hamiltonian: Hamiltonian) -> Row:
