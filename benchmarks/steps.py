@@ -40,7 +40,14 @@ def wide_ring():
     options = {"alpha": 4, "biases": True}
     state = nqs.train(RING, steps=200, samples=256, **options)
     chunks = {"NetKet": 32, "Quantax": (1024, 32)}
-    yield _ring_row("SR step, ring of 256, alpha 4 and biases", state, options, chunks, 100, "1,029 parameters")
+    yield _ring_row(
+        "SR step, ring of 256, alpha 4 and biases",
+        state,
+        options,
+        chunks,
+        100,
+        "1,029 parameters, and 1,028 in Quantax",
+    )
 
 
 def own_network():

@@ -13,13 +13,15 @@ import numpy as np  # noqa: E402
 from exchange import serve, timed_steps  # noqa: E402
 
 
-def _steps(hamiltonian, sampler, model, parameters, spins, chunk, **options):
+def _steps(hamiltonian, sampler, model, parameters, spins, chunk):
     """Those of `VMC_SR.run`, without its logging and diagnostics. A chain starts from each row of `spins`."""
     state = nk.vqs.MCState(
         sampler, model, variables={"params": parameters}, n_samples=len(spins), n_discard_per_chain=0, chunk_size=chunk
     )
     state.sampler_state = state.sampler_state.replace(σ=state.sampler_state.σ.at[:].set(spins))
-    driver = nk.driver.VMC_SR(hamiltonian, nk.optimizer.Sgd(0.0), variational_state=state, diag_shift=0.01, **options)
+    rate = nk.optimizer.Sgd(0.0)
+    # These Jacobians fit in memory, so it need not work them out more than once.
+    driver = nk.driver.VMC_SR(hamiltonian, rate, variational_state=state, diag_shift=0.01, on_the_fly=False)
 
     def step():
         driver.reset_step()
@@ -61,7 +63,7 @@ def projected_rbm(j2, weights, spins, chunks):
     model = nk.nn.blocks.SymmExpSum(rbm, graph.space_group())
     parameters = {"module": {"Dense": {"kernel": weights.astype("complex64")}}}
     sampler = nk.sampler.MetropolisExchange(hilbert, graph=graph, n_chains=len(spins))
-    yield from _steps(hamiltonian.to_jax_operator(), sampler, model, parameters, spins, chunks, on_the_fly=False)
+    yield from _steps(hamiltonian.to_jax_operator(), sampler, model, parameters, spins, chunks)
 
 
 def convolutional(shape, field, weights, spins, chunks):
