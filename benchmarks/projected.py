@@ -143,7 +143,7 @@ def first_rbm():
 
 
 def pair_sample():
-    wave_function = trained(J1J2, J1J2.pair_product(J1J2.first_pairs()), steps=40, rate=0.02, shift=0.1)
+    wave_function = trained(J1J2, J1J2.pair_product(J1J2.first_pairs()), steps=80, rate=0.02, shift=1e-3)
     task = J1J2.pair_task(wave_function.factors[0].parameters[0], unweighted_spins(J1J2, wave_function))
     names = ["Quantax", "mVMC"] if rivals.mvmc_executable() else ["Quantax"]
     theirs = {name: rival_steps(name, "pairs", **task, rate=0.0, shift=0.1, momentum=0.0) for name in names}
