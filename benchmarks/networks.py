@@ -68,13 +68,15 @@ def _sparse_products(graph, samples):
 
 def _pinned_phases(graph, rows):
     phase = np.zeros((graph.n_spins, len(rows)))
-    phase[graph.input_spin], phase[graph.reference_spin] = graph.encode(rows).T, graph.reference_phase[:, None]
+    phase[graph.input_spin] = graph.encode(rows).T
+    phase[graph.reference_spin] = graph.reference_phase[:, None]
     return phase
 
 
 def dynamics():
     """Each side takes its loosest tolerance at which every output phase is within `ACCURACY` of a tight solution."""
-    rows, model = xy_circuits.circles(1000)[0], xy.Polariton(compensate=False)
+    rows = xy_circuits.circles(1000)[0]
+    model = xy.Polariton(compensate=False)
     graph = xy.compile(xy_circuits.TABLE_1.to_onnx(), rows).graph
     start = np.random.default_rng(0).uniform(-np.pi, np.pi, (len(rows), graph.spins))
     reference = _solve_ivp(graph, rows, model, start, "DOP853", 1e-9)
@@ -102,13 +104,15 @@ def dynamics():
 
 def _solve_ivp(graph, rows, model, start, method, tolerance):
     """All inputs as one system, which is far faster than a call for each. ψ and n are in units of their free values."""
-    medium, working = model.medium(0), graph.working_spin
+    medium = model.medium(0)
+    working = graph.working_spin
     drive = graph.drive[working].toarray()
     drive *= model.rate / abs(drive).sum(axis=1, keepdims=True)
     phase = _pinned_phases(graph, rows)
     pinned = np.exp(1j * phase)
     pinned[working] = 0
-    field, coupling = drive @ pinned, drive[:, working]
+    field = drive @ pinned
+    coupling = drive[:, working]
 
     def slope(_, values):
         real, imaginary, reservoir = values.reshape(3, len(working), -1)
@@ -179,7 +183,8 @@ def _unrolled_sweeps(pupil, lesson, steps, unseen):
     first = torch.randn(n_inputs, n_hidden) / n_inputs**0.5
     second = torch.randn(n_hidden, n_outputs) / n_hidden**0.5
     biases = [torch.tensor([1.0, 0.0]).view(2, 1, 1).repeat(1, 1, count) for count in (n_hidden, n_outputs)]
-    swing, log_gain = torch.full((n_inputs,), 0.5), torch.tensor(2.0)
+    swing = torch.full((n_inputs,), 0.5)
+    log_gain = torch.tensor(2.0)
     parameters = [each.requires_grad_() for each in (first, second, *biases, swing, log_gain)]
     optimiser = torch.optim.Adam(parameters, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, PEAK_RATE, total_steps=steps)

@@ -91,14 +91,19 @@ def test_outputs_alone_correct_only_the_readout_and_say_so(one_way):
     assert result.after.rms_error == pytest.approx(after, rel=0.3)
 
 
-def test_the_survey_knows_that_twin_references_cannot_be_told_apart(one_way):
-    plan = xy.survey(one_way, X, 100)
+def test_the_survey_knows_that_twin_references_cannot_be_told_apart():
+    builder = xy.GraphBuilder()
+    spin = builder.combine([builder.inputs(range(5))], weights=1.0, constant=6.0)
+    graph = xy.fit_to_hardware(builder.build(spin), "noisy", X)
+    plan = xy.survey(graph, X, 100)
     assert plan.rows.shape == (100, 5)
-    assert len(xy.run(one_way, plan.rows).out_of_range) == 0
-    from_zero = np.isin(one_way.source, one_way.reference_spin[one_way.reference_phase == 0])
-    is_twin = from_zero & (np.bincount(one_way.target, from_zero)[one_way.target] > 3) & (np.abs(one_way.coupling) == 1)
-    assert is_twin.any()
+    is_twin = np.isin(graph.source, graph.reference_spin[graph.reference_phase == 0]) & (np.abs(graph.coupling) == 1)
+    assert is_twin.sum() >= 5
     assert np.isin(np.flatnonzero(is_twin), plan.undetermined_couplings).all()
+
+
+def test_the_survey_asks_only_for_rows_in_range(one_way):
+    assert len(xy.run(one_way, xy.survey(one_way, X, 100).rows).out_of_range) == 0
 
 
 def test_samples_in_another_order_are_refused(one_way):

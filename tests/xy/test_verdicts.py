@@ -75,6 +75,18 @@ def test_regressors_of_features_with_tails_keep_an_r2_of_99_percent(hidden, acti
     assert r2(read_out(graph, relaxed(graph, unseen, 0.01)), model.predict(unseen)).min() > 0.99
 
 
+@pytest.mark.slow
+def test_a_taught_regressor_follows_its_model_in_the_far_tails():
+    """Without questions out there, a spin's drive vanished in one row of thousands, and the output was far off."""
+    random = np.random.default_rng(0)
+    x = random.normal(0, 0.5, (1000, 5))
+    model = regressor(24, "tanh", x)
+    rows = random.normal(0, 0.5, (200_000, 5))
+    farthest = rows[np.argsort(np.linalg.norm(rows, axis=1))[-200:]]
+    outputs = xy.simulate(xy.compile(model, x, hardware="noisy", method="train").graph, farthest)
+    assert (np.abs(outputs - model.predict(farthest)) < 0.25 * np.ptp(model.predict(x), axis=0)).all()
+
+
 def test_the_order_of_outputs_never_decides_the_status_of_a_model_that_does_not_say():
     net, random = Chain(["n", 4]), np.random.default_rng(0)
     nearly_equal = random.normal(size=(4, 1)) + 1e-3 * random.normal(size=(4, 3))

@@ -208,7 +208,7 @@ def tolerance(
     from spinloom.core.kinds import Output, picture_output
     from spinloom.plots.style import save_figure
     from spinloom.plots.xy_accuracy import tolerance_figure
-    from spinloom.xy.checks.sweeps import KIND
+    from spinloom.xy.checks.tolerances import KIND
 
     numbers = out / "tolerance.nc"
     picture = out / "tolerance.png"

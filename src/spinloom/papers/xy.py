@@ -71,7 +71,8 @@ def reproduce(out_dir: PathLike, *, quick: bool = False, seed: int = 0, progress
         "self_locking": blocks.self_locking,
         "optimal_couplings": partial(blocks.optimal_couplings, 15 if quick else 57),
     }
-    sections, numbers = [], {}
+    sections = []
+    numbers = {}
     for done, (name, study) in enumerate(studies.items()):
         progress("Reproducing the XY paper", done, len(studies) + 1)
         section, numbers[name] = study()

@@ -24,7 +24,8 @@ _LEGEND = (
 
 def responses() -> tuple[Section, Numbers]:
     """The section on the basic blocks and their responses, with its numbers."""
-    x, (u, v) = DOMAIN[:, None], (side.reshape(-1, 1) for side in np.meshgrid(DOMAIN[::10], DOMAIN[::10]))
+    x = DOMAIN[:, None]
+    u, v = (side.reshape(-1, 1) for side in np.meshgrid(DOMAIN[::10], DOMAIN[::10]))
     pairs = np.hstack([u, v])
     cases: dict[str, tuple[str, Callable[..., Spin], np.ndarray, np.ndarray]] = {
         "scale": ("x / 4", partial(xy.Circuit.scale, factor=0.25), x, x / 4),

@@ -16,14 +16,16 @@ MOONS_SHIFT = np.array([0.5, 0.0])  # The paper's moons parameters work only on 
 
 def circles(count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Points and labels on two rings, as scikit-learn's `make_circles(noise=0.1, factor=0.3)` spreads them."""
-    random, labels = np.random.default_rng(seed), np.arange(count) % 2
+    random = np.random.default_rng(seed)
+    labels = np.arange(count) % 2
     ring = np.exp(2j * np.pi * random.random(count)) * np.where(labels, 0.3, 1)
     return random.normal(np.column_stack([ring.real, ring.imag]), 0.1), labels
 
 
 def moons(count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Points and labels on two half rings, as `make_moons(noise=0.1)` spreads them."""
-    random, labels = np.random.default_rng(seed), np.arange(count) % 2
+    random = np.random.default_rng(seed)
+    labels = np.arange(count) % 2
     arc = np.exp(1j * np.pi * random.random(count))
     arc = np.where(labels, 1 + 0.5j - arc, arc)
     return random.normal(np.column_stack([arc.real, arc.imag]), 0.1), labels
@@ -87,7 +89,8 @@ TABLE_4 = TanhNetwork([(1, -0.125, -0.9), (1, -0.125, 0.9), (-0.5, -0.125, 0)], 
 
 def spin_features(network: TanhNetwork, x: np.ndarray) -> np.ndarray:
     """R(z / 3) for each hidden sum z: what stands for tanh z in Tables 2 and 4, after a mean of three spins."""
-    circuit, sums = Circuit(), network.sums(x)
+    circuit = Circuit()
+    sums = network.sums(x)
     return simulate(circuit.graph(circuit.saturate(circuit.input(1 / 3))), sums.reshape(-1, 1)).reshape(sums.shape)
 
 

@@ -96,7 +96,8 @@ def _classification(
     models: dict[str, Scores],
 ) -> tuple[Section, Numbers]:
     """The first of the `models` is the `network`. It is compiled on other points than those that score it."""
-    (points, labels), source = data(seed), next(iter(models))
+    points, labels = data(seed)
+    source = next(iter(models))
     compiled = xy.compile(network.to_onnx(), data(seed + 1)[0], seed=seed).graph
     models = {**models, "compiled": _scores(partial(xy.simulate, compiled))}
     classes = {name: model(points) > 0 for name, model in models.items()}

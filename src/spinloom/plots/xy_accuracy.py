@@ -9,7 +9,7 @@ from spinloom.core.files import PathLike
 from spinloom.plots.report import Picture, Section, Table, write_report
 from spinloom.plots.style import panels, shortened, slices
 from spinloom.xy.checks.checking import Check
-from spinloom.xy.checks.sweeps import AXES
+from spinloom.xy.checks.tolerances import AXES
 from spinloom.xy.machine.verdict import ranges_of
 
 MOST_POINTS = 4000

@@ -3,10 +3,11 @@
 from spinloom.xy.blocks import Circuit, scaling_coupling
 from spinloom.xy.builder import GraphBuilder
 from spinloom.xy.checks.checking import Check, check
-from spinloom.xy.checks.sweeps import Tolerance, tolerance
+from spinloom.xy.checks.tolerances import Tolerance, tolerance
 from spinloom.xy.compiling.compiler import Compiled, compile
-from spinloom.xy.correction.calibrating import Calibrated, Survey, calibrate, survey
+from spinloom.xy.correction.calibrating import Calibrated, calibrate
 from spinloom.xy.correction.propagation import SimulatedDevice, Tuned, train_on_device
+from spinloom.xy.correction.surveying import Survey, survey
 from spinloom.xy.dynamics.evolution import Evolution
 from spinloom.xy.dynamics.evolving import evolve
 from spinloom.xy.dynamics.oscillators import Kuramoto, Polariton
@@ -20,7 +21,8 @@ from spinloom.xy.machine.hardware import Hardware
 from spinloom.xy.machine.realise import fit_to_hardware
 from spinloom.xy.machine.running import Run, run
 from spinloom.xy.machine.simulation import simulate, spin_states
-from spinloom.xy.training.trainer import Trained, train
+from spinloom.xy.training.results import Trained
+from spinloom.xy.training.trainer import train
 
 __all__ = [
     "Calibrated",

@@ -254,6 +254,11 @@ class SpinGraph(Summarised):
         """The same graph, with its outputs read for another `task`."""
         return replace(self, task_kind=task.kind, classes=task.classes, threshold=task.threshold)
 
+    def with_typical(self, outputs: np.ndarray) -> "SpinGraph":
+        """The same graph, with a record of the extremes of some typical `outputs`, shaped (samples, outputs)."""
+        record = replace(self.record, output_low=outputs.min(axis=0), output_high=outputs.max(axis=0))
+        return replace(self, record=record)
+
     def hardware_or(self, other: HardwareLike | None) -> Hardware:
         """The hardware that the graph was made for, unless some `other` is given."""
         return self.hardware if other is None else Hardware.of(other)

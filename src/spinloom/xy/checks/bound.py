@@ -23,7 +23,7 @@ def error_bound(graph: SpinGraph, network: Network, low: np.ndarray, high: np.nd
     """
     if network.tokens:
         low = np.zeros(network.n_features)
-        high = (np.arange(network.vocabulary) < np.array(network.tokens)[:, None]).ravel()
+        high = network.possible_tokens
     bounding = Bounding(graph, network)
     units = bounding.units
     units.low[: len(low)] = low
@@ -63,9 +63,11 @@ class Bounding:
         For a source at the phase p, sin p is within p³/6 of p, and cos p within p²/2 of 1. A copy on another carrier
         has a smaller p, and up to 8 times the drive.
         """
-        read, weights = sums.matrix.indices, sums.matrix.data
+        read = sums.matrix.indices
+        weights = sums.matrix.data
         sources = Interval(self.units.low[read], self.units.high[read], self.units.error[read])
-        source_gain, offset = np.abs(self.encoding.gain[read]), self.encoding.offset[read]
+        source_gain = np.abs(self.encoding.gain[read])
+        offset = self.encoding.offset[read]
 
         def total(values: np.ndarray) -> np.ndarray:
             return sums.weighed(np.abs(weights) * values)

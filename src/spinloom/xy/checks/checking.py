@@ -23,6 +23,7 @@ from spinloom.xy.machine.running import GraphLike, as_graph, run
 from spinloom.xy.machine.simulation import Machine
 from spinloom.xy.machine.verdict import judge, ranges_of, start_doubts, start_summary
 from spinloom.xy.network.layers import Network
+from spinloom.xy.rows import in_range
 
 
 @dataclass(frozen=True)
@@ -154,12 +155,15 @@ def check(
             f"Expected a model with the graph's {len(graph.output_spin)} outputs; it has {wanted.shape[1]}."
         )
     result = run(graph, rows, hardware=hardware, seed=seed, progress=progress)
-    outputs, starts, beyond = result.outputs, result.start_disagreement, np.isnan(result.outputs[:, 0])
-    ranges = ranges_of(graph, wanted if beyond.all() else wanted[~beyond])
+    outputs = result.outputs
+    starts = result.start_disagreement
+    beyond = np.isnan(result.outputs[:, 0])
+    ranges = ranges_of(graph, in_range(wanted, beyond))
     accuracy = Accuracy.of(outputs, wanted, graph.task, ranges)
     if hardware.varies:
         accuracy = judge(graph, hardware, rows, wanted, beyond, seed)
-    layers, bound = tuple[LayerCheck, ...](), None
+    layers = tuple[LayerCheck, ...]()
+    bound = None
     if not graph.record.is_trained and not is_older_form(graph, network := network_for(source, graph.hardware)):
         encoding = Encoding.from_record(graph, network)
         sound = affordable(network, rows if beyond.all() else rows[np.flatnonzero(~beyond)[:1000]], 1000)
@@ -181,37 +185,59 @@ def _corners(box: tuple[ArrayLike, ArrayLike], graph: SpinGraph) -> tuple[np.nda
     return low, high
 
 
-def _layers(machine: Machine, network: Network, encoding: Encoding, rows: np.ndarray) -> tuple[LayerCheck, ...]:
-    graph, outputs = machine.graph, len(machine.graph.output_spin)
-    margin, squares = np.ones(graph.n_spins), np.zeros(network.n_units)
-    peaks = np.full((5, network.n_units), -np.inf)  # Of the error, ± the value and ± the phase.
-    for piece, states in machine.stream(rows):
-        exact, phase = network.evaluate(rows[piece])[0].T, np.angle(states.field[:, encoding.spin])
-        values, turned = encoding.values(states.field), wrap(phase - encoding.carrier)
-        values[:, -outputs:] = graph.decode(phase[:, -outputs:])
+class _Tally:
+    """What the rows so far show of each unit and each spin."""
+
+    def __init__(self, n_units: int, n_spins: int) -> None:
+        self.largest_error = np.zeros(n_units)
+        self.squared_errors = np.zeros(n_units)
+        self.lowest = np.full((2, n_units), np.inf)  # Of the exact value, and of the phase.
+        self.highest = -self.lowest
+        self.margin = np.ones(n_spins)
+
+    def add(self, exact: np.ndarray, values: np.ndarray, phase: np.ndarray, margin: np.ndarray) -> None:
         error = np.abs(values - exact)
-        peaks = np.maximum(peaks, [each.max(axis=0) for each in (error, exact, -exact, turned, -turned)])
-        margin, squares = np.minimum(margin, states.margin.min(axis=0)), squares + (error**2).sum(axis=0)
-    places = {"inputs": [np.arange(network.n_features)]}
-    for layer, _, units in network.sites():
-        places.setdefault(layer.name, []).append(np.arange(units.start, units.stop))
-    fan_in, checks = graph.fan_in, []
-    for name, parts in places.items():
-        unit = np.concatenate(parts)
+        self.largest_error = np.maximum(self.largest_error, error.max(axis=0))
+        self.squared_errors += (error**2).sum(axis=0)
+        self.lowest = np.minimum(self.lowest, [exact.min(axis=0), phase.min(axis=0)])
+        self.highest = np.maximum(self.highest, [exact.max(axis=0), phase.max(axis=0)])
+        self.margin = np.minimum(self.margin, margin.min(axis=0))
+
+
+def _layers(machine: Machine, network: Network, encoding: Encoding, rows: np.ndarray) -> tuple[LayerCheck, ...]:
+    graph = machine.graph
+    outputs = slice(-network.n_outputs, None)
+    tally = _Tally(network.n_units, graph.n_spins)
+    for piece, states in machine.stream(rows):
+        phase = np.angle(states.field[:, encoding.spin])
+        values = encoding.values(states.field)
+        values[:, outputs] = graph.decode(phase[:, outputs])
+        tally.add(network.evaluate(rows[piece])[0].T, values, wrap(phase - encoding.carrier), states.margin)
+    low, least_phase = tally.lowest
+    high, most_phase = tally.highest
+    checks = []
+    for name, units in _units_by_name(network).items():
         spins = np.flatnonzero(graph.layer == (*graph.layer_names, name).index(name))
-        spread = np.full(len(unit), peaks[1, unit].max() + peaks[2, unit].max() or 1.0)
-        if unit[-1] == network.n_units - 1:
-            spread[-outputs:] = output_ranges(np.array([peaks[1, -outputs:], -peaks[2, -outputs:]]), graph.task)
-        rms = np.sqrt(squares[unit] / len(rows)) / spread
+        ranges = np.full(len(units), high[units].max() - low[units].min() or 1.0)
+        if units[-1] == network.n_units - 1:
+            ranges[outputs] = output_ranges(np.array([low[outputs], high[outputs]]), graph.task)
         checks.append(
             LayerCheck(
                 name,
                 spins=len(spins),
-                couplings=int(fan_in[spins].sum()),
-                swing=float((peaks[3, unit] + peaks[4, unit]).max()),
-                margin=float(margin[spins].min(initial=1)),
-                max_error=float((peaks[0, unit] / spread).max()),
-                rms_error=float(np.sqrt(np.mean(rms**2))),
+                couplings=int((graph.starts[spins + 1] - graph.starts[spins]).sum()),
+                swing=float((most_phase - least_phase)[units].max()),
+                margin=float(tally.margin[spins].min(initial=1)),
+                max_error=float((tally.largest_error[units] / ranges).max()),
+                rms_error=float(np.sqrt(np.mean(tally.squared_errors[units] / ranges**2) / len(rows))),
             )
         )
     return tuple(checks)
+
+
+def _units_by_name(network: Network) -> dict[str, np.ndarray]:
+    """One node of a model may have become several layers, which share its name."""
+    parts = {"inputs": [np.arange(network.n_features)]}
+    for layer, _, units in network.sites():
+        parts.setdefault(layer.name, []).append(np.arange(units.start, units.stop))
+    return {name: np.concatenate(units) for name, units in parts.items()}

@@ -9,7 +9,7 @@ from spinloom.core.threads import parallel_map, pieces
 from spinloom.xy.network.layers import Network
 
 WORK = 1e9  # Multiply-adds that calibration may spend, beyond the first 32 samples.
-VALUES_PER_PIECE = 2**21
+MOST_VALUES = 2**21  # Of the samples, which show what is usual.
 PINNED = 1e-3  # The range of a whole number that must not change.
 
 
@@ -44,7 +44,12 @@ class Calibration:
 
 def affordable(network: Network, rows: np.ndarray, most: int, work: float = WORK) -> np.ndarray:
     """The first of the `rows`: at `most` so many, and as many as a `network` evaluates in `work` multiply-adds."""
-    return rows[: min(most, max(32, int(work / (network.n_weights + 20 * network.n_units))))]
+    return rows[: affordable_count(network, most, work)]
+
+
+def affordable_count(network: Network, most: int, work: float) -> int:
+    """How many rows a `network` evaluates in `work` multiply-adds: at least 32, unless the `most` is less."""
+    return min(most, max(32, int(work / (network.n_weights + 20 * network.n_units))))
 
 
 def calibrate(network: Network, rows: np.ndarray, rough: bool) -> Calibration:
@@ -53,29 +58,15 @@ def calibrate(network: Network, rows: np.ndarray, rough: bool) -> Calibration:
     On `rough` hardware a range that is too wide costs accuracy, so quiet values are widened less.
     """
     features = _token_span(network) if network.tokens else _feature_span(network, rows, rough)
-    used = affordable(network, rows, len(rows))
-
-    def extremes(piece: slice) -> list[np.ndarray]:
-        with np.errstate(all="ignore"):
-            values, sums = network.evaluate(used[piece])
-        arrays = [values, *(operand for layer in sums for operand in layer)]
-        return [np.array([array.min(axis=1), -array.max(axis=1)]) for array in arrays]
-
-    parts = pieces(len(used), int(np.clip(VALUES_PER_PIECE // network.n_units, 8, 256)))
-    found = extremes(parts[0])
-    for group in pieces(len(parts) - 1, 8):
-        found = [np.min(each, axis=0) for each in zip(found, *parallel_map(extremes, parts[1:][group]), strict=True)]
-    if not all(np.abs(array).max() < 1e100 for array in found):
-        raise InputError("Expected the model's values to stay below 1e100 on these samples; they overflow.")
-    seen = iter(found)
-    values = next(seen)
-    spread = np.maximum(-values.sum(axis=0) / 2, 1e-3 * np.abs(values).max(axis=0))  # Even a steady unit has errors.
+    values, *operands = _extremes(network, affordable(network, rows, len(rows)))
+    spread = np.maximum(np.ptp(values, axis=0) / 2, 1e-3 * np.abs(values).max(axis=0))  # Even a steady unit has errors.
     spread[: network.n_features] = features.radius(features.centre)
+    seen = iter(operands)
     sums = []
     for layer, _, units in network.sites():
         spans = []
         for operand in layer.operands:
-            low, high = next(seen) * [[1], [-1]]
+            low, high = next(seen)
             least = np.sqrt(operand.weighed((operand.matrix.data * spread[operand.matrix.indices]) ** 2))
             least = np.clip((high - low).max() / 2, least / 16, least)
             spans.append(Span(low, high, np.where(least > 0, least, np.abs(high) + 1e-30)))
@@ -84,9 +75,30 @@ def calibrate(network: Network, rows: np.ndarray, rough: bool) -> Calibration:
     return Calibration(features, sums)
 
 
+def _extremes(network: Network, rows: np.ndarray) -> list[np.ndarray]:
+    """The least and the greatest value, shaped (2, units): of all units, and then of each operand of each layer."""
+
+    def of_piece(piece: slice) -> list[np.ndarray]:
+        with np.errstate(all="ignore"):
+            values, sums = network.evaluate(rows[piece])
+        return [_ends(array, axis=1) for array in (values, *(operand for layer in sums for operand in layer))]
+
+    first, *others = network.pieces(len(rows))
+    found = of_piece(first)
+    for group in pieces(len(others), 8):
+        found = [_ends(np.vstack(each), 0) for each in zip(found, *parallel_map(of_piece, others[group]), strict=True)]
+    if not all(np.abs(array).max() < 1e100 for array in found):
+        raise InputError("Expected the model's values to stay below 1e100 on these samples; they overflow.")
+    return found
+
+
+def _ends(values: np.ndarray, axis: int) -> np.ndarray:
+    return np.array([values.min(axis), values.max(axis)])
+
+
 def outliers(rows: np.ndarray) -> list[str]:
     """A sentence that names the farthest value in flat `rows`, if it stretches its feature's range a hundredfold."""
-    low, middle, high = np.quantile(rows[:: 1 + rows.size // VALUES_PER_PIECE].astype(float), [0.05, 0.5, 0.95], axis=0)
+    low, middle, high = np.quantile(rows[:: 1 + rows.size // MOST_VALUES].astype(float), [0.05, 0.5, 0.95], axis=0)
     usual = np.where(high > low, high - low, np.inf)
     stretch = np.maximum(rows.max(axis=0) - middle, middle - rows.min(axis=0)) / usual
     feature = stretch.argmax()
@@ -100,14 +112,15 @@ def outliers(rows: np.ndarray) -> list[str]:
 
 def _token_span(network: Network) -> Span:
     """A token that cannot occur in its place gets so narrow a range that a row which has it there is flagged."""
-    high = np.where(np.arange(network.vocabulary) < np.array(network.tokens)[:, None], 1.0, PINNED).ravel()
+    high = np.where(network.possible_tokens, 1.0, PINNED)
     return Span(np.zeros(len(high)), high, high / 2)
 
 
 def _feature_span(network: Network, rows: np.ndarray, rough: bool) -> Span:
     """Features that look like the pixels of an image share one range: a corner dark so far may yet light up."""
     low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
-    width, hull = high - low, high.max() - low.min()
+    width = high - low
+    hull = high.max() - low.min()
     if not width.any():
         raise InputError("Expected calibration samples that differ, to show the range of the inputs; all are equal.")
     typical = float(np.median(width[width > 0]))

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from spinloom.xy.compiling.fitting import Goal, Target, misfit, refine, rounded, search
+from spinloom.xy.compiling.fitting import Goal, Target, refine, rms_residual, rounded, search
 from spinloom.xy.compiling.gadgets import Gadget
 
 FILE = Path(__file__).with_suffix(".json")
 TINY_SWING = 1e-7  # Radians. So small that cosines stay constant, yet a billion times the rounding error.
-LARGEST_EXACT, LARGEST_ROBUST = 7, 4  # Spins in a gadget, after the weighted sum.
+LARGEST_EXACT = 7  # Spins in a gadget, after the weighted sum, ...
+LARGEST_ROBUST = 4  # and on noisy hardware.
 _REGIMES = ((1e-4, 0.2, 0.5), (1e-3, 0.45, 1.0), (1e-2, 0.7, 2.0))  # Noise, swing and amplitude of the seeds.
 
 
@@ -29,7 +30,7 @@ def exact_gadget(target: Target, tolerance: float) -> Gadget:
 def robust_gadget(goal: Goal, largest: int, bits: int | None) -> Gadget:
     """A gadget of at most `largest` spins, adapted to the `goal` and rounded to `bits`, if they are few.
 
-    A spin more must lower the misfit by 3%.
+    A spin more must lower the residual by 3%.
     """
     seeds = [
         gadget
@@ -57,7 +58,7 @@ def largest_error(gadget: Gadget, target: Target) -> float:
 
 
 def _cost(gadget: Gadget, goal: Goal) -> float:
-    return misfit(gadget, goal) * 1.03**gadget.size
+    return rms_residual(gadget, goal) * 1.03**gadget.size
 
 
 @cache

@@ -12,16 +12,18 @@ from spinloom.core.files import PathLike
 from spinloom.core.progress import Progress, silent
 from spinloom.core.summary import Summarised
 from spinloom.core.threads import serial_blas
-from spinloom.xy.compiling.calibration import affordable, outliers
+from spinloom.xy.compiling.calibration import affordable, affordable_count, outliers
 from spinloom.xy.compiling.methods import METHODS, Job
 from spinloom.xy.compiling.robust import wants_twins
 from spinloom.xy.data.accuracy import Accuracy
 from spinloom.xy.data.inputs import for_each_input
+from spinloom.xy.data.record import Record
 from spinloom.xy.data.samples import Given, Samples, read_samples
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.hardware import Hardware, HardwareLike
 from spinloom.xy.machine.verdict import (
     BEARABLE_ERROR,
+    MOST_NOISE,
     borne,
     intended,
     judge,
@@ -156,39 +158,71 @@ def compile(
     network = network_for(source, hardware)
     if len(rows) < FEWEST_SAMPLES:
         raise InputError(f"Expected at least {FEWEST_SAMPLES} samples, to calibrate and to check; got {len(rows)}.")
-    purpose = source.task.as_told(task, threshold, len(network.layers[-1]))
+    purpose = source.task.as_told(task, threshold, network.n_outputs)
     if logits is None and source.ending.softmaxes and purpose.kind is TaskKind.ONE_LABEL and not hardware.is_exact:
-        logits, source = True, source.with_logits()
+        logits = True
+        source = source.with_logits()
         network = network_for(source, hardware)
     shuffled = rows[np.random.default_rng(seed).permutation(len(rows))]
-    work = 1e7 if source.runner.is_slow else 3e9
-    checked = affordable(network, shuffled[: max(1, len(rows) // 5)], MOST_CHECKED, work)
-    seen, wanted = shuffled[len(checked) :], source.outputs(checked)
+    checked, seen = np.split(shuffled, [_count_to_check(network, source, len(rows))])
+    wanted = source.outputs(checked)
     progress("Compiling", 1, 3)
     with serial_blas():
         graph = Job(network, purpose, hardware, seen, shuffled, seed, progress).graph(method)
     progress("Compiling", 2, 3)
+    record = replace(graph.record, logits=bool(logits and source.ending.softmaxes), output=output)
+    graph = replace(graph, feature_names=names, record=_with_inputs(record, source, model))
+    compiled = _judged(graph, source, checked, wanted, affordable(network, seen, 256, work=1e7), outliers(rows), seed)
+    progress("Compiling", 3, 3)
+    return compiled
+
+
+def _count_to_check(network: Network, source: "Source", rows: int) -> int:
+    """A fifth of so many `rows`, if the model runs on them in a few seconds."""
+    most = int(np.clip(rows // 5, 1, MOST_CHECKED))
+    return affordable_count(network, most, work=1e7 if source.runner.is_slow else 3e9)
+
+
+def _with_inputs(record: Record, source: "Source", model: Any) -> Record:
+    """The `record`, with what it takes to feed the model alike later."""
+    from spinloom.xy.importers.frontends import declared_inputs
+
+    record = replace(record, findings=source.findings.text())
+    if len(source.feeds) == 1:
+        return record
+    names = declared_inputs(model)[0] if source.export.original else [feed.name for feed in source.feeds]
+    shapes = tuple(feed.sample_shape for feed in source.feeds)
+    return replace(record, input_names=tuple(names[: len(shapes)]), input_shapes=shapes)
+
+
+def _judged(
+    graph: SpinGraph,
+    source: "Source",
+    checked: np.ndarray,
+    wanted: np.ndarray,
+    typical: np.ndarray,
+    wild_values: list[str],
+    seed: int,
+) -> Compiled:
+    """Set a graph against the `wanted` outputs of the `checked` rows. The `typical` ones show the noise it bears."""
+    hardware = graph.hardware
     clean, beyond, _ = intended(graph, checked, seed)
     distortion = np.zeros(0) if beyond.all() else np.sqrt(np.mean((clean - wanted)[~beyond] ** 2, axis=0))
-    record = replace(graph.record, logits=bool(logits and source.ending.softmaxes), distortion=distortion)
-    record = replace(record, output=output, findings=source.findings.text())
-    if len(source.feeds) > 1:
-        input_names = declared_inputs(model)[0] if source.export.original else [feed.name for feed in source.feeds]
-        shapes = tuple(feed.sample_shape for feed in source.feeds)
-        record = replace(record, input_names=tuple(input_names[: len(shapes)]), input_shapes=shapes)
-    wild_values = outliers(rows)
+    graph = replace(graph, record=replace(graph.record, distortion=distortion))
     if wild_values:  # They would stretch the ranges that errors are measured in, and so hide the harm that they do.
-        record = replace(record, output_low=wanted.min(axis=0), output_high=wanted.max(axis=0))
-    graph = replace(graph, feature_names=names, record=record)
+        graph = graph.with_typical(wanted)
     accuracy = judge(graph, hardware, checked, wanted, beyond, seed + 1)
     starts = start_disagreement(graph, hardware, checked, seed)
-    noise_limit = borne(graph, affordable(network, seen, 256, work=1e7), "phase_noise", 3.0, seed)
-    progress("Compiling", 3, 3)
     found = (*doubts(graph, accuracy, hardware, source), *start_doubts(starts))
     rounded = source.quantised_outputs(checked)
-    quantised = None if rounded is None else judge(graph, hardware, checked, rounded, beyond, seed + 1)
     return Compiled(
-        graph, accuracy, noise_limit, starts, (*found, *wild_values) if found else (), source.cut, quantised
+        graph=graph,
+        accuracy=accuracy,
+        noise_limit=borne(graph, typical, "phase_noise", MOST_NOISE, seed),
+        start_disagreement=starts,
+        doubts=(*found, *wild_values) if found else (),
+        cut=source.cut,
+        quantised=None if rounded is None else judge(graph, hardware, checked, rounded, beyond, seed + 1),
     )
 
 
@@ -227,7 +261,8 @@ def doubts(graph: SpinGraph, accuracy: Accuracy, hardware: Hardware, source: "So
 
     A lowered graph on ideal hardware should be all but exact. Elsewhere an error is expected, and only failure counts.
     """
-    found, is_exact = [], hardware.is_exact and not graph.record.is_trained
+    found = []
+    is_exact = hardware.is_exact and not graph.record.is_trained
     if accuracy.out_of_range > 0.01 * accuracy.rows:
         found.append(
             f"{accuracy.out_of_range:,} of {accuracy.rows:,} rows left the range where the graph holds. "

@@ -17,10 +17,9 @@ from spinloom.xy.compiling.gadgets import Gadget
 from spinloom.xy.compiling.lowering import Encoding, weighted_sums
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.network.layers import Layer, Network
-from spinloom.xy.network.primitives.base import Site
+from spinloom.xy.network.primitives.base import EIGHTH, Site
 
 HEADROOM = 16  # A value may reach this many times its calibrated radius.
-EIGHTH = np.pi / 4
 TURNS = (0, 1, -1, 2)  # The carriers in use, in eighths of a turn.
 
 
@@ -49,7 +48,9 @@ class ExactLowering:
 
     def graph(self) -> SpinGraph:
         """Wire the inputs, every layer and the outputs."""
-        network, encoding, span = self._network, self._encoding, self._calibration.features
+        network = self._network
+        encoding = self._encoding
+        span = self._calibration.features
         gain = TINY_SWING / span.radius(span.centre)
         spins = self.builder.inputs(np.arange(len(gain)), gain, -gain * span.centre)
         self.builder.watch(spins, 0, HEADROOM * TINY_SWING)
@@ -133,11 +134,13 @@ class ExactLowering:
 
     def _outputs(self, site: Site, span: Span) -> None:
         """An output that only scales one working spin is read off that spin."""
-        sums, encoding = site.layer.operands[0], self._encoding
+        sums = site.layer.operands[0]
+        encoding = self._encoding
         units = np.arange(site.units.start, site.units.stop)
         first = np.minimum(sums.matrix.indptr[:-1], sums.matrix.nnz - 1)
         direct = (sums.fan_in == 1) & (sums.matrix.indices[first] >= self._network.n_features)
-        unit, weight = sums.matrix.indices[first[direct]], sums.matrix.data[first[direct]]
+        unit = sums.matrix.indices[first[direct]]
+        weight = sums.matrix.data[first[direct]]
         offset = encoding.offset[unit] * weight + sums.bias[direct]
         self.place(units[direct], encoding.spin[unit], self._turn[unit], encoding.gain[unit] / weight, offset)
         if len(rest := np.flatnonzero(~direct)):

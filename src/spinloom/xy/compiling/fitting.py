@@ -82,11 +82,12 @@ class Goal:
         return np.asarray(np.clip(self.blank.gain * (self.target.values(operands) - self.blank.offset), -0.98, 0.98))
 
 
-class _Misfit:
+class _Residuals:
     """A goal's weighted residuals on a grid, in units of the swing."""
 
     def __init__(self, goal: Goal, fineness: int = 1) -> None:
-        self.goal, self.noise = goal, np.array(goal.noise)
+        self.goal = goal
+        self.noise = np.array(goal.noise)
         self.operands, weight = goal.grid(fineness)
         self.weight = weight / np.linalg.norm(weight) / goal.swing
         self.wanted = goal.wanted_sine(self.operands)
@@ -104,12 +105,12 @@ class _Misfit:
         return np.concatenate(parts)
 
 
-def misfit(gadget: Gadget, goal: Goal) -> float:
+def rms_residual(gadget: Gadget, goal: Goal) -> float:
     """The RMS of a `gadget`'s error and noise against a `goal`, in units of the swing.
 
     The grid is fine enough to show a singular point that the fit stepped over.
     """
-    return float(np.linalg.norm(_Misfit(goal, 20)(gadget)))
+    return float(np.linalg.norm(_Residuals(goal, 20)(gadget)))
 
 
 def refine(gadget: Gadget, goal: Goal, steps: int = 40, frozen: int = 0, flatten: bool = False) -> Gadget:
@@ -120,15 +121,20 @@ def refine(gadget: Gadget, goal: Goal, steps: int = 40, frozen: int = 0, flatten
     """
     from scipy.optimize import leastsq  # Slow to import, and ideal hardware needs no fit.
 
-    residuals, blank = _Misfit(goal), goal.blank
+    residuals = _Residuals(goal)
+    blank = goal.blank
     free = np.tri(gadget.size, gadget.drive.shape[1], 1 + len(residuals.operands), dtype=bool)
-    free[:frozen], free[-1, 0] = False, False
+    free[:frozen] = False
+    free[-1, 0] = False
     # The output's real constant is 1, and its other drives are fitted in units of the gain.
     unit = np.ones(gadget.drive.shape)
     unit[-1, 1:] = gadget.gain * gadget.drive[-1, 0]
     start = gadget.drive / unit
-    start[-1, 0], unit[-1, 1:] = 1, blank.gain
-    named = ["amplitude", "centre"] * (goal.amplitude is None) + ["share"] * goal.paired
+    start[-1, 0] = 1
+    unit[-1, 1:] = blank.gain
+    named = ["amplitude", "centre"] if goal.amplitude is None else []
+    if goal.paired:
+        named.append("share")
 
     def unpacked(values: np.ndarray) -> Gadget:
         start[free] = values[len(named) :]
@@ -171,14 +177,16 @@ def search(goal: Goal, largest: int, starts: int, seed: int = 0) -> Iterator[Gad
 
     Each size has `starts` random trials, drawn from the `seed`, which grow the best few of the size before.
     """
-    random, residuals = np.random.default_rng(seed), _Misfit(goal)
+    random = np.random.default_rng(seed)
+    residuals = _Residuals(goal)
     operands = len(residuals.operands)
     best = [replace(goal.blank, drive=np.zeros((0, 1 + operands)))]
     for size in range(1, largest + 1):
         trials = []
         for start in range(starts if size > 1 else 1):
             parent = best[start % len(best)]
-            kept = max(0, size - 2 - (start % 4 == 3) - (goal.paired and start % 2))
+            redrawn = int(start % 4 == 3) + int(goal.paired and start % 2)  # Of the parent's last inner spins.
+            kept = max(0, size - 2 - redrawn)
             drive = np.zeros((size, 1 + operands + size))
             drive[:kept, :-1] = parent.drive[:kept]
             for spin in range(kept, size - 1):
@@ -187,9 +195,9 @@ def search(goal: Goal, largest: int, starts: int, seed: int = 0) -> Iterator[Gad
             if goal.paired and size > 2 and start % 3:
                 gadget = _with_readout(replace(gadget, share=0.5), residuals, size - 2, -1)
             trials.append(refine(_with_readout(gadget, residuals, size - 1, 1), goal, steps=25))
-        trials.sort(key=lambda gadget: misfit(gadget, goal))
+        trials.sort(key=lambda gadget: rms_residual(gadget, goal))
         best = sorted(
-            (refine(gadget, goal, steps=4 * starts) for gadget in trials[:4]), key=lambda one: misfit(one, goal)
+            (refine(gadget, goal, steps=4 * starts) for gadget in trials[:4]), key=lambda one: rms_residual(one, goal)
         )
         yield best[0]
 
@@ -215,7 +223,7 @@ def _guess_spin(
     drive[spin, : 2 + len(sources)] = [constant.real, constant.imag, *weights]
 
 
-def _with_readout(gadget: Gadget, residuals: _Misfit, spin: int, sign: int) -> Gadget:
+def _with_readout(gadget: Gadget, residuals: _Residuals, spin: int, sign: int) -> Gadget:
     """Solve for a spin that shows the wanted sine, times a sign: Im(S e^{-iθ}) = 0 is linear in its drives."""
     turn = np.exp(-1j * sign * np.arcsin(residuals.wanted))
     columns = np.vstack([1j * turn, _spins(gadget, residuals.operands, spin) * turn]).imag

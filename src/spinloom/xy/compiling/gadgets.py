@@ -102,14 +102,19 @@ def trace(drive: np.ndarray, share: float, tangents: np.ndarray, noise: np.ndarr
     operands, points = tangents.shape
     total = operands + len(drive)
     cos, sin = np.empty((total, points)), np.empty((total, points))
-    inverse, margin = np.ones((total, points)), np.ones((total, points))
+    inverse = np.ones((total, points))
+    margin = np.ones((total, points))
     for spin in range(total):
-        real, imaginary, strength = cos[spin], sin[spin], 0.0
+        real = cos[spin]
+        imaginary = sin[spin]
+        strength = 0.0
         if spin < operands:
             real[:], imaginary[:] = 1.0, tangents[spin]
         else:
             row = drive[spin - operands]
-            real[:], imaginary[:], strength = row[0], row[1], np.abs(row).sum()
+            real[:] = row[0]
+            imaginary[:] = row[1]
+            strength = np.abs(row).sum()
             for source in range(spin):
                 for point in range(points):
                     real[point] += row[2 + source] * cos[source, point]
@@ -120,12 +125,14 @@ def trace(drive: np.ndarray, share: float, tangents: np.ndarray, noise: np.ndarr
             real[point] *= inverse[spin, point]
             imaginary[point] *= inverse[spin, point]
             margin[spin, point] = field / strength if strength else 1.0
-    result, influence = np.zeros((4, points)), np.zeros((total, points))
+    result = np.zeros((4, points))
+    influence = np.zeros((total, points))
     for spin, weight in ((total - 1, 1 - share), (total - 2, -share)):
         for point in range(points):
             result[0, point] += weight * cos[spin, point]
             result[1, point] += weight * sin[spin, point]
-            influence[spin, point], result[3, point] = weight * cos[spin, point], 1.0
+            influence[spin, point] = weight * cos[spin, point]
+            result[3, point] = 1.0
     for spin in range(total - 1, -1, -1):
         for point in range(points):
             m = margin[spin, point]

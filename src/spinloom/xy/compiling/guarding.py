@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from spinloom.xy.compiling.calibration import affordable
+from spinloom.xy.compiling.calibration import affordable, affordable_count
 from spinloom.xy.data.accuracy import USELESS_ERROR, agrees, output_ranges
 from spinloom.xy.data.tails import feature_extremes, ordinary_limits
 from spinloom.xy.graph import SpinGraph, wrap
@@ -28,9 +28,10 @@ def guarded(graph: SpinGraph, network: Network, rows: np.ndarray, seed: int) -> 
         rows: Typical samples, shaped (samples, features).
         seed: For the probes.
     """
-    spins, machine = graph.watch_spin, Machine(graph, flawless(graph))
+    spins = graph.watch_spin
     if not len(spins) or graph.input_vocabulary:
         return graph
+    machine = Machine(graph, flawless(graph))
     _, watched, inputs = np.intersect1d(spins, graph.input_spin, return_indices=True)
 
     def phases(samples: np.ndarray) -> np.ndarray:
@@ -50,7 +51,7 @@ def guarded(graph: SpinGraph, network: Network, rows: np.ndarray, seed: int) -> 
     high = np.maximum(graph.watch_width, middle + radius)
 
     seen = affordable(network, rows, PROBES, work=2e8)
-    probes = _probes(seen, len(affordable(network, np.empty(PROBES), PROBES, work=2e8)), np.random.default_rng(seed))
+    probes = _probes(seen, affordable_count(network, PROBES, work=2e8), np.random.default_rng(seed))
     wrong = probes[_is_wrong(graph, network, machine, seen, probes)]
     phase = phases(wrong) if len(wrong) else known[:0]
     reach = np.abs(phase - middle) / radius
@@ -68,7 +69,8 @@ def guarded(graph: SpinGraph, network: Network, rows: np.ndarray, seed: int) -> 
 def _probes(rows: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """Samples moved away from their mean: half as a whole, and half in one feature, to beyond its range."""
     probes = rows[random.integers(len(rows), size=count)].astype(float)
-    stretch, half = random.uniform(1, FARTHEST, count), count // 2
+    stretch = random.uniform(1, FARTHEST, count)
+    half = count // 2
     probes[:half] = rows.mean(axis=0) + stretch[:half, None] * (probes[:half] - rows.mean(axis=0))
     feature = random.integers(rows.shape[1], size=count - half)
     low, high = rows.min(axis=0)[feature].astype(float), rows.max(axis=0)[feature].astype(float)
@@ -79,9 +81,9 @@ def _probes(rows: np.ndarray, count: int, random: np.random.Generator) -> np.nda
 
 def _is_wrong(graph: SpinGraph, network: Network, machine: Machine, seen: np.ndarray, probes: np.ndarray) -> np.ndarray:
     """Whether a probe's error is useless and worse than that of any sample. Class scores may err if the class holds."""
-    rows, task = np.vstack([seen, probes]), graph.task
-    with np.errstate(all="ignore"):
-        wanted = network.evaluate(rows)[0][-len(graph.output_spin) :].T
+    rows = np.vstack([seen, probes])
+    task = graph.task
+    wanted = network.outputs(rows)
     outputs = machine.outputs(rows).outputs
     error = (np.abs(outputs - wanted) / output_ranges(wanted[: len(seen)], task)).max(axis=1)
     is_wrong = ~(error <= max(USELESS_ERROR, 1.25 * error[: len(seen)].max()))

@@ -70,7 +70,8 @@ def weighted_sums(
     The `encoding` must have their units on that carrier. The drives make the sines add up to the imaginary part, and
     the constant tops the cosines up to a real part of 1. How far the cosines stray from their means is the cross-talk.
     """
-    matrix, gains = sums.over(len(encoding.spin)), np.broadcast_to(gain, len(sums))
+    matrix = sums.over(len(encoding.spin))
+    gains = np.broadcast_to(gain, len(sums))
     units = matrix.indices
     drives = matrix.data * np.repeat(gains, sums.fan_in) / encoding.gain[units]
 
@@ -92,7 +93,8 @@ def is_older_form(graph: SpinGraph, network: Network) -> bool:
 
 
 def _is_made_from(graph: SpinGraph, network: Network) -> bool:
-    marks, saved = _fingerprint(network), graph.record.fingerprint
+    marks = _fingerprint(network)
+    saved = graph.record.fingerprint
     return marks.shape == saved.shape and np.allclose(marks, saved, 1e-7, 1e-9 * np.abs(saved).max())
 
 

@@ -66,7 +66,8 @@ class RobustLowering:
     sums: list[list[np.ndarray]]
 
     def __post_init__(self) -> None:
-        self.builder, self.encoding = GraphBuilder(), Encoding.blank(self.network)
+        self.builder = GraphBuilder()
+        self.encoding = Encoding.blank(self.network)
 
     def graph(self) -> SpinGraph:
         """Wire the inputs, every layer and the outputs."""
@@ -80,7 +81,8 @@ class RobustLowering:
 
     def hold(self, site: Site, span: Span) -> None:
         """Keep each sum of a `site` in one spin. `span` holds the sums' ranges."""
-        amplitude, polarity = self.design.held_amplitude, _polarity(site)
+        amplitude = self.design.held_amplitude
+        polarity = _polarity(site)
         radius = span.radius(span.centre)
         spins, scaled = self._operands(site, polarity * amplitude, [span.centre], [radius])
         seen = np.exp(1j * np.arctan(amplitude * scaled[0]))
@@ -102,15 +104,19 @@ class RobustLowering:
         given `order`. A unit's value varies as `size` times the target's, by default its first scale. Rows whose first
         t leaves the `limits` are flagged.
         """
-        design, hardware, polarity = self.design, self.hardware, _polarity(site)
+        design = self.design
+        hardware = self.hardware
+        polarity = _polarity(site)
         goal = Goal(
             target, design.swing, design.amplitude, gadget_noise(hardware), hardware.min_margin, may_pair(hardware)
         )
-        gadget = robust_gadget(goal, design.gadget_spins + design.has_room * target.spare_spins, hardware.coupling_bits)
+        largest = design.gadget_spins + (target.spare_spins if design.has_room else 0)
+        gadget = robust_gadget(goal, largest, hardware.coupling_bits)
         centres = [shift + gadget.centre * scale for shift, scale in zip(shifts, scales, strict=False)]
         operands, scaled = self._operands(site, polarity * gadget.amplitude, centres, scales)
         order = list(order[: len(scales)])
-        operands, scaled = operands[:, order], scaled[order]
+        operands = operands[:, order]
+        scaled = scaled[order]
         if limits:
             low, high = np.arctan(gadget.amplitude * (np.array(limits) - gadget.centre))
             self.builder.watch(operands[:, 0], polarity * (high + low) / 2, (high - low) / 2)
@@ -121,21 +127,28 @@ class RobustLowering:
         self._place(site.units, spins, output, gadget.gain, scales[0] if size is None else size, polarity)
 
     def _inputs(self) -> None:
-        span, features, swing = self.calibration.features, slice(self.network.n_features), self.design.input_swing
-        radius, index = span.radius(span.centre), np.arange(self.network.n_features)
-        scaled, scale = (self.values[features] - span.centre[:, None]) / radius[:, None], swing / radius
+        span = self.calibration.features
+        features = slice(self.network.n_features)
+        swing = self.design.input_swing
+        radius = span.radius(span.centre)
+        index = np.arange(self.network.n_features)
+        scaled = (self.values[features] - span.centre[:, None]) / radius[:, None]
+        scale = swing / radius
         spins = self.builder.inputs(index, scale, -scale * span.centre)
         self.builder.watch(spins, 0, swing * _input_headroom(scaled))
         seen = np.exp(1j * swing * scaled)
         if self.design.mirrors:
             self.encoding.partner_spin[features] = self.builder.inputs(index, -scale, scale * span.centre)
-            self.encoding.share[features], seen = 0.5, 1j * seen.imag
+            self.encoding.share[features] = 0.5
+            seen = 1j * seen.imag
         self._place(features, spins, seen, swing, radius, 1.0)
 
     def _outputs(self, site: Site) -> SpinGraph:
         """Outputs are read as phases, not sines. Those that share a scale share an offset too."""
-        encoding, amplitude = self.encoding, self.design.output_amplitude
-        span, units = self.calibration.sums[-1][0], site.units
+        encoding = self.encoding
+        amplitude = self.design.output_amplitude
+        span = self.calibration.sums[-1][0]
+        units = site.units
         centre, radius = _shared_range(span) if self.design.shared_outputs else (span.centre, span.radius(span.centre))
         spins, scaled = self._operands(site, amplitude, [centre], [radius])
         self._place(units, spins[:, 0], 1j * np.arctan(amplitude * scaled[0]), amplitude, radius, 1.0)
@@ -154,10 +167,12 @@ class RobustLowering:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Spins with tan θ = amplitude · x, shaped (units, operands), and x = (z - centre) / radius in the sample."""
         layer, index, _ = site
-        spins, scaled = [], []
+        spins = []
+        scaled = []
         spans = self.calibration.sums[index]
         for place, (centre, radius) in enumerate(zip(centres, radii, strict=True)):
-            sums, z = layer.operands[place], self.sums[index][place]
+            sums = layer.operands[place]
+            z = self.sums[index][place]
             spins.append(weighted_sums(self.builder, self.encoding, sums, amplitude / radius, centre))
             if limits := layer.primitive.noisy_limits(spans[place], HEADROOM * spans[place].radius(centre)):
                 low, high = np.where(np.isinf(limits), -np.pi, np.arctan(np.abs(amplitude / radius) * limits))
@@ -175,10 +190,14 @@ class RobustLowering:
         polarity: np.ndarray | float,
     ) -> None:
         """Record the line that best gives the units' values from the sines `seen` in the sample, one slope for all."""
-        encoding, values, sine = self.encoding, self.values[units], seen.imag
-        swings, prior = sine - sine.mean(axis=1, keepdims=True), 1e-6 * sine.size * nominal_gain**2
+        encoding = self.encoding
+        values = self.values[units]
+        sine = seen.imag
+        swings = sine - sine.mean(axis=1, keepdims=True)
+        prior = 1e-6 * sine.size * nominal_gain**2
         slope = (np.vdot(swings, values / radius[:, None]) + prior / nominal_gain) / (np.vdot(swings, swings) + prior)
-        encoding.spin[units], encoding.gain[units] = spins, polarity / (slope * radius)
+        encoding.spin[units] = spins
+        encoding.gain[units] = polarity / (slope * radius)
         encoding.offset[units] = values.mean(axis=1) - slope * radius * sine.mean(axis=1)
         encoding.cosine[units] = seen.real.mean(axis=1)
 
@@ -221,7 +240,8 @@ def _polarity(site: Site) -> np.ndarray:
 
 def _shared_range(span: Span) -> tuple[np.ndarray, np.ndarray]:
     """Outputs of like size share one scale, so that its distortion cannot change which is largest."""
-    centre, radius = (span.low.min() + span.high.max()) / 2, (span.high.max() - span.low.min()) / 2
+    centre = (span.low.min() + span.high.max()) / 2
+    radius = (span.high.max() - span.low.min()) / 2
     own = span.radius(span.centre)
     if 0 < radius < 8 * np.sort(own)[len(own) // 4]:
         return np.full(len(own), centre), np.full(len(own), radius)

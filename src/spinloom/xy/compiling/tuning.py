@@ -9,7 +9,7 @@ import numpy as np
 
 from spinloom.core.progress import Progress
 from spinloom.core.threads import parallel_map
-from spinloom.xy.compiling.calibration import Calibration, affordable
+from spinloom.xy.compiling.calibration import Calibration, affordable, affordable_count
 from spinloom.xy.compiling.catalogue import LARGEST_ROBUST
 from spinloom.xy.compiling.exact import lower_exactly
 from spinloom.xy.compiling.robust import Design, gadget_noise, lower_robustly, may_pair
@@ -18,13 +18,16 @@ from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.hardware import Hardware
 from spinloom.xy.machine.readout import best_line, read_through
 from spinloom.xy.machine.realise import check_limits, overruns, realised
-from spinloom.xy.machine.simulation import Machine
+from spinloom.xy.machine.simulation import Machine, Settled
 from spinloom.xy.machine.verdict import intended
 from spinloom.xy.network.layers import Network
 from spinloom.xy.task import Task, TaskKind
 
 GOOD_ENOUGH = 3e-4  # Of the output range, on calibration samples, so that unseen ones stay within 1e-3.
 DEVICES = 8  # Among which the rows are shared, where devices differ.
+MOST_ROWS = 1024  # That judge a design.
+CANDIDATES = 4  # For each row with a close call.
+WORTH_A_STEP = 1.02  # The least factor by which the cost must fall, for a knob to be turned further.
 _TOLERANCES = (4e-4, 4e-5, 4e-6, 0.0)  # Of a curve's gadget.
 _LARGEST = {"input_swing": 1.4, "swing": 0.95, "amplitude": 4, "held_amplitude": 3, "output_amplitude": 2.0, "reach": 4}
 _STEPS = {1.6: 10_000_000, 1.25: 2_000_000}  # The factor of each round, and the most weights for which it is worth it.
@@ -37,7 +40,7 @@ def best_exact(
     rows = affordable(network, rows, 1000, work=1e8)
     graph = realised(lower_exactly(network, calibration, _TOLERANCES[0]), hardware, rows)
     check_limits(graph, hardware)
-    wanted = outputs_of(network, rows)
+    wanted = network.outputs(rows)
     for tolerance in _TOLERANCES[1:] if any(layer.primitive.is_fitted for layer in network.layers) else ():
         if (np.abs(Machine(graph).outputs(rows).outputs - wanted) <= GOOD_ENOUGH * output_ranges(wanted, task)).all():
             break
@@ -45,7 +48,7 @@ def best_exact(
         if overruns(finer, hardware):
             break
         graph = finer
-    return for_task(graph, task, wanted)
+    return graph.with_task(task).with_typical(wanted)
 
 
 def best_robust(
@@ -58,70 +61,121 @@ def best_robust(
     progress: Progress,
 ) -> SpinGraph:
     """Coordinate descent on the error of the outputs, with the hardware's noise drawn alike for every design."""
-    rows = affordable(network, rows[np.arange(1024) % len(rows)], 1024, work=1.2e8)  # Repeats get fresh noise.
-    sample, wanted = network.evaluate(rows), outputs_of(network, rows)
-    costs: dict[Design, float] = {}
-
-    def build(design: Design) -> SpinGraph:
-        graph = realised(lower_robustly(network, calibration, hardware, design, sample), hardware, rows)
-        return for_task(graph, task, wanted)
-
-    def cost(design: Design) -> float:
-        graph = build(design)
-        shares = np.array_split(rows, DEVICES if hardware.varies else 1)
-        runs = [Machine(graph, hardware, DEVICES * seed + k).outputs(share) for k, share in enumerate(shares)]
-        outputs, beyond, _ = map(np.concatenate, zip(*runs, strict=True))
-        slope, offset = (1.0, 0.0) if design.shared_outputs else best_line(outputs, wanted)
-        broken = sum(abs(math.log(found / limit)) + 1 for found, limit in overruns(graph, hardware, rows).values())
-        return _loss(slope * outputs + offset, wanted, task) * (1 + 10 * float(beyond.mean())) + broken
-
-    def best(*designs: Design) -> Design:
-        new = [design for design in designs if design not in costs]
-        costs.update(zip(new, parallel_map(cost, new), strict=True))
-        progress("Tuning for the hardware", len(costs), None)
-        return min(designs, key=costs.__getitem__)
-
-    # Give up the mirror inputs, then gadget spins, until the graph is small enough.
-    for spins, mirrors in product(range(LARGEST_ROBUST, 1, -1), (True, False)):
-        design = replace(_first_design(hardware, task), gadget_spins=spins, mirrors=mirrors and may_pair(hardware))
-        if not overruns(graph := build(design), hardware):
-            break
-    check_limits(graph, hardware)
-    if task.kind is TaskKind.UNKNOWN and wanted.shape[1] > 1:
-        design = best(design, replace(design, shared_outputs=True))
+    trials = _Trials(network, task, calibration, hardware, rows, seed, progress)
+    design = trials.largest_that_fits()
+    if task.kind is TaskKind.UNKNOWN and network.n_outputs > 1:
+        design = trials.best(design, replace(design, shared_outputs=True))
     steps = [step for step, most_weights in _STEPS.items() if network.n_weights <= most_weights]
     for step, knob in product(steps, _knobs(network, design)):
-        factors = [step, 1 / step]
-        while factors:
-            values = (min(getattr(design, knob) * factor, _LARGEST[knob]) for factor in factors)
-            better = best(design, *(replace(design, **dict[str, Any]({knob: value})) for value in values))
-            gain, ratio = costs[design] / costs[better], getattr(better, knob) / getattr(design, knob)
-            design, factors = better, [step if ratio > 1 else 1 / step] if gain > 1.02 else []
-    graph = build(design)
-    check_limits(graph, hardware, rows)
+        design = trials.along(knob, design, step)
+    graph = trials.graph(design)
+    check_limits(graph, hardware, trials.rows)
     if design.shared_outputs:  # They must stay on their one scale.
         return graph
-    return read_through(graph, *best_line(intended(graph, rows).outputs, wanted))
+    return read_through(graph, *best_line(intended(graph, trials.rows).outputs, trials.wanted))
 
 
-def for_task(graph: SpinGraph, task: Task, outputs: np.ndarray) -> SpinGraph:
-    """The graph with its task, and with a record of the extremes of some typical `outputs`."""
-    record = replace(graph.record, output_low=outputs.min(axis=0), output_high=outputs.max(axis=0))
-    return replace(graph, task_kind=task.kind, classes=task.classes, threshold=task.threshold, record=record)
+class _Trials:
+    """Builds designs and simulates them, each once. The arguments are those of `best_robust`."""
+
+    def __init__(
+        self,
+        network: Network,
+        task: Task,
+        calibration: Calibration,
+        hardware: Hardware,
+        rows: np.ndarray,
+        seed: int,
+        progress: Progress,
+    ) -> None:
+        self._network = network
+        self._task = task
+        self._calibration = calibration
+        self._hardware = hardware
+        self._seed = seed
+        self._progress = progress
+        self._costs: dict[Design, float] = {}
+        count = affordable_count(network, MOST_ROWS, work=1.2e8)
+        self.rows = rows[np.arange(count) % len(rows)]  # Repeats get fresh noise.
+        self._sample = network.evaluate(self.rows)
+        self.wanted = network.outputs(self.rows)
+        self._order_weight = _order_weight(task, self.wanted)
+        if self._order_weight:
+            self._close_calls = _close_calls(network, rows, count, np.random.default_rng([seed, 9]))
+            self._close_scores = network.outputs(self._close_calls)
+
+    def graph(self, design: Design) -> SpinGraph:
+        graph = lower_robustly(self._network, self._calibration, self._hardware, design, self._sample)
+        return realised(graph, self._hardware, self.rows).with_task(self._task).with_typical(self.wanted)
+
+    def largest_that_fits(self) -> Design:
+        """Give up the mirror inputs, then gadget spins, until the graph is small enough."""
+        first = _first_design(self._hardware, self._task)
+        for spins, mirrors in product(range(LARGEST_ROBUST, 1, -1), (True, False)):
+            design = replace(first, gadget_spins=spins, mirrors=mirrors and may_pair(self._hardware))
+            if not overruns(graph := self.graph(design), self._hardware):
+                break
+        check_limits(graph, self._hardware)
+        return design
+
+    def along(self, knob: str, design: Design, step: float) -> Design:
+        """Turn a knob up or down by the factor `step`, and on that way for as long as it pays."""
+        factors = [step, 1 / step]
+        while True:
+            now = getattr(design, knob)
+            changes: list[dict[str, Any]] = [{knob: min(now * factor, _LARGEST[knob])} for factor in factors]
+            better = self.best(design, *(replace(design, **change) for change in changes))
+            if self._costs[design] <= WORTH_A_STEP * self._costs[better]:
+                return better
+            factors = [step if getattr(better, knob) > now else 1 / step]
+            design = better
+
+    def best(self, *designs: Design) -> Design:
+        new = [design for design in designs if design not in self._costs]
+        self._costs.update(zip(new, parallel_map(self._cost, new), strict=True))
+        self._progress("Tuning for the hardware", len(self._costs), None)
+        return min(designs, key=self._costs.__getitem__)
+
+    def _cost(self, design: Design) -> float:
+        """The error, with most weight on the worst output, and the scatter among close scores; more for each fault."""
+        graph = self.graph(design)
+        count = DEVICES if self._hardware.varies else 1
+        machines = [Machine(graph, self._hardware, DEVICES * self._seed + device) for device in range(count)]
+        outputs, beyond, _ = _shared_among(machines, self.rows)
+        slope, offset = (1.0, 0.0) if design.shared_outputs else best_line(outputs, self.wanted)
+        errors = np.sqrt(np.mean((slope * outputs + offset - self.wanted) ** 2, axis=0))
+        loss = np.mean((errors / output_ranges(self.wanted, self._task)) ** 4) ** 0.25
+        if self._order_weight:
+            scores = slope * _shared_among(machines, self._close_calls).outputs + offset
+            loss = loss ** (1 - self._order_weight) * _scatter(scores, self._close_scores) ** self._order_weight
+        broken = overruns(graph, self._hardware, self.rows).values()
+        return float(loss * (1 + 10 * beyond.mean()) + sum(abs(math.log(found / limit)) + 1 for found, limit in broken))
 
 
-def _loss(outputs: np.ndarray, wanted: np.ndarray, task: Task) -> float:
-    """The RMS error, with most weight on the worst output; or on the order of the outputs, if that picks the class.
+def _shared_among(machines: list[Machine], rows: np.ndarray) -> Settled:
+    shares = np.array_split(rows, len(machines))
+    runs = [machine.outputs(share) for machine, share in zip(machines, shares, strict=True)]
+    return Settled(*map(np.concatenate, zip(*runs, strict=True)))
 
-    A model that does not say must keep both its values and their order.
-    """
-    errors = np.sqrt(np.mean((outputs - wanted) ** 2, axis=0)) / output_ranges(wanted, task)
-    error = float(np.mean(errors**4) ** 0.25)
+
+def _order_weight(task: Task, outputs: np.ndarray) -> float:
+    """The share of the loss that goes to the order of the outputs. A model that does not say must keep it too."""
     if task.kind is TaskKind.ONE_LABEL:
-        return float(error**0.3 * _scatter(outputs, wanted) ** 0.7)
-    if task.kind is TaskKind.UNKNOWN and (wanted.argmax(axis=1) != wanted[0].argmax()).any():
-        return math.sqrt(error * _scatter(outputs, wanted))
-    return error
+        return 0.7
+    return 0.5 if task.kind is TaskKind.UNKNOWN and np.ptp(outputs.argmax(axis=1)) else 0.0
+
+
+def _close_calls(network: Network, rows: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """So many rows whose two largest outputs are close, since only there can a label change.
+
+    A model is sure of the rows that it learnt from, so these are sought between them, unless they are tokens.
+    """
+    candidates = rows[np.arange(CANDIDATES * count) % len(rows)]
+    if not network.vocabulary:
+        others = rows[random.integers(len(rows), size=len(candidates))]
+        candidates = candidates + random.uniform(0, 0.5, (len(candidates), 1)) * (others.astype(float) - candidates)
+    runner_up, largest = np.sort(network.outputs(candidates), axis=1)[:, -2:].T
+    return np.asarray(candidates[np.argsort(largest - runner_up)[:count]])
 
 
 def _scatter(outputs: np.ndarray, wanted: np.ndarray) -> float:
@@ -129,7 +183,8 @@ def _scatter(outputs: np.ndarray, wanted: np.ndarray) -> float:
 
     A distortion that all share changes nothing.
     """
-    leaders, spread = np.argsort(wanted, axis=1)[:, -3:], np.ptp(wanted) or 1.0
+    leaders = np.argsort(wanted, axis=1)[:, -3:]
+    spread = np.ptp(wanted) or 1.0
     found, exact = (np.take_along_axis(each - wanted.mean(), leaders, 1) / spread for each in (outputs, wanted))
     powers = np.vander(found.ravel(), 4)
     scatter = (powers @ np.linalg.lstsq(powers, exact.ravel())[0]).reshape(exact.shape) - exact
@@ -147,8 +202,3 @@ def _knobs(network: Network, design: Design) -> list[str]:
     if design.has_room:  # Then every sum enters a gadget.
         needed.discard("held_amplitude")
     return [knob for knob in _LARGEST if knob in needed]
-
-
-def outputs_of(network: Network, rows: np.ndarray) -> np.ndarray:
-    """What a `network` gives for flat `rows`, shaped (samples, outputs)."""
-    return network.evaluate(rows)[0][-len(network.layers[-1]) :].T

@@ -40,10 +40,12 @@ def neighbourhoods(device: Device) -> list[Neighbourhood]:
     """One for each working spin of a `device`, with its back-action."""
     graph = device.graph
     feeler, source = graph.target, graph.source
-    coupling, share = np.arange(graph.couplings), np.ones(graph.couplings)
+    coupling = np.arange(graph.couplings)
+    share = np.ones(graph.couplings)
     if not device.is_one_way:
         feeler, source = np.append(feeler, source), np.append(source, feeler)
-        coupling, share = np.tile(coupling, 2), np.append(share, device.backward_share)
+        coupling = np.tile(coupling, 2)
+        share = np.append(share, device.backward_share)
     order = np.argsort(feeler, kind="stable")
     starts = np.searchsorted(feeler[order], np.arange(graph.n_spins + 1))
     sizes = np.diff(starts)[graph.working_spin].astype(float) ** 2
@@ -82,7 +84,9 @@ def solve(blocks: Iterable[Equations], count: int, overlap: bool) -> tuple[np.nd
     Returns:
         The unknowns, and the share of the variance of each that is left, by the block that knows it best.
     """
-    solution, doubt, kept = np.zeros(count), np.ones(count), []
+    solution = np.zeros(count)
+    doubt = np.ones(count)
+    kept = []
     for block in blocks:
         inverse = covariance(block.matrix)
         projected = block.matrix.T @ block.values
@@ -95,7 +99,8 @@ def solve(blocks: Iterable[Equations], count: int, overlap: bool) -> tuple[np.nd
 
 def _jointly(blocks: list[tuple[np.ndarray, np.ndarray, np.ndarray]], count: int) -> np.ndarray:
     """Solve (1 + Σ AᵀA) x = Σ Aᵀb by conjugate gradients, with the inverse of each block's part as preconditioner."""
-    diagonal, right = np.ones(count), np.zeros(count)
+    diagonal = np.ones(count)
+    right = np.zeros(count)
     for unknowns, gram, projected in blocks:
         diagonal[unknowns] += gram.diagonal()
         right[unknowns] += projected

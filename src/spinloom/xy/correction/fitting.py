@@ -45,7 +45,8 @@ class Flaws:
     @classmethod
     def unknown(cls, device: Device, disorder: float = 0.0, detuning_spread: float = 0.0) -> "Flaws":
         """Before any measurement of a `device`, whose hardware may state its `disorder` and `detuning_spread`."""
-        couplings, spins = np.ones(device.graph.couplings), np.ones(device.graph.n_spins)
+        couplings = np.ones(device.graph.couplings)
+        spins = np.ones(device.graph.n_spins)
         spread = detuning_spread or FIRST_DETUNING * device.hardware.rate
         return cls(couplings, 0 * spins, disorder or FIRST_DISORDER, spread, couplings, spins)
 
@@ -99,8 +100,11 @@ class Readings:
             flaws: As fitted so far.
             expected: What `expected` gives for them.
         """
-        device, hardware, spin = self.device, self.device.hardware, around.spin
-        programmed, gain = device.programmed[around.couplings], flaws.gain[around.couplings]
+        device = self.device
+        hardware = self.device.hardware
+        spin = around.spin
+        programmed = device.programmed[around.couplings]
+        gain = flaws.gain[around.couplings]
         is_read = ~np.isin(around.sources, device.graph.reference_spin)
         unturned = np.exp(-1j * device.lag)
         strength = np.abs(around.field(expected, programmed * gain)) + 1e-150
@@ -129,7 +133,8 @@ class Readings:
 
 def fit_flaws(readings: Readings, flaws: Flaws, progress: Progress) -> Flaws:
     """The most probable flaws, given some `readings`, starting from these `flaws`. `progress` counts the rounds."""
-    device, graph = readings.device, readings.device.graph
+    device = readings.device
+    graph = readings.device.graph
     everywhere = [around for around in neighbourhoods(device) if readings.is_complete(around).any()]
     for done in range(ROUNDS):
         progress("Fitting the device", done, ROUNDS)

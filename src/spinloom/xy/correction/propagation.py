@@ -143,7 +143,8 @@ def train_on_device(
     >>> tuned.after.rms_error < tuned.before.rms_error / 2
     True
     """
-    graph, budget = as_graph(graph), whole_number("samples", samples, 4 * ROWS_AT_ONCE, MOST_STEPS)
+    graph = as_graph(graph)
+    budget = whole_number("samples", samples, 4 * ROWS_AT_ONCE, MOST_STEPS)
     if not graph.reciprocal:
         raise InputError("Expected a reciprocal graph, since a nudge cannot travel back one-way. Use `calibrate`.")
     if not 0 < rate < math.inf:
@@ -161,20 +162,22 @@ def train_on_device(
         scores = Accuracy.of(outputs, wanted[checked], graph.task, ranges)
         return replace(scores, rms_error=0.0) if lesson.are_classes else scores  # Labels have no values to miss.
 
-    before, steps = score(), (budget - 2 * len(checked)) // ROWS_AT_ONCE
+    before = score()
+    steps = (budget - 2 * len(checked)) // ROWS_AT_ONCE
     for step, batch in zip(range(steps), batches(len(rows), random, ROWS_AT_ONCE), strict=False):
         free = learner.phases(rows[batch])
         of_outputs = lesson[batch].gradient(graph.decode(free[:, graph.output_spin]) / unit)
         learner.step(rows[batch], free, of_outputs * graph.output_scale / unit, rate * one_cycle(step / steps))
         progress("Training on the device", (step + 1) * ROWS_AT_ONCE, steps * ROWS_AT_ONCE)
-    tuned, after = learner.graph, score()
-    is_worse = (
-        (after.agreement or 0) < (before.agreement or 0)
-        if graph.task.classifies
-        else after.rms_error > before.rms_error
-    )
+    tuned = learner.graph
+    after = score()
+    if graph.task.classifies:
+        is_worse = (after.agreement or 0) < (before.agreement or 0)
+    else:
+        is_worse = after.rms_error > before.rms_error
     if is_worse:  # On a device that was good already, the noise of the steps can outweigh what they find.
-        tuned, after = graph, before
+        tuned = graph
+        after = before
     doubts = tuple(after.failures("After training on the device,", "the targets"))
     return Tuned(tuned, before, after, steps * ROWS_AT_ONCE + 2 * len(checked), doubts)
 
@@ -229,7 +232,8 @@ class _Learner:
 
     def step(self, rows: np.ndarray, free: np.ndarray, of_phases: np.ndarray, rate: float) -> None:
         """Each row gets the β that moves its outputs by NUDGE, so that its gradient stands clear of the noise."""
-        graph, outputs = self.graph, self.graph.output_spin
+        graph = self.graph
+        outputs = self.graph.output_spin
         beta = NUDGE / (np.abs(of_phases / self._stiffness[outputs]).max(axis=1, keepdims=True) + 1e-30)
         nudge = -1j * beta * of_phases * np.exp(1j * free[:, outputs])
         towards, away = (np.exp(1j * self.phases(rows, sign * nudge)) for sign in (1, -1))
@@ -246,10 +250,8 @@ class _Learner:
     def _program(self) -> None:
         """Round the links, and let the references make up for the change that they bring to each mean drive."""
         graph = self.graph
-        wanted = replace(
-            graph, coupling=np.clip(self._first + self._unit * self._change, -self._largest, self._largest)
-        )
-        coupling = programmed_coupling(wanted, graph.hardware.coupling_steps).copy()
+        wanted = np.clip(self._first + self._unit * self._change, -self._largest, self._largest)
+        coupling = programmed_coupling(replace(graph, coupling=wanted), graph.hardware.coupling_steps).copy()
         moved = graph.matrix(np.where(graph.is_link, coupling - self._first, 0))
         shift = moved @ self._mean + moved.T @ self._mean
         coupling[~graph.is_link] -= (shift[self._driven] * self._axis.conj()).real

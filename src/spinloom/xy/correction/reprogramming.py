@@ -28,7 +28,8 @@ def reprogrammed(design: Device, spins: np.ndarray, flaws: Flaws) -> SpinGraph:
         spins: e^{iθ} of the design at rest in typical samples, shaped (spins, samples).
         flaws: Of the device.
     """
-    graph, steps = design.graph, design.graph.hardware.coupling_steps
+    graph = design.graph
+    steps = design.graph.hardware.coupling_steps
     gain = flaws.gain
     graph = replace(flaws.built_into(graph), coupling=design.coupling * gain / np.maximum(gain**2, WEAKEST_GAIN**2))
     freedom = FREEDOM * np.maximum(np.abs(design.coupling), _usual_sizes(design))
@@ -92,7 +93,8 @@ def _nearest_levels(values: np.ndarray, cheapness: np.ndarray, freedom: np.ndarr
     matrix = cheapness[np.ix_(order, order)]
     factor = freedom[order, None] * linalg.cholesky(matrix + 1e-13 * np.eye(len(order)), lower=True)
     step = np.abs(values[largest]) / steps / SCALES
-    levels, cost = np.tile(values[order, None], len(SCALES)) / step, np.zeros(len(SCALES))
+    levels = np.tile(values[order, None], len(SCALES)) / step
+    cost = np.zeros(len(SCALES))
     for turn in range(len(order)):
         level = np.sign(levels[0]) * steps if turn == 0 else np.clip(np.round(levels[turn]), -steps, steps)
         error = (level - levels[turn]) / factor[turn, turn]

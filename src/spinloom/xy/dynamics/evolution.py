@@ -102,7 +102,8 @@ class Evolution(Summarised):
 
     def summary(self) -> dict[str, str]:
         times = self.settling_time[np.isfinite(self.settling_time)]
-        spins, rows = len(self.unlocked_spins), len(self.unlocked_rows)
+        spins = len(self.unlocked_spins)
+        rows = len(self.unlocked_rows)
         devices = self.run.accuracy.scores() if self.run.accuracy and self.run.accuracy.devices > 1 else {}
         return {
             **replace(self.run, accuracy=None).summary(),

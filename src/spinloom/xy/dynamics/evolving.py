@@ -23,10 +23,12 @@ from spinloom.xy.machine.hardware import Hardware, HardwareLike
 from spinloom.xy.machine.probes import PROBES, typical_margin
 from spinloom.xy.machine.running import GraphLike, as_graph, device_doubts, run
 from spinloom.xy.machine.verdict import intended, ranges_of
+from spinloom.xy.rows import in_range
 
 MAX_DYNAMIC_SPINS = 200_000
 MAX_STEPS = 10_000_000
-NOISY_DURATION, QUIET_DURATION = 200, 5000  # Over the rate.
+NOISY_DURATION = 200  # Over the rate, ...
+QUIET_DURATION = 5000  # as is this.
 SPINS_IN_THE_CACHE = 2**11  # Spins × rows: half a megabyte.
 LONG_RUN = 2e9  # Steps × rows × couplings: some tens of seconds.
 
@@ -139,12 +141,13 @@ def _in_blocks(
 
 
 def _evolution(system: System, blocks: list[Block], rows: np.ndarray, machine: Hardware, seed: int) -> Evolution:
-    graph, traced = system.graph, system.graph.working_spin[system.traced]
+    graph = system.graph
+    traced = system.graph.working_spin[system.traced]
     closed = run(graph, rows, hardware=machine, seed=seed)
     outputs = np.vstack([block.outputs for block in blocks])
     outputs[closed.out_of_range] = np.nan
     clean, beyond, _ = intended(graph, rows, seed)
-    ranges = ranges_of(graph, clean if beyond.all() else clean[~beyond])
+    ranges = ranges_of(graph, in_range(clean, beyond))
     accuracy = Accuracy.of(outputs, clean, graph.task, ranges)
     failures = device_doubts(graph, accuracy, ranges, f"In {system.model.name} dynamics", "the closed form")
     return Evolution(
@@ -163,7 +166,9 @@ def _evolution(system: System, blocks: list[Block], rows: np.ndarray, machine: H
 
 
 def _clock(system: System, duration: float | None, exposure: float | None, tolerance: float) -> Clock:
-    graph, model, noisy = system.graph, system.model, system.medium.diffusion > 0
+    graph = system.graph
+    model = system.model
+    noisy = system.medium.diffusion > 0
     if not 1e-13 <= tolerance <= 1e-2:
         raise InputError(f"Expected a tolerance from 1e-13 to 0.01; got {tolerance}.")
     if exposure is not None and not noisy:

@@ -182,9 +182,11 @@ def advance(
     time, step, kicks, points = cursor
     home = state
     room, trial, unit, drive = scratch
-    slope, end_slope = room[0], room[4]
+    slope = room[0]
+    end_slope = room[4]
     later_slopes = room[1], room[2], room[3]
-    noisy, variance = medium.diffusion > 0, medium.diffusion * clock.kick_interval
+    noisy = medium.diffusion > 0
+    variance = medium.diffusion * clock.kick_interval
     # Precision far below the size of a kick would be wasted.
     tolerance = max(clock.tolerance, 0.02 * math.sqrt(variance)) if noisy else clock.tolerance
     points = trace(state, time, logbook, points)
@@ -195,7 +197,8 @@ def advance(
         next_kick = (kicks + 0.5) * clock.kick_interval if noisy else math.inf
         stop = min(clock.duration, next_kick)
         taken = min(step, STABLE_STEP / medium.stiffness, stop - time)
-        plain, decaying = _weights(0.0, taken), _weights(medium.fast_decay, taken)
+        plain = _weights(0.0, taken)
+        decaying = _weights(medium.fast_decay, taken)
         for stage in range(4):
             _combine(state, (slope, *later_slopes), stage, plain, decaying, trial)
             next_slope = later_slopes[stage] if stage < 3 else end_slope

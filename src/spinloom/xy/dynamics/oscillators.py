@@ -190,7 +190,8 @@ class Polariton(Oscillator):
 
     def response(self, drive: np.ndarray) -> np.ndarray:
         """ψ / √ρ of a condensate locked to a real `drive` rate, without detuning."""
-        medium, excess = self.medium(0), np.geomspace(1e-9, 1e4, 4000)  # |ψ|² / ρ - 1
+        medium = self.medium(0)
+        excess = np.geomspace(1e-9, 1e4, 4000)  # |ψ|² / ρ - 1
         reservoir = medium.pump / (1 + (medium.pump - 1) * (1 + excess)) - 1
         loss = -self.decay / 2 * reservoir + 1j * (
             medium.self_blueshift * excess + medium.reservoir_blueshift * reservoir

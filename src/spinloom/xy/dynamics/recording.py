@@ -27,7 +27,8 @@ def watch(state: np.ndarray, slope: np.ndarray, drive: np.ndarray, time: float, 
     settled = logbook.settled
     lag = logbook.lag
     spins, lanes = lag.shape
-    now, total = np.empty(lanes), np.zeros(lanes)
+    now = np.empty(lanes)
+    total = np.zeros(lanes)
     for spin in range(spins):
         for lane in range(lanes):
             x, y = state[0, spin, lane], state[1, spin, lane]

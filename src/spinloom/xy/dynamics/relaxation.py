@@ -32,16 +32,21 @@ def relax(
     Return when each locked for good (infinite if it did not), and the `traced` spins at each of the times reached.
     """
     starts, sources, values, _, turn = rates
-    drives, lags, settled = np.zeros_like(spins), np.ones(len(spins)), np.full(len(spins), math.inf)
+    drives = np.zeros_like(spins)
+    lags = np.ones(len(spins))
+    settled = np.full(len(spins), math.inf)
     trace = np.empty((len(times), len(traced)), spins.dtype)
     for point, time in enumerate(times):
-        step, latest, slowest = time - times[max(point - 1, 0)], 0.0, math.inf
+        step = time - times[max(point - 1, 0)]
+        latest = 0.0
+        slowest = math.inf
         for spin in range(len(spins)):
             x, y = pinned_drive[spin].real, pinned_drive[spin].imag
             for edge in range(starts[spin], starts[spin + 1]):
                 source = spins[sources[edge]]
                 x, y = x + values[edge] * source.real, y + values[edge] * source.imag
-            drive, strength = complex(x, y), math.sqrt(x * x + y * y)
+            drive = complex(x, y)
+            strength = math.sqrt(x * x + y * y)
             if turn.size:
                 drive *= complex(turn[0, spin, 0], turn[1, spin, 0])
             pull = drive * spins[spin].conjugate()
@@ -52,8 +57,10 @@ def relax(
                 settled[spin] = math.inf
             elif settled[spin] == math.inf:
                 settled[spin] = time - step * ((LOCKED_LAG - lag) / (lags[spin] - lag) if lags[spin] > lag else 0.0)
-            drives[spin], lags[spin] = drive, lag
-            latest, slowest = max(latest, settled[spin]), min(slowest, strength)
+            drives[spin] = drive
+            lags[spin] = lag
+            latest = max(latest, settled[spin])
+            slowest = min(slowest, strength)
         for column, spin in enumerate(traced):
             trace[point, column] = spins[spin]
         if time > 2 * latest and (time - latest) * slowest > 40:  # What lag was left has decayed below rounding.

@@ -51,13 +51,15 @@ def einsum(node: Node) -> Signal:
         shape = np.broadcast_shapes(*(array.shape for array in arrays))
         check_size(math.prod(shape[: len(kept)]), math.prod(shape))
         left, right = (np.broadcast_to(array, shape).reshape(*shape[: len(kept)], -1) for array in arrays)
-        x, letters = _contracted(node.tracer, x, other, left, right), kept
+        x = _contracted(node.tracer, x, other, left, right)
+        letters = kept
     return Signal.of(x)
 
 
 def cumulative_sum(node: Node) -> Signal:
     """CumSum."""
-    x, axis = node.x, int(node.numbers(1).item())
+    x = node.x
+    axis = int(node.numbers(1).item())
     check_size(len(x.sums), len(x.sums) * x.shape[axis])
     counts = np.tri(x.shape[axis], k=-node.attribute("exclusive", 0))
     lines = x.take(np.moveaxis(x.index, axis, -1))
@@ -77,7 +79,8 @@ def divide(node: Node) -> Signal:
 
 def power(node: Node) -> Signal:
     """Pow. A varying exponent gives e^(y log x)."""
-    tracer, (base, exponent) = node.tracer, node.inputs
+    tracer = node.tracer
+    base, exponent = node.inputs
     if isinstance(exponent, Signal):
         if not isinstance(base, Signal) and (base <= 0).any():
             raise InputError("its base must stay above 0, since its exponent depends on the sample")
@@ -92,7 +95,8 @@ def power(node: Node) -> Signal:
 
 def linear_model(node: Node) -> Any:
     """scikit-learn's LinearRegressor and LinearClassifier. The latter's label is read off its scores."""
-    tracer, x = node.tracer, node.x.reshaped(-1, node.x.shape[-1])
+    tracer = node.tracer
+    x = node.x.reshaped(-1, node.x.shape[-1])
     weights = np.reshape(node.attribute("coefficients"), (-1, x.shape[1]))
     scores = matmul(tracer, x, weights.T) + np.array(node.attribute("intercepts", 0.0))
     is_classifier = node.proto.op_type == "LinearClassifier"

@@ -32,13 +32,14 @@ def cast(node: Node) -> Any:
         dtype = node.inputs[1].dtype
     else:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(node.attribute("to"))
-    x, tracer = node.x, node.tracer
+    x = node.x
+    tracer = node.tracer
     if dtype in (np.float16, np.float32, np.float64):
         return x
     if dtype.kind in "biu" and (table := tracer.tabulated(lambda values: values[0].astype(dtype), x)):
         return table
     if dtype.kind == "b" and tracer.is_whole(x):
-        return _equal(tracer, x) * -1.0 + 1.0
+        return -_equal(tracer, x) + 1.0
     if dtype.kind in "iu" and (tracer.is_whole(x) or node.proto.output[0] in node.roles.indices):
         return x
     raise InputError(f"a signal can be cast only to a floating-point type, not to {dtype}, since spins cannot jump")
@@ -46,7 +47,8 @@ def cast(node: Node) -> Any:
 
 def compare(node: Node) -> Signal | spellings.Comparison | np.ndarray:
     """A comparison. That of whole numbers is 0 or 1; any other can only go to a Where."""
-    tracer, kind = node.tracer, node.proto.op_type
+    tracer = node.tracer
+    kind = node.proto.op_type
     if any(not isinstance(value, Signal) and np.isinf(value).all() for value in node.inputs):
         return np.asarray(_COMPARISONS[kind](*map(_infinite_part, node.inputs)))
     if table := tracer.tabulated(lambda values: _COMPARISONS[kind](*values), *node.inputs):
@@ -77,7 +79,7 @@ def where(node: Node) -> Signal:
         return spellings.choose(node)
     if not isinstance(condition, Signal):
         return select(condition, chosen, other)
-    for mask, fill, kept in ((condition, chosen, other), (condition * -1.0 + 1.0, other, chosen)):
+    for mask, fill, kept in ((condition, chosen, other), (-condition + 1.0, other, chosen)):
         if not isinstance(fill, Signal) and np.max(fill) <= -UNBOUNDED:
             return (Signal.of(kept) - mask * node.tracer.mask_depth) * np.ones(np.shape(fill))
     return node.tracer.blend(condition, chosen, other)
@@ -100,10 +102,12 @@ def gather(node: Node) -> Any:
 
 def gather_nd(node: Node) -> Any:
     """GatherND. Indices that depend on the sample, such as that of a sequence's last token, pick as in `gather`."""
-    table, indices = node.x, node.inputs[1]
+    table = node.x
+    indices = node.inputs[1]
     if not isinstance(indices, Signal) or node.attribute("batch_dims"):
         return moves.move(node)
-    lengths, rest = table.shape[: indices.shape[-1]], table.shape[indices.shape[-1] :]
+    lengths = table.shape[: indices.shape[-1]]
+    rest = table.shape[indices.shape[-1] :]
     strides = np.array([math.prod(lengths[axis + 1 :]) for axis in range(len(lengths))])
     row = node.tracer.weighted(indices, indices.index, strides)
     chosen = _one_hot(node.tracer, row, np.arange(math.prod(lengths)))
@@ -112,7 +116,9 @@ def gather_nd(node: Node) -> Any:
 
 def gather_elements(node: Node) -> Any:
     """GatherElements. Indices that depend on the sample pick as in `gather`."""
-    table, indices, tracer = node.x, node.inputs[1], node.tracer
+    table = node.x
+    indices = node.inputs[1]
+    tracer = node.tracer
     if not isinstance(indices, Signal):
         return moves.move(node)
     axis = range(len(table.shape))[node.attribute("axis", 0)]
@@ -124,7 +130,8 @@ def gather_elements(node: Node) -> Any:
 
 def one_hot(node: Node) -> Signal:
     """OneHot."""
-    depth, (off, on) = int(node.numbers(1).item()), node.numbers(2)
+    depth = int(node.numbers(1).item())
+    off, on = node.numbers(2)
     check_size(depth * len(node.x.sums))
     y = _one_hot(node.tracer, node.x, np.arange(depth))
     return y.take(np.moveaxis(y.index, -1, node.attribute("axis", -1))) * float(on - off) + float(off)

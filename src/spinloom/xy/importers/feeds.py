@@ -24,7 +24,7 @@ class Feed:
     @property
     def sample_shape(self) -> tuple[int, ...]:
         """The shape without any axis that counts samples."""
-        return self.shape[self.batched :]
+        return self.shape[1:] if self.batched else self.shape
 
 
 def feed_of(value: onnx.ValueInfoProto, given: tuple[int, ...] | None, is_time_first: bool = False) -> Feed:
@@ -49,19 +49,21 @@ def feed_of(value: onnx.ValueInfoProto, given: tuple[int, ...] | None, is_time_f
     if not whole or lengths == [0]:
         lengths[0] = lengths[0] or 1
     if 0 in lengths:
-        known = math.prod(length for length in lengths[1:] if length)
-        layouts = [] if given is None else [given, (*given[-1:], *given[:-1]), (1, *given), (*given, 1)]
-        layouts += [tuple(length or size // known for length in lengths[1:])] * (lengths.count(0) == 1 and bool(given))
-        fitting = [
-            layout
-            for layout in layouts
-            if len(layout) == len(lengths) - 1 and all(a in (0, b) for a, b in zip(lengths[1:], layout, strict=True))
-        ]
-        if not fitting:
-            shape = ", ".join(str(length or "?") for length in lengths[1:])
-            raise InputError(f"Expected samples shaped ({shape}) for the input {value.name!r}; got {given}.")
-        lengths[1:] = fitting[0]
+        lengths[1:] = _filled_in(lengths[1:], given, value.name)
     return Feed(value.name, tuple(lengths), dtype, not whole)
+
+
+def _filled_in(lengths: list[int], given: tuple[int, ...] | None, name: str) -> tuple[int, ...]:
+    """`lengths` with each open one, 0, taken from the `given` shape, in which channels may be moved or added."""
+    layouts = [] if given is None else [given, (*given[-1:], *given[:-1]), (1, *given), (*given, 1)]
+    if given and lengths.count(0) == 1:
+        rest = math.prod(given) // math.prod(length for length in lengths if length)
+        layouts.append(tuple(length or rest for length in lengths))
+    for layout in layouts:
+        if len(layout) == len(lengths) and all(own in (0, found) for own, found in zip(lengths, layout, strict=True)):
+            return layout
+    shape = ", ".join(str(length or "?") for length in lengths)
+    raise InputError(f"Expected samples shaped ({shape}) for the input {name!r}; got {given}.")
 
 
 def _has_batch_second(tensor: onnx.TypeProto.Tensor, given: tuple[int, ...] | None) -> bool:

@@ -27,7 +27,8 @@ class Findings:
     @classmethod
     def of_inputs(cls, graph: onnx.GraphProto, feeds: Sequence[Feed], rows: np.ndarray) -> "Findings":
         """Look at flat samples, `rows`, for the `feeds` of a `graph`."""
-        parts, tables = parted(rows, feeds), _table_lengths(graph)
+        parts = parted(rows, feeds)
+        tables = _table_lengths(graph)
         counts = tuple(tables.get(feed.name, 2) for feed in feeds)
         has_table = any(feed.name in tables for feed in feeds)
         if has_table and all(map(_are_tokens, parts, counts)):
@@ -59,7 +60,8 @@ def _setting(values: np.ndarray, feed: Feed) -> int | None:
 
 def _table_lengths(graph: onnx.GraphProto) -> dict[str, int]:
     """For each value that is looked up, and each that moves into one, the length of the longest such table."""
-    wiring, lengths = Wiring(graph), dict[str, int]()
+    wiring = Wiring(graph)
+    lengths = dict[str, int]()
     for node in graph.node:
         if index_read(node) in wiring.varying and (length := _table_length(node, wiring)):
             for name in leading_to(graph, [index_read(node)]):

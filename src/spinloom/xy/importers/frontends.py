@@ -16,6 +16,7 @@ from spinloom.core.files import PathLike, check_readable
 from spinloom.xy.importers.exports import Export
 from spinloom.xy.importers.pytorch import export_module
 from spinloom.xy.importers.scikit import export_estimator
+from spinloom.xy.importers.wiring import sample_inputs
 
 MOST_UNNAMED_INPUTS = 8  # Of a module whose `forward` takes *args.
 
@@ -38,7 +39,8 @@ def opened(model: Any) -> Any:
     """The ONNX model at a path, with the weights from its side files. Anything else is returned as it is."""
     if not isinstance(model, str | os.PathLike):
         return model
-    proto, folder = _without_side_files(model), Path(model).absolute().parent
+    proto = _without_side_files(model)
+    folder = Path(model).absolute().parent
     try:
         onnx.load_external_data_for_model(proto, str(folder))  # It refuses paths that lead outside.
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
@@ -59,16 +61,14 @@ def declared_features(model: Any) -> tuple[int | None, tuple[str, ...]]:
     """How many values an opened model takes in a sample, and their names, as far as it says."""
     if not isinstance(model, onnx.ModelProto):
         return getattr(model, "n_features_in_", None), tuple(getattr(model, "feature_names_in_", ()))
-    weights = {tensor.name for tensor in model.graph.initializer}
-    shapes = [value.type.tensor_type.shape.dim for value in model.graph.input if value.name not in weights]
+    shapes = [value.type.tensor_type.shape.dim for value in sample_inputs(model.graph)]
     return sum(math.prod(max(1, axis.dim_value) for axis in shape[1:] or shape) for shape in shapes), ()
 
 
 def declared_inputs(model: Any) -> tuple[tuple[str, ...], int]:
     """The names of the inputs of an opened `model`, and how many of the first it cannot do without."""
     if isinstance(model, onnx.ModelProto):
-        weights = {tensor.name for tensor in model.graph.initializer}
-        names = tuple(value.name for value in model.graph.input if value.name not in weights)
+        names = tuple(value.name for value in sample_inputs(model.graph))
         return names, len(names)
     if not _is_module(model):
         return ("X",), 1

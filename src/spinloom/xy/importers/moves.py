@@ -16,7 +16,8 @@ from spinloom.xy.network.signals import MAX_ELEMENTS, Signal, check_size, concat
 def move(node: Node, data: Sequence[int] = (0,)) -> list[Signal]:
     """Run a `node` on the numbers of the elements of its inputs at the positions `data`. Number 0 is for padding."""
     inputs = [None if position in data else node.constant(position) for position in range(len(node.inputs))]
-    parts, proto = [Affine.constant(0.0)], node.proto
+    parts = [Affine.constant(0.0)]
+    proto = node.proto
     if node.attribute("reduction", "none") != "none":
         raise InputError("it must only move elements, but has a reduction")
     if proto.op_type == "Pad":
@@ -51,7 +52,9 @@ def reshape(node: Node) -> Signal:
 
 def split_to_sequence(node: Node) -> tuple[Signal, ...]:
     """SplitToSequence. A sequence is a tuple."""
-    x, axis, split = node.x, node.attribute("axis", 0), node.constant(1)
+    x = node.x
+    axis = node.attribute("axis", 0)
+    split = node.constant(1)
     if split is None and not node.attribute("keepdims", 1):
         return tuple(x.take(np.asarray(index)) for index in np.moveaxis(x.index, axis, 0))
     step = 1 if split is None else split

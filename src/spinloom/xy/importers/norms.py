@@ -24,7 +24,9 @@ def batch_norm(node: Node) -> Signal:
 
 def layer_norm(node: Node) -> list[Any]:
     """LayerNormalization, and its RMS forms, which subtract no mean."""
-    x, tracer, centred = node.x, node.tracer, node.proto.op_type == "LayerNormalization"
+    x = node.x
+    tracer = node.tracer
+    centred = node.proto.op_type == "LayerNormalization"
     index = x.grouped(range(len(x.shape))[node.attribute("axis", -1) :], keep=True)
     y, mean, factor = tracer.normalised(x, index, node.attribute("epsilon", EPSILON), centred)
     y = tracer.multiply(y, node.inputs[1]) + node.optional(2, 0.0)
@@ -43,7 +45,8 @@ def group_norm(node: Node) -> Signal:
 
 def unit_norm(node: Node) -> Signal:
     """LpNormalization, and scikit-learn's Normalizer."""
-    tracer, x = node.tracer, node.tracer.held(node.x)
+    tracer = node.tracer
+    x = node.tracer.held(node.x)
     index = x.grouped([node.attribute("axis", -1)], keep=True)
     kind = node.attribute("norm", "MAX") if node.proto.op_type == "Normalizer" else f"L{node.attribute('p', 2)}"
     if kind == "L2":
@@ -56,7 +59,9 @@ def unit_norm(node: Node) -> Signal:
 
 def local_response_norm(node: Node) -> Signal:
     """LRN: x (bias + α · the mean of x² over neighbouring channels)^-β."""
-    tracer, x, size = node.tracer, node.x, node.attribute("size")
+    tracer = node.tracer
+    x = node.x
+    size = node.attribute("size")
     padding = [(0, 0)] * len(x.shape)
     padding[1] = ((size - 1) // 2, size // 2)
     index = np.lib.stride_tricks.sliding_window_view(np.pad(x.index, padding, constant_values=-1), size, axis=1)

@@ -34,7 +34,9 @@ def _dropout(node: Node) -> Signal:
 
 
 def _reduce(how: str, node: Node) -> Signal:
-    x, tracer, index = node.x, node.tracer, spellings.reduced_index(node)
+    x = node.x
+    tracer = node.tracer
+    index = spellings.reduced_index(node)
     if how in ("sum", "mean"):
         return tracer.weighted(x, index, 1 / index.shape[-1] if how == "mean" else 1.0)
     return tracer.reduce(x, index, getattr(tracer, how))
@@ -127,7 +129,7 @@ OPERATORS: dict[str, Handler] = {
     **dict.fromkeys(("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal"), discrete.compare),
     **dict.fromkeys(("And", "Or", "Xor"), discrete.logic),
     **dict.fromkeys(("IsNaN", "IsInf"), lambda node: np.zeros(node.x.shape, bool)),
-    "Not": lambda node: node.x * -1.0 + 1.0,
+    "Not": lambda node: -node.x + 1.0,
     "Mod": _modulo,
     "Where": discrete.where,
     "Gather": discrete.gather,
@@ -148,8 +150,8 @@ OPERATORS: dict[str, Handler] = {
     "Scaler": lambda node: (node.x - node.numbers(1, "offset", 0.0)) * node.numbers(1, "scale", 1.0),
     **dict.fromkeys(("Add", "Sum"), _sum),
     "Mean": lambda node: _sum(node) * (1 / len(node.inputs)),
-    "Sub": lambda node: node.tracer.add(node.x, Signal.of(node.inputs[1]) * -1.0),
-    "Neg": lambda node: node.x * -1.0,
+    "Sub": lambda node: node.tracer.add(node.x, -Signal.of(node.inputs[1])),
+    "Neg": lambda node: -node.x,
     "ReduceSum": partial(_reduce, "sum"),
     **dict.fromkeys(("ReduceMean", "GlobalAveragePool"), partial(_reduce, "mean")),
     # Products.

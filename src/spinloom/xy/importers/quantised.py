@@ -15,6 +15,7 @@ from spinloom.xy.importers.wiring import Wiring, attribute, copied, put_in_order
 _ON_ONE = ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
 _RANGES = {"uint8": (0, 255), "int8": (-128, 127), "uint16": (0, 65535), "int16": (-32768, 32767)}
 _RANGES |= {"uint4": (0, 15), "int4": (-8, 7)}
+_MOST_INPUTS = 12  # Of a fused operator. Those that are left out get an empty name.
 ROUNDING_VARIANCE = 1 / 12  # In steps squared.
 
 
@@ -30,7 +31,7 @@ def unfused(model: onnx.ModelProto) -> onnx.ModelProto:
     writer = _Writer(model)
     for node in model.graph.node:
         if node.op_type in _FUSED:
-            writer.name(node, _FUSED[node.op_type](writer, node, [*node.input, *[""] * 12]))
+            writer.name(node, _FUSED[node.op_type](writer, node, [*node.input, *[""] * _MOST_INPUTS]))
         else:
             writer.model.graph.node.append(node)
     return writer.finished()
@@ -156,7 +157,8 @@ class _Smoother(_Writer):
 
     def _line(self, node: onnx.NodeProto) -> tuple[str, str]:
         """The size of a step, and the value of step 0, which broadcast against the node's input."""
-        scale, known = node.input[1], self.wiring.constant(node.input[1])
+        scale = node.input[1]
+        known = self.wiring.constant(node.input[1])
         if known is None or known.size == 1:
             zero = self.floats(node.input[2]) if any(node.input[2:]) else 0.0
             return scale, self("Neg", self("Mul", zero, scale))
@@ -164,9 +166,8 @@ class _Smoother(_Writer):
         ones = self("Expand", np.ones((), np.int32), shape)
         zeros = self("Expand", np.zeros((), self._zero(node).dtype), shape)
         layout = {name: attribute(node, name) for name in ("axis", "block_size")}
-        return self("DequantizeLinear", ones, scale, **layout), self(
-            "DequantizeLinear", zeros, *node.input[1:], **layout
-        )
+        step = self("DequantizeLinear", ones, scale, **layout)
+        return step, self("DequantizeLinear", zeros, *node.input[1:], **layout)
 
     def _zero(self, node: onnx.NodeProto) -> np.ndarray:
         if any(node.input[2:]):

@@ -50,7 +50,7 @@ class _Cell:
         multiply = self.tracer.multiply
         write, read, keep, new = (given[:, k] + self._recurrent(hidden, k) for k in range(4))
         write = gate(write + memory * self.peepholes[0])
-        keep = write * -1.0 + 1.0 if self.couples_gates else gate(keep + memory * self.peepholes[2])
+        keep = -write + 1.0 if self.couples_gates else gate(keep + memory * self.peepholes[2])
         memory = multiply(keep, memory) + multiply(write, squash(new))
         return [multiply(gate(read + memory * self.peepholes[1]), show(memory)), memory]
 
@@ -60,17 +60,21 @@ class _Cell:
 
 def unroll(node: Node, handle: Callable[[Node], Any]) -> list[Signal]:
     """All outputs of a recurrent `node`. `handle` translates the node of an activation."""
-    tracer, kind = node.tracer, node.proto.op_type
+    tracer = node.tracer
+    kind = node.proto.op_type
     x = _time_first(node, tracer.held(node.x))
     steps, batch, _ = x.shape
-    weights, recurrence = node.numbers(1), node.numbers(2)
-    directions, size = len(recurrence), recurrence.shape[2]
+    weights = node.numbers(1)
+    recurrence = node.numbers(2)
+    directions = len(recurrence)
+    size = recurrence.shape[2]
     biases = np.broadcast_to(node.numbers(3, default=0.0), (directions, 2 * weights.shape[1]))
     peepholes = np.broadcast_to(node.numbers(7, default=0.0), (directions, 3 * size))
     starts = [node.optional(position, None) for position in ((5, 6) if kind == "LSTM" else (5,))]
     activations = _activations(node, directions, handle)
     is_running = _running(node, steps, batch)
-    sequences, finals = [], []
+    sequences = []
+    finals = []
     for direction in range(directions):
         input_bias, bias = biases[direction].reshape(2, -1, size)
         cell = _Cell(
@@ -88,10 +92,11 @@ def unroll(node: Node, handle: Callable[[Node], Any]) -> list[Signal]:
             for start in starts
         ]
         is_backward = direction == 1 or node.attribute("direction") == "reverse"
+        advance: Any = {"RNN": cell.rnn, "GRU": cell.gru, "LSTM": cell.lstm}[kind]
         outputs = {}
         for step in range(steps)[:: -1 if is_backward else 1]:
             rows = np.arange(step * len(given.sums) // steps, (step + 1) * len(given.sums) // steps)
-            new = getattr(cell, kind.lower())(Signal(given.shape[1:], given.sums[rows]), *states)
+            new = advance(Signal(given.shape[1:], given.sums[rows]), *states)
             outputs[step] = new[0]
             if is_running is not None:  # A sequence that has ended keeps its state, and shows zeros.
                 outputs[step] = tracer.multiply(is_running[step], new[0])
@@ -130,7 +135,8 @@ def _activations(node: Node, directions: int, handle: Callable[[Node], Any]) -> 
     """Those of each direction in turn."""
     alphas, betas = (iter(node.attribute(f"activation_{name}", [])) for name in ("alpha", "beta"))
     spellings = {name.lower(): name for name in _PARAMETERS}
-    defaults, limit = _DEFAULT_ACTIVATIONS[node.proto.op_type], node.attribute("clip")
+    defaults = _DEFAULT_ACTIVATIONS[node.proto.op_type]
+    limit = node.attribute("clip")
 
     def activate(name: str, parameters: dict[str, float], is_clipped: bool, x: Signal) -> Signal:
         x = node.tracer.clip(x, -limit, limit) if is_clipped else x

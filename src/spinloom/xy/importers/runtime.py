@@ -15,7 +15,8 @@ class Runner:
     """Uses onnxruntime, or the far slower `onnx.reference` for what it cannot run, such as a float64 Conv."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        self._model, self.is_slow = model, False
+        self._model = model
+        self.is_slow = False
         self._session: Any = None
 
     def __call__(self, feeds: Mapping[str, Any]) -> list[Any]:
@@ -33,11 +34,13 @@ class Runner:
                 results = list(reference.run(None, dict(feeds)))
             except Exception:
                 raise error from None
-            self._session, self.is_slow = reference, True
+            self._session = reference
+            self.is_slow = True
             return results
 
     def _fast_session(self) -> Any:
         options = onnxruntime.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = 4, 1
+        options.log_severity_level = 4
+        options.intra_op_num_threads = 1
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         return onnxruntime.InferenceSession(self._model.SerializeToString(), options, ["CPUExecutionProvider"])

@@ -20,7 +20,8 @@ from spinloom.xy.importers.frontends import exported
 from spinloom.xy.importers.runtime import Runner
 from spinloom.xy.importers.tails import Ending, is_softmax, leave_out
 from spinloom.xy.importers.tidying import tidied
-from spinloom.xy.importers.wiring import Wiring, attribute, copied, set_outputs
+from spinloom.xy.importers.wiring import Wiring, attribute, copied, sample_inputs, set_outputs
+from spinloom.xy.rows import evenly
 from spinloom.xy.task import Task
 
 ROWS_COMPARED = 128  # With the user's object, before anything is compiled; and with a quantiser's limits.
@@ -80,14 +81,15 @@ class Source:
         """The `samples`, one array or a list with one for each input, as flat rows shaped (samples, values)."""
         if not isinstance(samples, list):
             return flat_samples(samples, self.input_shape)
-        names, shapes = [feed.name for feed in self.feeds], [feed.sample_shape for feed in self.feeds]
+        names = [feed.name for feed in self.feeds]
+        shapes = [feed.sample_shape for feed in self.feeds]
         joined = side_by_side(tuple(samples), names, shapes) if len(samples) > 1 else samples[0]
         return flat_samples(joined, self.input_shape)
 
     def _smoothed(self, rounding: onnx.ModelProto, rows: np.ndarray | None) -> "Source":
         findings = self.findings
         if rows is not None:
-            some = rows[:: -(-len(rows) // ROWS_COMPARED)][: max(4, 2**22 // (100 * rows.shape[1]))]
+            some = evenly(rows, ROWS_COMPARED)[: max(4, 2**22 // (100 * rows.shape[1]))]
             limits = quantised.limits_that_matter(self.model, lambda model: _results(Runner(model), self.feeds, some))
             findings = replace(findings, limits=limits)
         model = quantised.smoothed(self.model, findings.limits)
@@ -113,11 +115,6 @@ class Source:
     def cut(self) -> tuple[str, ...]:
         """The nodes that were left out, since they are random or only pick a class."""
         return tuple(f"{node.name or node.output[0]} ({node.op_type})" for node in self.ending.cut)
-
-    @property
-    def classes(self) -> tuple[int | str, ...]:
-        """The names of the classes, if the model has any."""
-        return self.task.classes
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -183,7 +180,7 @@ class Source:
 
     def compare_with_original(self, rows: np.ndarray) -> None:
         """Refuse an export that differs from the user's object on some of the flat `rows`, or beyond them."""
-        rows = rows[:: -(-len(rows) // ROWS_COMPARED)].astype(float)
+        rows = evenly(rows, ROWS_COMPARED).astype(float)
         self._compare(rows, "on a sample")
         is_whole = (rows == rows.round()).all(axis=0)  # These may be tokens or categories.
         stretched = np.where(is_whole, rows, rows.mean(axis=0) + STRETCH * (rows - rows.mean(axis=0)))
@@ -219,8 +216,7 @@ class Source:
 
 
 def _feeds(graph: onnx.GraphProto, inputs: Sequence[np.ndarray]) -> tuple[Feed, ...]:
-    weights = {tensor.name for tensor in graph.initializer}
-    values = [value for value in graph.input if value.name not in weights]
+    values = sample_inputs(graph)
     if not values:
         raise InputError("Expected a model with an input; every value in it is constant.")
     if len(inputs) not in (1, len(values)):

@@ -22,7 +22,9 @@ class Comparison:
 
 def choose(node: Node) -> Signal:
     """Where(excess > 0, a, b), if a and b meet where the choice changes. Spins cannot jump."""
-    excess, a, b = node.inputs[0].excess, Signal.of(node.inputs[1]), Signal.of(node.inputs[2])
+    excess = node.inputs[0].excess
+    a = Signal.of(node.inputs[1])
+    b = Signal.of(node.inputs[2])
     if (ratio := _ratio(a - b, excess)) is not None:
         return b + node.tracer.kink(excess) * ratio if node.inputs[0].is_order else b
     if elu := _spelled_elu(node):
@@ -40,27 +42,30 @@ def choose(node: Node) -> Signal:
 
 def _spelled_elu(node: Node) -> Signal | None:
     """Where(x > 0, k x, f), in which f is a multiple of Elu(x) or of e^x - 1, as JAX and Keras write Elu and Selu."""
-    excess, a, b = node.inputs[0].excess, Signal.of(node.inputs[1]), Signal.of(node.inputs[2])
+    excess = node.inputs[0].excess
+    a = Signal.of(node.inputs[1])
+    b = Signal.of(node.inputs[2])
     maker = node.maker(2)
     while maker and maker.proto.op_type in ("Mul", "Sub", "Add", "Identity"):
         maker = maker.maker(0) or maker.maker(-1)
     if not maker or maker.proto.op_type not in ("Elu", "Exp") or not node.inputs[0].is_order:
         return None
     is_exp = maker.proto.op_type == "Exp"
-    same, above, below = _ratio(maker.x, excess), _ratio(a, excess), _ratio(b, maker.results[0] - float(is_exp))
+    same = _ratio(maker.x, excess)
+    above = _ratio(a, excess)
+    below = _ratio(b, maker.results[0] - float(is_exp))
     if same is None or above is None or below is None or not np.allclose(same, 1):
         return None
     positive = node.tracer.kink(excess)
-    return positive * above + node.tracer.exponential_tail(excess, positive) * below * float(
-        maker.attribute("alpha", 1)
-    )
+    alpha = float(maker.attribute("alpha", 1))
+    return positive * above + node.tracer.exponential_tail(excess, positive) * below * alpha
 
 
 def log(node: Node) -> Signal:
     """Log. After a sigmoid, a softmax or a sum of exponentials it takes a form that holds for scores of any size."""
     tracer = node.tracer
     if sigmoid := node.maker(0, "Sigmoid"):
-        return tracer.softplus(sigmoid.x * -1.0) * -1.0
+        return -tracer.softplus(-sigmoid.x)
     if maker := node.maker(0, "Softmax"):
         return log_softmax(maker)
     if exponent := _exponent_beside_one(node, 0):
@@ -75,7 +80,7 @@ def reciprocal(node: Node, position: int = 0) -> Signal:
     if root := node.maker(position, "Sqrt"):
         return node.tracer.power(root.x, -0.5)
     if exponent := _exponent_beside_one(node, position):
-        return node.tracer.sigmoid(exponent * -1.0)
+        return node.tracer.sigmoid(-exponent)
     if expanded := node.maker(position, "Expand"):
         return reciprocal(expanded).broadcast(node.inputs[position].shape)
     return node.tracer.power(node.inputs[position], -1.0)
@@ -83,7 +88,8 @@ def reciprocal(node: Node, position: int = 0) -> Signal:
 
 def spelled_softmax(quotient: Node) -> Signal | None:
     """The softmax, if the `quotient` is e^x / Σ e^x."""
-    exp, total = quotient.maker(0, "Exp"), quotient.maker(1, "ReduceSum")
+    exp = quotient.maker(0, "Exp")
+    total = quotient.maker(1, "ReduceSum")
     if exp and total and total.maker(0) is exp and total.attribute("keepdims", 1):
         return quotient.tracer.softmax(quotient.tracer.held(exp.x), reduced_index(total))
     return None
@@ -91,7 +97,8 @@ def spelled_softmax(quotient: Node) -> Signal | None:
 
 def reduced_index(node: Node) -> np.ndarray:
     """The groups of elements that a reducing or globally pooling `node` combines, as `Signal.grouped` gives them."""
-    x, every = node.x, range(len(node.x.shape))
+    x = node.x
+    every = range(len(node.x.shape))
     if node.proto.op_type.startswith("Global"):
         return x.grouped(every[2:], keep=True)
     axes = list(np.ravel(node.constant(1, "axes", [])))
@@ -101,9 +108,11 @@ def reduced_index(node: Node) -> np.ndarray:
 def _exponent_beside_one(node: Node, position: int) -> Signal | None:
     """x, if an input is 1 + e^x."""
     total = node.maker(position, "Add")
-    for side in (0, 1) if total else ():
-        assert total
-        exp, one = total.maker(side, "Exp"), total.inputs[1 - side]
+    if not total:
+        return None
+    for side in (0, 1):
+        exp = total.maker(side, "Exp")
+        one = total.inputs[1 - side]
         if exp and not isinstance(one, Signal) and np.all(one == 1):
             return exp.x.broadcast(total.results[0].shape)
     return None
@@ -122,7 +131,8 @@ def log_softmax(node: Node) -> Signal:
 
 def _scores(node: Node) -> tuple[Signal, np.ndarray]:
     """A softmax's input and its groups. Before opset 13, a group spans every axis from `axis` on."""
-    x, rank = node.tracer.held(node.x), len(node.x.shape)
+    x = node.tracer.held(node.x)
+    rank = len(node.x.shape)
     axes = [node.attribute("axis", -1)] if node.opset >= 13 else range(rank)[node.attribute("axis", 1) :]
     return x, x.grouped(axes, keep=True)
 
@@ -144,5 +154,6 @@ def _ratio(a: Value, b: Value) -> np.ndarray | None:
     width = max(top.matrix.shape[1], bottom.matrix.shape[1])
     ratio = top.over(width).multiply(bottom.over(width)).sum(axis=1) + top.bias * bottom.bias
     ratio /= bottom.matrix.power(2).sum(axis=1) + bottom.bias**2 + 1e-300
-    rest, size = top - bottom * ratio, abs(top.matrix).sum(axis=1) + np.abs(top.bias)
+    rest = top - bottom * ratio
+    size = abs(top.matrix).sum(axis=1) + np.abs(top.bias)
     return ratio.reshape(shape) if (abs(rest.matrix).sum(axis=1) + np.abs(rest.bias) <= 1e-6 * size).all() else None

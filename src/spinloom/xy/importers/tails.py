@@ -6,7 +6,7 @@ from functools import cached_property
 import onnx
 import scipy
 
-from spinloom.xy.importers.wiring import KEEPS_VALUES, Wiring, attribute, names_read
+from spinloom.xy.importers.wiring import KEEPS_VALUES, Wiring, attribute, bypass, names_read
 from spinloom.xy.task import Task, TaskKind
 
 _CHOICES = ("ArgMax", "TopK", "Hardmax", "Multinomial")
@@ -70,7 +70,8 @@ class Ending:
     @property
     def after_softmaxes(self) -> list[onnx.NodeProto]:
         """The `softmaxes`, and the quantisers that round their results."""
-        wiring, softmaxes = self._wiring, self.softmaxes
+        wiring = self._wiring
+        softmaxes = self.softmaxes
         results = {name for node in softmaxes for name in node.output}
         rounding = (node for node in self._graph.node if node.op_type in _ROUNDING)
         return [*softmaxes, *(n for n in rounding if wiring.origin(n.input[0], KEEPS_VALUES + _ROUNDING) in results)]
@@ -125,7 +126,9 @@ class Ending:
 
     def _last_layers(self, name: str) -> set[str]:
         """The nearest layers with weights, or else the inputs, that a value comes from."""
-        found, seen, waiting = set(), set(), [name]
+        found = set()
+        seen = set()
+        waiting = [name]
         while waiting:
             if (name := waiting.pop()) in seen or name not in self._wiring.varying:
                 continue
@@ -146,14 +149,12 @@ class Ending:
                 value = attribute(node, "threshold", 0.0)
             elif node.op_type != "Round" and (limit := self._wiring.constant(node.input[1])) is not None:
                 value = limit.item() if limit.size == 1 else None
-            if value is not None and origin(node.input[0]) == origin(self.scores[0]):
+            if value is None:
+                continue
+            compared = origin(node.input[0])
+            if compared == origin(self.scores[0]):
                 return float(value)
-            if (
-                value is not None
-                and last
-                and last.op_type == "Sigmoid"
-                and origin(node.input[0]) == origin(last.input[0])
-            ):
+            if last and last.op_type == "Sigmoid" and compared == origin(last.input[0]):
                 return float(scipy.special.expit(value))
         return None
 
@@ -176,7 +177,8 @@ def is_softmax(node: onnx.NodeProto) -> bool:
 
 def leave_out(node: onnx.NodeProto) -> None:
     """Make a `node` give its logits, or else its input."""
-    for transform in (one for one in node.attribute if one.name == "post_transform"):
+    transform = next((one for one in node.attribute if one.name == "post_transform"), None)
+    if transform is None:
+        bypass(node)
+    else:
         transform.s = b"NONE"
-        return
-    node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output, node.name))

@@ -4,7 +4,7 @@ import onnx
 from onnx import inliner, version_converter
 
 from spinloom.core.errors import InputError
-from spinloom.xy.importers.wiring import Wiring, attribute, copied, put_in_order, set_outputs
+from spinloom.xy.importers.wiring import Wiring, attribute, bypass, copied, put_in_order, sample_inputs, set_outputs
 
 OLDEST_OPSET = 7  # Before it, broadcasting followed other rules.
 CONVERTED_OPSET = 11
@@ -24,9 +24,9 @@ def tidied(model: onnx.ModelProto, keep_inputs: bool, output: str | None = None)
     proto = _converted(proto)
     _drop_idle_normalisers(proto.graph)
     read = put_in_order(proto.graph)
-    weights = {tensor.name for tensor in proto.graph.initializer}
+    kept = {value.name for value in sample_inputs(proto.graph)} if keep_inputs else set()
     for value in list(proto.graph.input):
-        if value.name not in read and (value.name in weights or not keep_inputs):
+        if value.name not in read and value.name not in kept:
             proto.graph.input.remove(value)
     return proto
 
@@ -87,4 +87,4 @@ def _drop_idle_normalisers(graph: onnx.GraphProto) -> None:
         if node.op_type == "Normalizer" and attribute(node, "norm") == "L1" and node.input[0] in maker:
             before = maker[node.input[0]]
             if before.op_type == "Softmax" or attribute(before, "post_transform") == "SOFTMAX":
-                node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output, node.name))
+                bypass(node)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
@@ -112,7 +112,8 @@ class _Walk:
 
     def _advice(self, proto: onnx.NodeProto) -> str:
         """Name the last value before a node that spins can give."""
-        maker, waiting = Wiring(self.model.graph).maker, list(proto.input)
+        maker = Wiring(self.model.graph).maker
+        waiting = list(proto.input)
         for name in waiting:
             if name in self._makers and not self._tracer.is_whole(self._values[name]):
                 return f"\nTo compile the model up to there, pass --output {name!r}."
@@ -134,8 +135,11 @@ class _Walk:
         return self.through(node.attribute("then_branch" if node.inputs[0] else "else_branch"), {})
 
     def _loop(self, node: Node) -> list[Any]:
-        body, most, states = node.attribute("body"), node.constant(0), list(node.inputs[2:])
-        goes_on, collected = node.optional(1, np.array(True)), []
+        body = node.attribute("body")
+        most = node.constant(0)
+        states = list(node.inputs[2:])
+        goes_on = node.optional(1, np.array(True))
+        collected = []
         for iteration in count():
             if isinstance(goes_on, Signal | Comparison):
                 raise InputError("its number of steps must be constant, but depends on the sample")
@@ -149,18 +153,20 @@ class _Walk:
     def _scan(self, node: Node) -> list[Any]:
         if node.opset < 9:
             raise InputError("it is supported from opset 9 on; export the model with a later one")
-        body, n_states = node.attribute("body"), len(node.inputs) - node.attribute("num_scan_inputs")
+        body = node.attribute("body")
+        n_states = len(node.inputs) - node.attribute("num_scan_inputs")
 
         def layouts(side: str) -> Any:
             """The axis and the step of each scanned input or output."""
-            axes, backward = (node.attribute(f"scan_{side}_{name}", [0] * 999) for name in ("axes", "directions"))
+            axes, backward = (node.attribute(f"scan_{side}_{name}") or repeat(0) for name in ("axes", "directions"))
             return zip(axes, (-1 if each else 1 for each in backward), strict=False)
 
         sequences = [
             _unstacked(x, axis)[::step]
             for x, (axis, step) in zip(node.inputs[n_states:], layouts("input"), strict=False)
         ]
-        states, collected = list(node.inputs[:n_states]), []
+        states = list(node.inputs[:n_states])
+        collected = []
         for elements in zip(*sequences, strict=True):
             results = self._iterate(body, [*states, *elements])
             states = results[:n_states]
@@ -177,9 +183,11 @@ class _Walk:
 
 def _inputs(source: Source, sample: Affine) -> dict[str, Any]:
     """The first sample of a fixed batch is traced; the others are zeros, which cost nothing."""
-    signals, first = dict[str, Any](), 0
+    signals = dict[str, Any]()
+    first = 0
     for feed in source.feeds:
-        size, total = math.prod(feed.sample_shape), math.prod(feed.shape)
+        size = math.prod(feed.sample_shape)
+        total = math.prod(feed.shape)
         sums = Affine.stack([sample[np.arange(first, first + size)], Affine.constant(np.zeros(total - size))])
         signals[feed.name] = Signal(feed.shape, sums)
         if first in source.settings:
@@ -202,7 +210,8 @@ def _results(node: Node) -> list[Any]:
         if proto.domain == "com.microsoft":
             raise InputError("it is one of ONNX Runtime's own; use the model as it was before that optimised it")
         raise InputError("this operator is not supported. Write it with those in docs/xy-methods.md")
-    if any(isinstance(value, Comparison) for value in node.inputs[proto.op_type == "Where" :]):
+    operands = node.inputs[1:] if proto.op_type == "Where" else node.inputs
+    if any(isinstance(value, Comparison) for value in operands):
         raise InputError("a comparison of real numbers can only be the condition of a Where, since spins cannot jump")
     if activation := activation_to_delay(node):
         pooled = OPERATORS[proto.op_type](replace(node, inputs=activation.inputs[:1]))

@@ -12,22 +12,29 @@ from spinloom.xy.network.signals import Signal, check_size
 
 def conv(node: Node) -> Signal:
     """Conv."""
-    x, weights = node.x, node.numbers(1)
+    x = node.x
+    weights = node.numbers(1)
     _check_fit(node, weights.shape[1] * node.attribute("group", 1))
     return _filtered(node, weights, [positions for positions, _ in _windows(node, x.shape[2:], weights.shape[2:])])
 
 
 def conv_transpose(node: Node) -> Signal:
     """Tap t carries input i to output i · stride + t · dilation - before. Read backwards, that is a convolution."""
-    weights, groups, lengths = node.numbers(1), node.attribute("group", 1), node.x.shape[2:]
+    weights = node.numbers(1)
+    groups = node.attribute("group", 1)
+    lengths = node.x.shape[2:]
     _check_fit(node, weights.shape[0])
-    rank, mode, kernel = len(lengths), node.attribute("auto_pad", "NOTSET"), weights.shape[2:]
+    rank = len(lengths)
+    mode = node.attribute("auto_pad", "NOTSET")
+    kernel = weights.shape[2:]
     strides, dilations, pads = _spacing(node, rank)
-    extra, wanted = node.attribute("output_padding") or [0] * rank, node.attribute("output_shape")
+    extra = node.attribute("output_padding") or [0] * rank
+    wanted = node.attribute("output_shape")
     windows = []
     for axis, (length, taps, stride, dilation) in enumerate(zip(lengths, kernel, strides, dilations, strict=True)):
         whole = (length - 1) * stride + (taps - 1) * dilation + 1 + extra[axis]
-        before, count = pads[axis], whole - pads[axis] - pads[rank + axis]
+        before = pads[axis]
+        count = whole - pads[axis] - pads[rank + axis]
         if wanted or mode.startswith("SAME"):
             count = wanted[axis - rank] if wanted else length * stride
             before = _padding_before(max(0, whole - count), mode)
@@ -39,20 +46,25 @@ def conv_transpose(node: Node) -> Signal:
 
 
 def _check_fit(node: Node, channels: int) -> None:
-    shape, weights, groups = node.x.shape, node.numbers(1), node.attribute("group", 1)
+    shape = node.x.shape
+    weights = node.numbers(1)
+    groups = node.attribute("group", 1)
     if weights.ndim != len(shape) or channels != shape[1]:
         raise InputError(f"weights shaped {weights.shape} in {groups} groups do not fit an input shaped {shape}")
 
 
 def _filtered(node: Node, weights: np.ndarray, windows: list[np.ndarray]) -> Signal:
     """Apply weights shaped (filters, channels in a group, *taps) at the positions of `windows`, and add the bias."""
-    x, groups, (filters, per_group) = node.x, node.attribute("group", 1), weights.shape[:2]
+    x = node.x
+    groups = node.attribute("group", 1)
+    filters, per_group = weights.shape[:2]
     batch, channels, *lengths = x.shape
     shape = (batch, filters, *map(len, windows))
     check_size(math.prod(shape), math.prod(shape) * weights[0].size)
     pixel = np.zeros((1, 1), np.int32)  # (outputs, taps), or -1 in the padding.
     for positions, length in zip(windows, lengths, strict=True):
-        before, here = pixel[:, None, :, None], positions[None, :, None, :]
+        before = pixel[:, None, :, None]
+        here = positions[None, :, None, :]
         pixel = np.where((before < 0) | (here < 0), -1, before * length + here).reshape(len(pixel) * len(positions), -1)
     plane = np.arange(batch * channels, dtype=np.int32).reshape(batch, groups, 1, 1, per_group, 1) * math.prod(lengths)
     index = np.where(pixel[:, None] < 0, -1, plane + pixel[:, None]).reshape(batch, groups, 1, len(pixel), -1)
@@ -87,7 +99,8 @@ def max_pool(node: Node) -> Signal:
 
 def interpolate(node: Node) -> Signal:
     """A linear or cubic Resize treats each axis alone, so its weights show when it runs on one slice of ones."""
-    x, shape = node.x, node.x.shape
+    x = node.x
+    shape = node.x.shape
     settings = [node.constant(position) for position in range(1, len(node.inputs))]
 
     def response(axis: int, values: np.ndarray) -> np.ndarray:
@@ -117,7 +130,8 @@ def _windows(node: Node, lengths: Sequence[int], kernel: Sequence[int]) -> list[
 
     Beside it stands whether the tap is within the padded input, which `ceil_mode` can overrun.
     """
-    rank, mode = len(lengths), node.attribute("auto_pad", "NOTSET")
+    rank = len(lengths)
+    mode = node.attribute("auto_pad", "NOTSET")
     strides, dilations, pads = _spacing(node, rank)
     windows = []
     for length, taps, stride, dilation, before, after in zip(

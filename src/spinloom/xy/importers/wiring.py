@@ -18,7 +18,7 @@ class Wiring:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self.maker = {name: node for node in graph.node for name in node.output if name}
         self._weights = {tensor.name: tensor for tensor in graph.initializer}
-        self.varying = {value.name for value in graph.input} - set(self._weights)
+        self.varying = {value.name for value in sample_inputs(graph)}
         for node in graph.node:
             reads_sample = node.op_type not in ("Shape", "Size") and self.varying.intersection(names_read(node))
             if reads_sample or node.op_type.startswith("Random"):
@@ -77,6 +77,17 @@ def put_in_order(graph: onnx.GraphProto) -> set[str]:
     del graph.node[:]
     graph.node.extend(nodes)
     return read
+
+
+def sample_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """The inputs of a `graph` that are not weights, which older models list among them."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in weights]
+
+
+def bypass(node: onnx.NodeProto) -> None:
+    """Make a `node` give its first input unchanged."""
+    node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output, node.name))
 
 
 def copied(model: onnx.ModelProto) -> onnx.ModelProto:

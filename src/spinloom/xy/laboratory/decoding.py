@@ -133,7 +133,8 @@ def decode(
     excess = np.fmax.reduce([part.excess for part in parts])
     beyond = np.concatenate([part.out_of_range for part in parts])
     outputs = np.where(beyond[:, None], np.nan, np.vstack([part.outputs for part in parts]))
-    accuracy, failures = None, _implausible(graph, outputs, reading_error)
+    accuracy = None
+    failures = _implausible(graph, outputs, reading_error)
     if rows is not None:
         clean = intended(graph, rows).outputs
         accuracy = Accuracy.of(outputs, clean, graph.task, ranges := ranges_of(graph, clean))
@@ -238,22 +239,25 @@ def _expectation(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The phase that each spin should have, NaN if that is unknown, and how far from it a reading may lie."""
     graph = device.graph
-    hardware, working = graph.hardware, graph.working_spin
-    expected, gain, margin = np.full_like(phase, np.nan), np.zeros_like(phase), np.full_like(phase, np.inf)
+    hardware = graph.hardware
+    working = graph.working_spin
+    expected = np.full_like(phase, np.nan)
+    gain = np.zeros_like(phase)
+    margin = np.full_like(phase, np.inf)
     expected[:, graph.reference_spin] = wrap(device.reference_phase)
     if rows is not None:
         expected[:, graph.input_spin] = wrap(graph.encode(rows))
     drive = device.drive[working]
     field = (drive @ np.exp(1j * phase.T)).T
     strength = np.abs(field) + 1e-150
-    expected[:, working], margin[:, working] = np.angle(field), strength / (abs(drive).sum(axis=1) + 1e-150)
+    expected[:, working] = np.angle(field)
+    margin[:, working] = strength / (abs(drive).sum(axis=1) + 1e-150)
     expected[:, working] += device.lag + np.arcsin(np.clip(device.torque[working] / strength, -1, 1))
     gain[:, working] = np.sqrt(drive.power(2).sum(axis=1)) / strength  # Of independent errors in the sources.
     variance = hardware.phase_variance(margin) + (hardware.coupling_disorder * gain) ** 2
     torque = hardware.detuning_spread / hardware.rate * device.full_strength[working]
-    variance[:, working] += (torque / strength) ** 2 + (
-        ALPHA_PER_PUMP * (hardware.pump or NEUTRAL_PUMP) * hardware.pump_error
-    ) ** 2
+    lag = ALPHA_PER_PUMP * (hardware.pump or NEUTRAL_PUMP) * hardware.pump_error
+    variance[:, working] += (torque / strength) ** 2 + lag**2
     if not device.is_one_way:  # Noise moves a spin's neighbours after it has settled, too.
         variance += hardware.phase_variance(np.nanmin(margin, initial=1)) * gain**2
     return expected, sigmas * np.sqrt(variance) + reading_error * np.hypot(1, gain)

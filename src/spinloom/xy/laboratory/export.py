@@ -83,7 +83,8 @@ def export_schedule(schedule: Schedule, folder: PathLike) -> list[Path]:
     >>> [path.name for path in xy.export_schedule(xy.self_lock(graph), "program")]
     ['pinned.csv', 'steps.csv', 'readout.csv']
     """
-    graph, slot = schedule.graph, schedule.slot
+    graph = schedule.graph
+    slot = schedule.slot
     pinned = graph.pinned_spin
     settings = {name: column[pinned] for name, column in _spin_columns(graph).items() if name not in ("level", "layer")}
     order = np.lexsort((slot[graph.target], schedule.step[graph.target]))
@@ -106,7 +107,8 @@ def _only_for(graph: SpinGraph, spins: np.ndarray, values: np.ndarray) -> np.nda
 
 
 def _site_columns(graph: SpinGraph) -> Columns:
-    placed, topology = np.flatnonzero(graph.site >= 0), graph.hardware.topology
+    placed = np.flatnonzero(graph.site >= 0)
+    topology = graph.hardware.topology
     columns = {"site": graph.site[placed]} if len(placed) else {}
     if columns and topology and topology.shape:
         columns["site_row"], columns["site_column"] = np.divmod(columns["site"], topology.shape[1])
@@ -124,7 +126,8 @@ def _drive_columns(graph: SpinGraph) -> Columns:
 def _spin_columns(graph: SpinGraph) -> Columns:
     only_for = partial(_only_for, graph)
     role = np.full(graph.n_spins, "working", object)
-    role[graph.input_spin], role[graph.reference_spin] = "input", "reference"
+    role[graph.input_spin] = "input"
+    role[graph.reference_spin] = "reference"
     return {
         "spin": np.arange(graph.n_spins),
         "role": role,
@@ -139,11 +142,9 @@ def _spin_columns(graph: SpinGraph) -> Columns:
 
 def _output_columns(graph: SpinGraph) -> Columns:
     columns = {name: getattr(graph, f"output_{name}") for name in ("spin", "carrier", "scale", "offset")}
-    return (
-        {**columns, "class": np.array(graph.classes, object)}
-        if len(graph.classes) == len(graph.output_spin)
-        else columns
-    )
+    if len(graph.classes) == len(graph.output_spin):
+        columns["class"] = np.array(graph.classes, object)
+    return columns
 
 
 def _chunks(columns: Sequence[np.ndarray]) -> Iterator[list[list[object]]]:

@@ -15,7 +15,7 @@ from spinloom.xy.machine.device import Device, coupling_step
 from spinloom.xy.machine.hardware import HardwareLike
 from spinloom.xy.machine.probes import PROBES, probe_samples
 from spinloom.xy.machine.running import GraphLike, as_graph
-from spinloom.xy.machine.verdict import BEARABLE_ERROR, borne
+from spinloom.xy.machine.verdict import BEARABLE_ERROR, MOST_NOISE, borne
 
 MOST_TIMED_COUPLINGS = 200_000  # Beyond this, finding the settling time and the tolerances would take many seconds.
 
@@ -120,7 +120,7 @@ def operation(
     return replace(
         result,
         settling_time=_settling_time(graph, rows, condensates if model or machine.pump else None, seed),
-        noise_tolerance=borne(graph, rows, "phase_noise", 3.0, seed),
+        noise_tolerance=borne(graph, rows, "phase_noise", MOST_NOISE, seed),
         detuning_tolerance=borne(graph, rows, "detuning_spread", machine.rate, seed),
         pump_tolerance=borne(graph, rows, "pump_error", 0.5, seed),
     )

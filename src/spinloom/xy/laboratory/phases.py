@@ -66,7 +66,8 @@ def write_phases(path: PathLike, graph: SpinGraph, samples: Samples) -> None:
     if Path(path).suffix.lower() == ".npz":
         phase, margin = np.empty((2, len(rows), graph.n_spins))
         for piece, states in stream:
-            phase[piece], margin[piece] = states.phase, states.margin
+            phase[piece] = states.phase
+            margin[piece] = states.margin
         save_arrays(path, KIND, VERSION, {"phase": phase, "margin": margin})
         return
     with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:

@@ -67,7 +67,8 @@ class Schedule(Summarised):
 
     def run(self, samples: Samples) -> np.ndarray:
         """Run the program on `samples`, with one phase for each slot and no other memory. Return (samples, outputs)."""
-        graph, program = self.graph, self.program
+        graph = self.graph
+        program = self.program
         rows = graph.rows(samples)
 
         def execute(piece: slice) -> np.ndarray:
@@ -80,9 +81,8 @@ class Schedule(Summarised):
                 spin[slots] = total * (1 / np.abs(total))
             return graph.decode(np.angle(spin[self.slot[graph.output_spin]].T))
 
-        return np.vstack(
-            parallel_map(execute, pieces(len(rows), int(np.clip(_PHASES_PER_PIECE // self.spins, 1, 512))))
-        )
+        size = int(np.clip(_PHASES_PER_PIECE // self.spins, 1, 512))
+        return np.vstack(parallel_map(execute, pieces(len(rows), size)))
 
     def verify(self, samples: Samples | None = None, seed: int = 0) -> float:
         """The largest difference between the schedule's outputs and the graph's, relative to their range.
@@ -123,7 +123,8 @@ def self_lock(graph: GraphLike, *, spins: int | None = None, steps: int | None =
     if graph.reciprocal:
         raise InputError("Expected one-way couplings; the spins of a reciprocal graph must all settle together.")
     planner = _Planner(graph)
-    pinned, most = graph.n_spins - graph.spins, graph.n_spins
+    pinned = graph.n_spins - graph.spins
+    most = graph.n_spins
     if spins is not None:
         most = min(most, whole_number("the budget of spins", spins))
         if most < pinned + planner.least_pool:
@@ -180,22 +181,27 @@ class _Planner:
 def _depth_first(starts: np.ndarray, sources: np.ndarray) -> np.ndarray:
     """The working spins, each placed as soon as its own sources have been."""
     n_spins = len(starts) - 1
-    seen, cursor = starts[1:] == starts[:-1], starts[:-1].copy()
-    order, stack = np.empty(n_spins, np.int32), np.empty(n_spins, np.int32)
+    seen = starts[1:] == starts[:-1]
+    cursor = starts[:-1].copy()
+    order = np.empty(n_spins, np.int32)
+    stack = np.empty(n_spins, np.int32)
     placed = 0
     for root in range(n_spins - 1, -1, -1):
         height = 0 if seen[root] else 1
-        stack[0], seen[root] = root, True
+        stack[0] = root
+        seen[root] = True
         while height:
             spin = stack[height - 1]
             if cursor[spin] == starts[spin + 1]:
                 order[placed] = spin
-                placed, height = placed + 1, height - 1
+                placed = placed + 1
+                height = height - 1
                 continue
             source = sources[cursor[spin]]
             cursor[spin] += 1
             if not seen[source]:
-                stack[height], seen[source] = source, True
+                stack[height] = source
+                seen[source] = True
                 height += 1
     return order[:placed]
 
@@ -229,11 +235,16 @@ def _allocate(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give each spin the slot that came free last before its sources were ready, or else the first to come free."""
     n_spins = len(starts) - 1
-    slot, step, last_use = np.zeros(n_spins, np.int32), np.zeros(n_spins, np.int32), np.zeros(n_spins, np.int32)
+    slot = np.zeros(n_spins, np.int32)
+    step = np.zeros(n_spins, np.int32)
+    last_use = np.zeros(n_spins, np.int32)
     slot[pinned] = np.arange(len(pinned))
     # Free slots stand in linked lists, one for each step after which they are free. Unused ones are in that of step 0.
-    head, link = np.full(n_spins + 1, -1, np.int32), np.arange(1, len(pinned) + pool + 1, dtype=np.int32)
-    head[0], link[-1], earliest = len(pinned), -1, 0
+    head = np.full(n_spins + 1, -1, np.int32)
+    link = np.arange(1, len(pinned) + pool + 1, dtype=np.int32)
+    head[0] = len(pinned)
+    link[-1] = -1
+    earliest = 0
     for spin in order:
         own_sources = sources[starts[spin] : starts[spin + 1]]
         ready = 0
@@ -244,7 +255,8 @@ def _allocate(
         freed = max(ready, earliest)
         while head[freed] < 0:
             freed -= 1
-        slot[spin], head[freed] = head[freed], link[head[freed]]
+        slot[spin] = head[freed]
+        head[freed] = link[head[freed]]
         step[spin] = last_use[spin] = max(ready, freed) + 1
         readers[spin] += 1  # Visiting the spin with its sources releases it at once if nothing reads it.
         for edge in range(len(own_sources) + 1):
@@ -252,6 +264,7 @@ def _allocate(
             last_use[used] = max(last_use[used], step[spin])
             readers[used] -= 1
             if readers[used] == 0:
-                link[slot[used]], head[last_use[used]] = head[last_use[used]], slot[used]
+                link[slot[used]] = head[last_use[used]]
+                head[last_use[used]] = slot[used]
                 earliest = min(earliest, int(last_use[used]))
     return slot, step

@@ -42,7 +42,8 @@ def agenda_of(device: Device) -> Agenda:
 
 def _for_one_sweep(device: Device) -> Agenda:
     """A spin gives up its slot after its last reader, and is read soon, so that the live spins stay in the cache."""
-    graph, drive = device.graph, device.drive
+    graph = device.graph
+    drive = device.drive
     family = _families(drive.indptr, drive.indices, is_ordered=True)
     spins = _sorted(graph.working_spin, family)
     spins = _sorted(spins, _awaited(drive.indptr, drive.indices, family, spins))

@@ -72,7 +72,8 @@ class Device:
     @property
     def backward_share(self) -> np.ndarray:
         """For each coupling, the share of J with which its target acts on its source."""
-        graph, strength = self.graph, self.full_strength
+        graph = self.graph
+        strength = self.full_strength
         if graph.reciprocal:
             return np.ones(graph.couplings)
         return np.asarray(self.hardware.back_coupling * strength[graph.source] / strength[graph.target])

@@ -13,7 +13,8 @@ def best_line(outputs: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.n
     """The slope and offset that best turn each column of `outputs` into the `wanted` one. Few rows change nothing."""
     if len(np.unique(wanted, axis=0)) < FEWEST_FOR_A_LINE:
         return np.ones(1), np.zeros(1)
-    swing, target = outputs - outputs.mean(axis=0), wanted - wanted.mean(axis=0)
+    swing = outputs - outputs.mean(axis=0)
+    target = wanted - wanted.mean(axis=0)
     slope = np.clip(((swing * target).sum(axis=0) + 1e-300) / ((swing**2).sum(axis=0) + 1e-300), 0.5, 2)
     return slope, wanted.mean(axis=0) - slope * outputs.mean(axis=0)
 

@@ -32,7 +32,8 @@ def fit_to_hardware(graph: SpinGraph, hardware: HardwareLike, samples: Samples) 
     >>> xy.fit_to_hardware(graph, "noisy", [[0.2, 0.4], [-0.3, 0.1]]).hardware.coupling_bits
     8
     """
-    hardware, rows = Hardware.of(hardware), graph.rows(samples)
+    hardware = Hardware.of(hardware)
+    rows = graph.rows(samples)
     fitted = realised(graph, hardware, rows)
     check_limits(fitted, hardware, rows)
     return fitted
@@ -52,8 +53,8 @@ def realised(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -> SpinGrap
 
 def check_limits(graph: SpinGraph, hardware: Hardware, rows: np.ndarray | None = None) -> None:
     """Refuse a graph that breaks a limit of the hardware. Margins are checked on flat samples, if there are any."""
-    for sentence in misfit(graph, hardware, rows):
-        raise Misfit(sentence)
+    if sentences := misfit(graph, hardware, rows):
+        raise Misfit(*sentences)
 
 
 def misfit(graph: SpinGraph, hardware: Hardware, rows: np.ndarray | None = None) -> list[str]:
@@ -63,9 +64,9 @@ def misfit(graph: SpinGraph, hardware: Hardware, rows: np.ndarray | None = None)
         if key == "topology":
             details.append(f"{found:,.0f} of its links have no place on the topology {hardware.topology}")
         else:
-            has, too = ("has", "little") if key == "min_margin" else ("needs", "many")
-            gap = _number(abs(found - limit))
-            details.append(f"{key} is {_number(limit)} but the graph {has} {_number(found)}, {gap} too {too}")
+            verb = "has" if key == "min_margin" else "needs"
+            gap = f"{_number(abs(found - limit))} too {'little' if found < limit else 'many'}"
+            details.append(f"{key} is {_number(limit)} but the graph {verb} {_number(found)}, {gap}")
     return [f"The graph does not fit the hardware {hardware.name!r}: {'; '.join(details)}."] if details else []
 
 
@@ -111,14 +112,16 @@ def _number(value: float) -> str:
 def _with_copies(graph: SpinGraph, fan_out: int) -> SpinGraph:
     """Share each spin's readers among copies of it: twins of an input or a reference, followers of a working spin."""
     drive = graph.drive.tocsc()
-    readers, is_working = np.diff(drive.indptr), graph.fan_in > 0
-    copies = np.where(readers > fan_out, -(-readers // fan_out) - ~is_working, 0)
-    new_index = np.cumsum(1 + copies) - (1 + copies)
-    original = np.repeat(np.arange(graph.n_spins), 1 + copies)
+    readers = np.diff(drive.indptr)
+    groups = np.maximum(1, np.ceil(readers / fan_out).astype(int))
+    is_followed = (graph.fan_in > 0) & (groups > 1)  # Then only its followers read the spin itself.
+    counts = groups + is_followed
+    new_index = np.cumsum(counts) - counts
+    original = np.repeat(np.arange(graph.n_spins), counts)
     source = np.repeat(np.arange(graph.n_spins), readers)
-    turn = np.arange(drive.nnz) - drive.indptr[source]
-    new_source = new_index[source] + turn // fan_out + (is_working & (copies > 0))[source]
-    followers = np.flatnonzero(is_working[original] & (np.arange(len(original)) != new_index[original]))
+    group = (np.arange(drive.nnz) - drive.indptr[source]) // fan_out
+    new_source = new_index[source] + is_followed[source] + group
+    followers = np.flatnonzero(is_followed[original] & (np.arange(len(original)) != new_index[original]))
     targets = np.append(new_index[drive.indices], followers)
     sources = np.append(new_source, new_index[original[followers]])
     rewired = sparse.csr_array(

@@ -28,8 +28,10 @@ def on_axis_references(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -
     """
     kept = np.setdiff1d(np.arange(graph.n_spins), graph.reference_spin)
     drive = graph.drive[kept]
-    signal, constant = drive[:, kept], drive[:, graph.reference_spin] @ np.exp(1j * graph.reference_phase)
-    fan_in, parts = np.diff(signal.indptr), np.abs([constant.real, constant.imag])
+    signal = drive[:, kept]
+    constant = drive[:, graph.reference_spin] @ np.exp(1j * graph.reference_phase)
+    fan_in = np.diff(signal.indptr)
+    parts = np.abs([constant.real, constant.imag])
     largest = abs(signal).max(axis=1).toarray().ravel()
     largest = np.where(largest > 0, largest, np.maximum(parts.max(axis=0), 1e-300))
     allowed = _references_allowed(parts / largest, fan_in, hardware, reference_budget(graph, hardware))
@@ -40,7 +42,8 @@ def on_axis_references(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -
         rounded, lost = _round_together(
             signal.indptr, signal.indices, signal.data * levels, *_swings(graph, kept, rows)
         )
-        signal.data, constant = rounded / levels, np.round(constant * levels + lost) / levels
+        signal.data = rounded / levels
+        constant = np.round(constant * levels + lost) / levels
     else:
         constant = np.round(constant, 15)  # Drop what rounding leaves of cos(π/2).
     axes = [
@@ -98,16 +101,20 @@ def _round_together(
     Sources vary together, so this beats rounding to the nearest. Half the weight still goes to the drive's own error,
     since the samples are few. Also return what each spin's sum loses on average, which its constant can make up.
     """
-    rounded, lost = np.rint(drives), np.zeros(len(mean), np.complex128)
-    gathered, effect = np.empty(cos.shape[1], np.float32), np.empty(cos.shape[1], np.float32)
+    rounded = np.rint(drives)
+    lost = np.zeros(len(mean), np.complex128)
+    gathered = np.empty(cos.shape[1], np.float32)
+    effect = np.empty(cos.shape[1], np.float32)
     for spin in range(len(mean)):
         gathered[:] = 0
         for edge in range(starts[spin], starts[spin + 1]):
-            source, drive = sources[edge], drives[edge]
+            source = sources[edge]
+            drive = drives[edge]
             if abs(drive - rounded[edge]) < 1e-6:
                 continue
             centre_cos, centre_sin = np.float32(mean[source].real), np.float32(mean[source].imag)
-            overlap, size = np.float32(0), np.float32(1e-30)
+            overlap = np.float32(0)
+            size = np.float32(1e-30)
             for sample in range(len(effect)):  # Only the part at right angles to the spin turns it.
                 effect[sample] = (sin[source, sample] - centre_sin) * cos[spin, sample] - (
                     cos[source, sample] - centre_cos

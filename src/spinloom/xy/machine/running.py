@@ -27,6 +27,7 @@ from spinloom.xy.machine.verdict import (
     start_doubts,
     start_summary,
 )
+from spinloom.xy.rows import evenly, in_range
 from spinloom.xy.task import Task
 
 
@@ -129,12 +130,13 @@ def run(
     array([[0.3]])
     """
     graph = as_graph(graph)
-    hardware, rows = graph.hardware_or(hardware), graph.rows(samples)
+    hardware = graph.hardware_or(hardware)
+    rows = graph.rows(samples)
     outputs, beyond, unlocked = Machine(graph, hardware, seed).outputs(rows, progress)
     is_intended = hardware.is_exact and graph.hardware.is_exact
     clean, beyond, _ = (outputs, beyond, None) if is_intended else intended(graph, rows, seed)
     outputs[beyond] = np.nan
-    ranges = ranges_of(graph, clean if beyond.all() else clean[~beyond])
+    ranges = ranges_of(graph, in_range(clean, beyond))
     device = Accuracy.of(outputs, clean, graph.task, ranges)
     accuracy = judge(graph, hardware, rows, clean, beyond, seed) if hardware.varies else device
     starts = start_disagreement(graph, hardware, rows, seed)
@@ -178,7 +180,7 @@ def _margin_doubts(graph: SpinGraph, hardware: Hardware, rows: np.ndarray) -> li
     """A graph keeps its margins on the rows that it was made on, so a few others may dip below."""
     if not hardware.min_margin or not len(rows):
         return []
-    stream = Machine(graph, flawless(graph)).stream(rows[:: -(-len(rows) // 2000)])
+    stream = Machine(graph, flawless(graph)).stream(evenly(rows, 2000))
     least = np.concatenate([states.margin.min(axis=1) for _, states in stream])
     share = np.mean(least < MARGIN_SLACK * hardware.min_margin)
     if share <= 0.01:

@@ -117,7 +117,8 @@ class Machine:
         beyond, unlocked = np.empty((2, len(rows)), bool)
         for piece, states in self.stream(rows, self.graph.output_spin):
             outputs[piece] = self.graph.decode(states.phase)
-            beyond[piece], unlocked[piece] = states.out_of_range, states.unlocked
+            beyond[piece] = states.out_of_range
+            unlocked[piece] = states.unlocked
             progress("Settling spins", piece.stop, len(rows))
         return Settled(outputs, beyond, unlocked)
 

@@ -11,11 +11,13 @@ from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.hardware import Hardware
 from spinloom.xy.machine.probes import probe_samples
 from spinloom.xy.machine.simulation import Machine, Settled
+from spinloom.xy.rows import evenly, in_range
 
 FEWEST_DEVICES, MOST_DEVICES = 8, 40
 WORK = 4e9  # Couplings × rows × devices: about a second.
 ROWS_FOR_A_RANGE = 30
 BEARABLE_ERROR = 0.01  # RMS, of an output's range.
+MOST_NOISE = 3.0  # rad. The search for the noise that a graph bears ends here.
 RIVAL_STARTS = 0.02  # The share of the rows in which two starts may rest at different answers.
 
 
@@ -62,11 +64,10 @@ def judge(
     graph: SpinGraph, hardware: Hardware, rows: np.ndarray, wanted: np.ndarray, beyond: np.ndarray, seed: int
 ) -> Accuracy:
     """Score the devices against the `wanted` outputs. `beyond` marks the rows that are out of range."""
-    ranges = ranges_of(graph, wanted if beyond.all() else wanted[~beyond])
+    ranges = ranges_of(graph, in_range(wanted, beyond))
     if hardware.varies:
         most = max(500, int(WORK / (FEWEST_DEVICES * graph.couplings)))
-        some = slice(None, None, math.ceil(len(rows) / min(most, 5000)))
-        rows, wanted, beyond = rows[some], wanted[some], beyond[some]
+        rows, wanted, beyond = (evenly(each, min(most, 5000)) for each in (rows, wanted, beyond))
     devices = on_devices(graph, hardware, rows, seed)
     return Accuracy.over(
         [Accuracy.of(np.where(beyond[:, None], np.nan, y), wanted, graph.task, ranges) for y in devices]
@@ -80,7 +81,8 @@ def start_disagreement(graph: SpinGraph, hardware: Hardware, rows: np.ndarray, s
     """
     if not (graph.reciprocal or hardware.back_coupling):
         return None
-    quiet, rows = hardware.without_noise(), rows[:: math.ceil(len(rows) / 2000)]
+    quiet = hardware.without_noise()
+    rows = evenly(rows, 2000)
     first, second = (Machine(graph, quiet, seed, trial).outputs(rows).outputs for trial in (1, 2))
     if graph.task.classifies:
         return float(np.mean(~agrees(first, second, graph.task)))
@@ -109,7 +111,9 @@ def borne(graph: SpinGraph, rows: np.ndarray, key: str, most: float, seed: int =
         base = replace(base, calibrated=False)
     clean = Machine(graph, base, seed).outputs(rows).outputs
     allowed = BEARABLE_ERROR * ranges_of(graph, clean)
-    value, passed, failed = most * (1e-12 if graph.hardware.is_exact else 1e-3), 1e-18, most
+    value = most * (1e-12 if graph.hardware.is_exact else 1e-3)
+    passed = 1e-18
+    failed = most
     for _ in range(12):
         flawed = replace(base, **{key: value})  # type: ignore[arg-type]
         devices = range(seed, seed + _device_count(graph, flawed, len(rows), WORK / 100))
@@ -117,6 +121,9 @@ def borne(graph: SpinGraph, rows: np.ndarray, key: str, most: float, seed: int =
         ratio = float((np.sqrt(np.mean(np.square(moved), axis=(0, 1))) / allowed).max()) + 1e-12
         if 0.7 < ratio < 1.4:
             return min(value / ratio, most)
-        passed, failed = (value, failed) if ratio < 1 else (passed, value)
+        if ratio < 1:
+            passed = value
+        else:
+            failed = value
         value = value / ratio if passed < value / ratio < failed else math.sqrt(passed * failed)
     return passed

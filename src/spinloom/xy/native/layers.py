@@ -77,7 +77,8 @@ class Weighted(Layer):
 
     def forward(self, phase: torch.Tensor) -> torch.Tensor:
         """The phases of this layer from each `phase` of the one before, with samples along the first axis."""
-        parts, mean = (phase.cos(), phase.sin()), self.mean_source
+        parts = (phase.cos(), phase.sin())
+        mean = self.mean_source
         if self.training:
             mean = torch.stack([part.mean([0, *range(2, phase.dim())]) for part in parts])
             self.mean_source.lerp_(mean.detach(), 0.1)
@@ -94,7 +95,8 @@ class Weighted(Layer):
     def start_as_outputs(self) -> None:
         """Start small, and at the phase 0 that outputs are read from."""
         self.weight.data *= 0.3
-        self.bias.data[0], self.bias.data[1] = 1, 0
+        self.bias.data[0] = 1
+        self.bias.data[1] = 0
 
     def couplings(self, mean_source: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The weights, and the constants as (real, imaginary), in steps that the hardware can set."""

@@ -57,8 +57,10 @@ class Network(torch.nn.Module):
             raise InputError(f"Expected a rising input range and a swing up to π; got {input_range} and {swing}.")
         if not layers or not all(isinstance(layer, Layer) for layer in layers):
             raise InputError(f"Expected one or more of Dense, Conv, Pool and Activation; got {layers}.")
-        self.input_shape, self.swing = tuple(input_shape), swing
-        self.input_scale, self.input_offset = swing / (high - low), -swing * (high + low) / (2 * (high - low))
+        self.input_shape = tuple(input_shape)
+        self.swing = swing
+        self.input_scale = swing / (high - low)
+        self.input_offset = -swing * (high + low) / (2 * (high - low))
         self.layers = torch.nn.Sequential(*layers)
         self.log_gain = torch.nn.Parameter(torch.tensor(2.2))
         if isinstance(last := layers[-1], Weighted):
@@ -96,7 +98,8 @@ class Network(torch.nn.Module):
         """Add this to the loss of the last batch's `scores`. It keeps margins wide, and outputs away from ±π."""
         beyond = torch.relu((scores / self.log_gain.exp()).abs() - _SAFE_OUTPUT).square().sum(1).mean()
         for layer in self._spin_layers:
-            beyond, layer.shortfall = beyond + layer.shortfall, 0.0
+            beyond = beyond + layer.shortfall
+            layer.shortfall = 0.0
         return beyond
 
     def fit(
@@ -124,7 +127,8 @@ class Network(torch.nn.Module):
             seed: For the batches and the noise. `torch.manual_seed` sets the first weights.
             progress: Is told of each step.
         """
-        rows, classes = flat_samples(samples, self.input_shape), read_samples(labels, 1).array.ravel()
+        rows = flat_samples(samples, self.input_shape)
+        classes = read_samples(labels, 1).array.ravel()
         if len(classes) != len(rows) or not np.isin(classes, np.arange(self.n_outputs)).all():
             raise InputError(
                 f"Expected {len(rows):,} labels from 0 to {self.n_outputs - 1}; "
@@ -136,7 +140,8 @@ class Network(torch.nn.Module):
         x, y = torch.tensor(rows, dtype=self.log_gain.dtype), torch.tensor(classes, dtype=torch.long)
         per_epoch = math.ceil(len(y) / 64)
         epochs = max(3, math.ceil(2000 / per_epoch)) if epochs is None else whole_number("epochs", epochs)
-        steps, blur = epochs * per_epoch, finite_number("the jitter", jitter) * self.swing / self.input_scale
+        steps = epochs * per_epoch
+        blur = finite_number("the jitter", jitter) * self.swing / self.input_scale
         optimiser = torch.optim.Adam(self.parameters(), fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=steps + 10, pct_start=0.15)
         machine = self.hardware

@@ -12,7 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from spinloom.core.threads import parallel_map, pieces
 from spinloom.xy.network.primitives.base import Primitive, Site
+
+VALUES_PER_PIECE = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +140,16 @@ class Network:
         """The number of units that hold the sample."""
         return math.prod(self.input_shape) * (self.vocabulary or 1)
 
+    @property
+    def n_outputs(self) -> int:
+        """The number of units in the last layer."""
+        return len(self.layers[-1])
+
+    @property
+    def possible_tokens(self) -> np.ndarray:
+        """For each one-hot feature, whether its token can occur in its place."""
+        return np.asarray(np.arange(self.vocabulary) < np.array(self.tokens)[:, None]).ravel()
+
     @cached_property
     def n_units(self) -> int:
         """The features, and the units of all layers."""
@@ -159,6 +172,19 @@ class Network:
         if not self.tokens:
             return rows
         return np.asarray(rows[:, :, None] == np.arange(self.vocabulary)).reshape(len(rows), -1)
+
+    def outputs(self, rows: np.ndarray) -> np.ndarray:
+        """What it gives for flat `rows`, shaped (samples, outputs). An overflow gives infinity or NaN, silently."""
+
+        def of_piece(piece: slice) -> np.ndarray:
+            with np.errstate(all="ignore"):
+                return self.evaluate(rows[piece])[0][-self.n_outputs :].T.copy()
+
+        return np.vstack(parallel_map(of_piece, self.pieces(len(rows))))
+
+    def pieces(self, rows: int) -> list[slice]:
+        """Cut so many `rows` into pieces whose values fit in the cache together."""
+        return pieces(rows, int(np.clip(VALUES_PER_PIECE // self.n_units, 8, 256)))
 
     def evaluate(self, rows: np.ndarray) -> tuple[np.ndarray, list[list[np.ndarray]]]:
         """For flat `rows`, the value of every unit and each layer's weighted sums, all shaped (units, samples)."""

@@ -21,7 +21,7 @@ Hold = Callable[[Affine], Affine]
 def without_unread_units(network: Network) -> Network:
     """Drop the units of a `network` that no output depends on."""
     needed = np.zeros(network.n_units, bool)
-    needed[: network.n_features] = needed[-len(network.layers[-1]) :] = True
+    needed[: network.n_features] = needed[-network.n_outputs :] = True
     layers = []
     for layer, _, units in reversed(list(network.sites())):
         kept = np.flatnonzero(needed[units])
@@ -86,7 +86,8 @@ def with_twins(network: Network) -> Network:
     if not divides or network.n_weights > MOST_WEIGHTS_TO_TWIN:
         return network
     number, twin = np.tile(np.arange(network.n_units, dtype=np.int32), (2, 1))
-    layers, first = [], network.n_features
+    layers = []
+    first = network.n_features
     for layer, _, units in network.sites():
         operands = tuple((_renumbered(sums, number) + _renumbered(sums, twin)) * 0.5 for sums in layer.operands)
         own = np.arange(len(layer))

@@ -64,8 +64,11 @@ class Signal:
         shape, (first, second) = aligned(self, other)
         return Signal(shape, first + second)
 
+    def __neg__(self) -> "Signal":
+        return self * -1.0
+
     def __sub__(self, other: "Value") -> "Signal":
-        return self + other * -1.0
+        return self + other * -1.0  # A boolean array has no minus.
 
     def __mul__(self, factor: np.ndarray | float) -> "Signal":
         shape = np.broadcast_shapes(self.shape, np.shape(factor))

@@ -177,7 +177,7 @@ class Tracer:
     def kink(self, x: Signal, slope: np.ndarray | float = 0.0, is_broad: bool = False) -> Signal:
         """`x` above 0, and `slope` · x below. `is_broad` is as for a Kink."""
         if self.rough and np.ptp(slope) > 0:
-            return self.kink(x) - self.kink(x * -1.0) * slope
+            return self.kink(x) - self.kink(-x) * slope
         return self.apply(Kink(np.broadcast_to(slope, x.shape).astype(float).ravel(), is_broad), x)
 
     def maximum(self, a: Value, b: Value, is_broad: bool = False) -> Signal:
@@ -187,14 +187,15 @@ class Tracer:
         """
         shape, parts = aligned(a, b)
         both = Affine.stack(parts)
-        is_constant, (first, second) = both.fan_in == 0, np.arange(len(both)).reshape(2, -1)
+        is_constant = both.fan_in == 0
+        first, second = np.arange(len(both)).reshape(2, -1)
         first, second = np.where(is_constant[first], (second, first), (first, second))
         base = Signal(shape, both[np.where(is_constant[second] & (both.bias[second] <= -UNBOUNDED), first, second)])
         return self.kink(Signal(shape, both[first]) - base, is_broad=is_broad) + base
 
     def minimum(self, a: Value, b: Value) -> Signal:
         """min(`a`, `b`)."""
-        return self.maximum(a * -1.0, b * -1.0) * -1.0
+        return -self.maximum(-Signal.of(a), -Signal.of(b))
 
     def clip(self, x: Signal, low: float, high: float) -> Signal:
         """x held within [low, high], as two kinks side by side. If low > high, the result is high."""
@@ -208,9 +209,8 @@ class Tracer:
     def softplus(self, x: Signal) -> Signal:
         """log(1 + e^x) = relu(x) + log(1 + e^-|x|)."""
         positive = self.kink(x)
-        return positive + self.apply(
-            SOFTPLUS_TAIL, self.kink(x * -1.0) + positive if self.rough else positive * 2.0 - x
-        )
+        size = self.kink(-x) + positive if self.rough else positive * 2.0 - x
+        return positive + self.apply(SOFTPLUS_TAIL, size)
 
     def elu(self, x: Signal, alpha: float, width: float = 1.0) -> Signal:
         """relu(`x`) + `alpha` (e^{min(x, 0) / `width`} - 1)."""
@@ -219,7 +219,7 @@ class Tracer:
 
     def exponential_tail(self, x: Signal, positive: Signal, width: float = 1.0) -> Signal:
         """e^{min(`x`, 0) / `width`} - 1, given that `positive` is relu(x)."""
-        depth = self.kink(x * -1.0) if self.rough else positive - x
+        depth = self.kink(-x) if self.rough else positive - x
         return self.apply(DECAY, depth * (1 / width)) - 1.0
 
     def log_add_exp(self, a: Signal, b: Signal) -> Signal:

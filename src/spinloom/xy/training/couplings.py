@@ -80,7 +80,9 @@ class Couplings:
 
     def _choose_sizes(self) -> None:
         """Set the usual `size` of each spin's drive, the unit of each weight, and the largest weight."""
-        plan, hardware, steps = self._plan, self._hardware, self._hardware.coupling_steps
+        plan = self._plan
+        hardware = self._hardware
+        steps = self._hardware.coupling_steps
         root_fan_in = np.sqrt(np.bincount(self._owner, minlength=plan.working))
         headroom = float(np.clip(np.sqrt(steps), 1.5, 5)) if steps else np.inf  # Few levels are not for outliers.
         unit = 1 / root_fan_in
@@ -105,7 +107,8 @@ class Couplings:
 
     def _one_way_setting(self, weight: np.ndarray, steps: int) -> Setting:
         """Each spin has a scale of its own, for its links and its references alike."""
-        per_axis, unrounded = self._plan.per_axis, self._constant(weight)
+        per_axis = self._plan.per_axis
+        unrounded = self._constant(weight)
         if self.frozen is not None:
             return self.frozen
         by_links = np.zeros(self._plan.working, np.float32)

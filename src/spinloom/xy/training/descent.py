@@ -36,7 +36,8 @@ class Adam:
 
 @kernel
 def _step(values: np.ndarray, gradient: np.ndarray, moments: np.ndarray, rate: float) -> None:
-    mean, square = moments[0], moments[1]
+    mean = moments[0]
+    square = moments[1]
     for index in range(len(values)):
         slope = gradient[index] + np.float32(1e-15)  # Keeps the moments of an idle value from becoming subnormal.
         mean[index] += np.float32(0.1) * (slope - mean[index])

@@ -14,7 +14,8 @@ def without_idle_inputs(graph: SpinGraph) -> SpinGraph:
     if is_read.all() or not is_read.any():
         return graph
     is_kept = ~np.isin(np.arange(graph.n_spins), graph.input_spin[~is_read])
-    new_index, kept = np.cumsum(is_kept) - 1, np.flatnonzero(is_kept)
+    new_index = np.cumsum(is_kept) - 1
+    kept = np.flatnonzero(is_kept)
     return graph.rewired(
         graph.drive[kept][:, kept],
         new_index,

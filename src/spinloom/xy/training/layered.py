@@ -61,14 +61,17 @@ def layered_plan(features: Features, hardware: Hardware, width: int, deep: bool,
 def _wired(
     features: Features, hardware: Hardware, inputs: int, width: int, deep: bool, random: np.random.Generator
 ) -> Plan:
-    outputs, per_axis = len(features.influence), references_per_axis(hardware)
+    outputs = len(features.influence)
+    per_axis = references_per_axis(hardware)
     shown = np.resize(features.ranking, inputs)
     top_reads, reads, readers = _degrees(hardware, per_axis, outputs)
     # From the outputs down, add layers until each output can hear of every feature.
-    widths, reach = [outputs, min(width, outputs * top_reads)], top_reads
+    widths = [outputs, min(width, outputs * top_reads)]
+    reach = top_reads
     if deep and width >= 3:
         upper = min(width // 3, widths[-1])
-        widths, reach = [outputs, upper, min(width - upper, upper * reads)], reach * reads
+        widths = [outputs, upper, min(width - upper, upper * reads)]
+        reach = reach * reads
     while reach * reads < min(inputs, len(features.ranking)) and len(widths) <= _MOST_LAYERS and widths[-1] < width:
         widths.append(min(width, widths[-1] * reads))
         reach *= reads

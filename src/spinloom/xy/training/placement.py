@@ -29,7 +29,8 @@ def placed_plan(features: Features, hardware: Hardware, leaves: int, seed: int) 
         seed: For the choice among equal places.
     """
     assert hardware.topology
-    adjacency, outputs = hardware.topology.adjacency, len(features.influence)
+    adjacency = hardware.topology.adjacency
+    outputs = len(features.influence)
     random = np.random.default_rng([seed, 6])
     forest = _Forest(adjacency, _roots(adjacency, outputs, leaves, random), hardware)
     growing = list(range(outputs))
@@ -57,9 +58,11 @@ def _roots(adjacency: sparse.csr_array, count: int, leaves: int, random: np.rand
     patch = patch[: 8 * count * leaves]
     links = adjacency[patch][:, patch]
     well_linked = np.diff(links.indptr) >= np.median(np.diff(links.indptr))
-    best, most_room = patch[:0], -math.inf
+    best = patch[:0]
+    most_room = -math.inf
     for _ in range(_CANDIDATE_ROOTS):
-        roots, distances = [], np.zeros((0, len(patch)))
+        roots = []
+        distances = np.zeros((0, len(patch)))
         for _ in range(count):
             nearest = distances.min(axis=0, initial=len(patch))
             weight = nearest**4 * np.where(well_linked, 1, 1e-6)
@@ -67,7 +70,8 @@ def _roots(adjacency: sparse.csr_array, count: int, leaves: int, random: np.rand
             distances = np.vstack([distances, csgraph.dijkstra(links, indices=roots[-1], unweighted=True)])
         room = np.bincount(distances.argmin(axis=0), 0.6 ** distances.min(axis=0), count)
         if room.min() + room.mean() > most_room:
-            best, most_room = patch[roots], room.min() + room.mean()
+            best = patch[roots]
+            most_room = room.min() + room.mean()
     return np.asarray(best)
 
 
@@ -101,7 +105,8 @@ class _Forest:
         if not len(added) or references > (self.hardware.max_references or math.inf):
             return False
         self.working.append(site)
-        self.tree[added], self.depth[added] = tree, self.depth[site] + 1
+        self.tree[added] = tree
+        self.depth[added] = self.depth[site] + 1
         self.tips[tree] = [tip for tip in self.tips[tree] if tip != site] + added.tolist()
         self.branches += [(int(leaf), site) for leaf in added]
         return True

@@ -57,7 +57,8 @@ class Parameters(NamedTuple):
     shift: np.ndarray
 
 
-_PACES = (4.0, 1.0, 0.3, 0.3, 0.3, 1.0)  # The learning rate of each of the Parameters, over the common one.
+# The learning rate of each of the Parameters, over the common one.
+_PACES = {"weight": 4.0, "bias": 1.0, "input_scale": 0.3, "input_offset": 0.3, "log_gain": 0.3, "shift": 1.0}
 
 
 class Pupil:
@@ -91,7 +92,7 @@ class Pupil:
             log_gain=np.full(len(plan.output), 2 if lesson.are_classes else 1, np.float32),
             shift=np.zeros(len(plan.output), np.float32),
         )
-        self._optimisers = [Adam(values, pace) for values, pace in zip(self.parameters, _PACES, strict=True)]
+        self._optimisers = [Adam(values, _PACES[name]) for name, values in self.parameters._asdict().items()]
 
     def learn(self, lesson: Lesson, steps: int, rate: float, progress: Progress = silent) -> None:
         """Take so many `steps` on a `lesson`, in one cycle that peaks at the learning `rate`, and report `progress`."""
@@ -119,9 +120,12 @@ class Pupil:
         Returns:
             The gradient of the loss, and each spin's mean (cos θ, sin θ) in the batch.
         """
-        plan, couplings, drive = self.plan, self.couplings, self.couplings.drive
+        plan = self.plan
+        couplings = self.couplings
+        drive = self.couplings.drive
         edge_gain, constant_gain = self._gains(setting)
-        weights, constant = drive.data * edge_gain, setting.constant * constant_gain
+        weights = drive.data * edge_gain
+        constant = setting.constant * constant_gain
         drives = sweeps.Drives(drive.indptr, couplings.middles, drive.indices, weights, constant)
         flaws = self._flaws(setting)
         shown = batch.features.T[plan.feature]
@@ -131,7 +135,8 @@ class Pupil:
         mean = (state.reshape(-1, BATCH) @ _EQUAL_SHARES).reshape(-1, 2)
 
         cos, sin = state[plan.output, :BATCH], state[plan.output, BATCH:]
-        angle, gain = np.arctan2(sin, cos), np.exp(self.parameters.log_gain)[:, None]
+        angle = np.arctan2(sin, cos)
+        gain = np.exp(self.parameters.log_gain)[:, None]
         of_outputs = batch.gradient((gain * angle + self.parameters.shift[:, None]).T).T
         safe = SAFE_OUTPUT if batch.are_classes else SAFE_VALUE
         of_angle = gain * of_outputs + (angle - np.clip(angle, -safe, safe)) * (2 / BATCH)
@@ -145,7 +150,8 @@ class Pupil:
         of_strength = self._of_strength(found, flaws.strength)
         of_drive = found.weights * edge_gain + np.sign(drive.data) * of_strength.take(couplings.feeler)
         of_constant = found.constant * constant_gain + np.sign(setting.constant) * of_strength[:, None]
-        inputs, of_inputs = state[: plan.inputs], found.state[: plan.inputs]
+        inputs = state[: plan.inputs]
+        of_inputs = found.state[: plan.inputs]
         of_phase = of_inputs[:, BATCH:] * inputs[:, :BATCH] - of_inputs[:, :BATCH] * inputs[:, BATCH:]
         gradients = Parameters(
             *couplings.gradients(of_drive, of_constant),
@@ -165,7 +171,9 @@ class Pupil:
         return of_links[self.couplings.link], 1 + disorder * self._normals(self.plan.working, 2)
 
     def _flaws(self, setting: Setting) -> sweeps.Disturbance:
-        hardware, drive, working = self.hardware, self.couplings.drive, self.plan.working
+        hardware = self.hardware
+        drive = self.couplings.drive
+        working = self.plan.working
         strength = np.add.reduceat(np.abs(drive.data), drive.indptr[:-1]) + np.abs(setting.constant).sum(axis=1)
         full_strength = strength.max() if hardware.is_reciprocal else strength
         lag = pump_lag(hardware, self._random.normal(1, hardware.pump_error), hardware.is_reciprocal)
@@ -209,7 +217,9 @@ class Pupil:
 
     def graph(self, features: Units, outputs: Units) -> SpinGraph:
         """The network as it stands, for samples and outputs that these `features` and `outputs` make standard."""
-        plan, hardware, parameters = self.plan, self.hardware, self.parameters
+        plan = self.plan
+        hardware = self.hardware
+        parameters = self.parameters
         references = 2 * plan.per_axis * reference_copies(plan.working, hardware)
         scale = parameters.input_scale / features.spread[plan.feature]
         names = ("references", "inputs", *(f"hidden {stage + 1}" for stage in range(plan.stage.max())), "outputs")
@@ -243,10 +253,14 @@ def _drive_matrix(plan: Plan, setting: Setting, references: int) -> sparse.csr_a
     drives = [setting.weight[used]]
     copies = references // (2 * plan.per_axis)
     for axis, part in enumerate(setting.constant.T):
-        spin, turn, values = np.arange(plan.working), 0, part
+        spin = np.arange(plan.working)
+        turn = 0
+        values = part
         if plan.per_axis > 1:
             shares = spread(np.round((part / setting.full).astype(float), 6)).tocoo()
-            spin, turn, values = shares.row, shares.col, shares.data * setting.full[shares.row]
+            spin = shares.row
+            turn = shares.col
+            values = shares.data * setting.full[shares.row]
         targets.append(first_working + spin)
         sources.append(axis * references // 2 + spin % copies * plan.per_axis + turn)
         drives.append(values)

@@ -73,7 +73,8 @@ class School:
             hardships: To choose among, mildest first.
             width: The most hidden spins that are worth having. A topology takes as many as its outputs can reach.
         """
-        topology, useful = self.hardware.topology, len(self._features.ranking)
+        topology = self.hardware.topology
+        useful = len(self._features.ranking)
         size = max(FEWEST_LEAVES, useful) if topology else width
         if topology:
             hardships = [replace(hardship, steadiness=LATTICE_STEADINESS) for hardship in hardships]
@@ -87,10 +88,8 @@ class School:
         recipe = self._best(recipes, losses)
         if topology:
             recipe = self._best([replace(recipe, size=2 * size), recipe], losses)
-        elif size <= 2 * TRIAL_WIDTH and not overruns(
-            self._standard_graph(self.pupil(replace(recipe, deep=True), self.lesson)), self.hardware
-        ):
-            recipe = self._best([replace(recipe, deep=True), recipe], losses)
+        elif size <= 2 * TRIAL_WIDTH and self._fits(deep := replace(recipe, deep=True)):
+            recipe = self._best([deep, recipe], losses)
         pupil = self.pupil(recipe, self.lesson)
         pupil.learn(self.lesson, self.steps, PEAK_RATE, self.progress)
         self._steady(pupil, self.lesson)
@@ -114,6 +113,9 @@ class School:
     def pupil(self, recipe: Recipe, lesson: Lesson) -> Pupil:
         """An untrained network after a `recipe`, with its first values suited to a `lesson`."""
         return Pupil(self._plan(recipe), self.hardware, lesson, recipe.hardship, self.seed)
+
+    def _fits(self, recipe: Recipe) -> bool:
+        return not overruns(self._standard_graph(self.pupil(recipe, self.lesson)), self.hardware)
 
     def _standard_graph(self, pupil: Pupil) -> SpinGraph:
         """The graph that takes features and gives outputs in standard units."""
@@ -146,7 +148,8 @@ class School:
             pupil.learn(others, steps, PEAK_RATE)
             machine = Machine(self._standard_graph(pupil), self.hardware, self.seed)
             outputs.append(machine.outputs(self.lesson.features[fold]).outputs)
-        judges, found = self.lesson[np.concatenate(folds)], np.vstack(outputs)
+        judges = self.lesson[np.concatenate(folds)]
+        found = np.vstack(outputs)
         # Jitter makes a classifier less sure of itself, which is no fault: its labels are what count.
         sharpenings = (1, 1.5, 2, 3) if judges.are_classes else (1,)
         return min((judges.losses(factor * found) for factor in sharpenings), key=np.mean)
@@ -154,7 +157,8 @@ class School:
     def _steady(self, pupil: Pupil, lesson: Lesson) -> None:
         """Train on for wider margins, while one is too small for the hardware or two starts rest apart."""
         for _ in range(EXTRA_ROUNDS):
-            graph, rows = self._standard_graph(pupil), lesson.features[:20_000]
+            graph = self._standard_graph(pupil)
+            rows = lesson.features[:20_000]
             has_rivals = (start_disagreement(graph, self.hardware, rows, self.seed) or 0) > STEADY_STARTS
             if not (has_rivals or overruns(graph, self.hardware, rows)):
                 return

@@ -1,17 +1,13 @@
 """Train a graph for a machine from a table, and judge it on rows that it has not seen, beside a digital network."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from spinloom.core.files import PathLike
 from spinloom.core.progress import Progress, silent
-from spinloom.core.summary import Summarised
 from spinloom.core.threads import serial_blas
-from spinloom.xy.data.accuracy import LEAST_YIELD, Accuracy, is_useless, output_ranges
-from spinloom.xy.data.listing import first_few
+from spinloom.xy.data.accuracy import LEAST_YIELD, is_useless, output_ranges
 from spinloom.xy.data.samples import Samples
 from spinloom.xy.graph import SpinGraph
 from spinloom.xy.machine.hardware import Hardware, HardwareLike
@@ -22,15 +18,15 @@ from spinloom.xy.machine.verdict import (
     on_devices,
     start_disagreement,
     start_doubts,
-    start_summary,
 )
-from spinloom.xy.task import Task
-from spinloom.xy.training.baseline import HIDDEN, Baseline
+from spinloom.xy.rows import evenly
+from spinloom.xy.training.baseline import Baseline
 from spinloom.xy.training.descent import BATCH
 from spinloom.xy.training.examples import Examples, read_examples
 from spinloom.xy.training.inputs import watched, without_idle_inputs
 from spinloom.xy.training.lessons import Jitter, Lesson, Units
 from spinloom.xy.training.pupil import Hardship
+from spinloom.xy.training.results import Score, Trained
 from spinloom.xy.training.school import School
 
 HELD_OUT = 0.2  # Of the rows, ...
@@ -50,98 +46,6 @@ FOR_VALUES = (
     Hardship(0.1, Jitter(alone=0.3)),
     Hardship(0.2, Jitter(alone=0.6)),
 )
-
-
-@dataclass(frozen=True)
-class Score:
-    """The share of the right labels, or the lowest R² of any output, on the held-out rows.
-
-    Attributes:
-        mean: Over the devices.
-        error: Its standard error, from the choice of rows.
-        spread: The standard deviation among the devices.
-    """
-
-    mean: float
-    error: float
-    spread: float = 0.0
-
-    @classmethod
-    def of(cls, devices: np.ndarray, answers: np.ndarray, task: Task) -> "Score":
-        """Score the outputs of some `devices`, shaped (devices, samples, outputs), by the `answers` of a `task`."""
-        if task.classifies:
-            merit = (devices.argmax(axis=2) == answers).astype(float)
-            least_error = 1 / (len(answers) + 2)  # No miss yet is not certainty.
-        else:
-            shares = (devices - answers) ** 2 / np.maximum(answers.var(axis=0), 1e-300)
-            merit = 1 - shares[..., shares.mean(axis=(0, 1)).argmax()]
-            least_error = 0.0
-        error = max(float(merit.mean(axis=0).std()) / math.sqrt(len(answers)), least_error)
-        return cls(float(merit.mean()), error, float(merit.mean(axis=1).std(ddof=1)) if len(devices) > 1 else 0.0)
-
-
-@dataclass(frozen=True, repr=False)
-class Trained(Summarised):
-    """A graph, and how it did on its hardware on rows that had played no part in making it.
-
-    Attributes:
-        graph: If it was `refitted`, it has since learnt from those rows too.
-        score: Its accuracy, or its R².
-        baseline: The same for a digital network, trained on the same rows.
-        rms_error: Of a regressor's worst output, over its range.
-        devices: How closely the devices follow the graph on a flawless one, and their yield.
-        start_disagreement: The share of the rows in which two random starts rest apart, if they can.
-        rows: All that were given.
-        held_out: How many of them gave these figures.
-        refitted: Whether training then went on with all rows.
-        passed_over: The columns of ids and text.
-        doubts: Reasons not to trust the graph in full.
-
-    >>> x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
-    >>> trained = xy.train(x, x.sum(axis=1), hardware=xy.Hardware(max_spins=8), refit=False)
-    >>> trained.held_out, trained.score.mean > 0.9
-    (40, True)
-    """
-
-    graph: SpinGraph
-    score: Score
-    baseline: Score
-    rms_error: float | None
-    devices: Accuracy
-    start_disagreement: float | None
-    rows: int
-    held_out: int
-    refitted: bool
-    passed_over: tuple[str, ...]
-    doubts: tuple[str, ...]
-
-    @property
-    def features(self) -> np.ndarray:
-        """The numbers of the features that the graph reads."""
-        return np.unique(self.graph.input_index)
-
-    def save(self, path: PathLike) -> None:
-        """Write the graph to the `.npz` file at `path`."""
-        self.graph.save(path)
-
-    def summary(self) -> dict[str, str]:
-        graph, task = self.graph, self.graph.task
-        name, form = ("Accuracy", ".1%") if task.classifies else ("R²", ".3f")
-        unused = np.delete(np.array(graph.feature_names or range(graph.n_features)), self.features)
-        rows = {
-            **graph.summary(),
-            "Task": f"one label among {first_few(np.array(task.classes))}" if task.classifies else str(task),
-            "Features": f"{len(self.features):,}" + (f"; left out: {first_few(unused)}" if len(unused) else ""),
-            **({"Ids and text, not read": ", ".join(self.passed_over)} if self.passed_over else {}),
-            "Rows held out": f"{self.held_out:,} of {self.rows:,}"
-            + ("; after these figures, training went on with all" if self.refitted else ""),
-            name: f"{self.score.mean:{form}} ± {self.score.error:{form}}",
-            "Digital baseline": f"{self.baseline.mean:{form}} ± {self.baseline.error:{form}}, with {HIDDEN} ReLUs",
-        }
-        if self.devices.devices > 1:
-            rows["Among devices"] = f"± {self.score.spread:{form}}"
-            rows["Yield"] = f"{self.devices.passing:.0%} of {self.devices.devices} devices"
-        return rows | start_summary(self.start_disagreement)
 
 
 def train(
@@ -174,12 +78,14 @@ def train(
     >>> xy.run(trained, [[0.8, 0.1]]).labels.tolist()
     ['right']
     """
-    machine, examples = Hardware.of(hardware), read_examples(data, target, task)
+    machine = Hardware.of(hardware)
+    examples = read_examples(data, target, task)
     seen, held = _split(examples, np.random.default_rng(seed))
     features = Units.of_features(examples.rows[seen])
     outputs, lesson = _lesson(examples, features, seen)
     hardships = FOR_CLASSES if lesson.are_classes else FOR_VALUES
-    rows, answers = examples.rows[held], examples.answers[held]
+    rows = examples.rows[held]
+    answers = examples.answers[held]
     with serial_blas():
         school = School(lesson[seen], machine, _steps(len(seen), lesson.are_classes), seed, progress)
         pupil = school.graduate(hardships, useful_width(len(seen), rows.shape[1]))
@@ -224,7 +130,8 @@ def _split(examples: Examples, random: np.random.Generator) -> tuple[np.ndarray,
 
 
 def _lesson(examples: Examples, features: Units, seen: np.ndarray) -> tuple[Units, Lesson]:
-    standard, classes = features.standard(examples.rows), len(examples.task.classes)
+    standard = features.standard(examples.rows)
+    classes = len(examples.task.classes)
     if examples.task.classifies:
         return Units.plain(classes), Lesson.of_classes(standard, examples.answers, classes)
     outputs = Units.of_outputs(examples.answers[seen], examples.task)
@@ -243,13 +150,10 @@ def useful_width(rows: int, features: int) -> int:
 
 
 def _finished(graph: SpinGraph, examples: Examples) -> SpinGraph:
-    task = examples.task
-    graph = watched(without_idle_inputs(graph), examples.rows, CLASSIFIER_ROOM if task.classifies else 0.0).with_task(
-        task
-    )
-    typical = intended(graph, examples.rows[:: math.ceil(len(examples.rows) / MOST_HELD_OUT)]).outputs
-    record = replace(graph.record, output_low=typical.min(axis=0), output_high=typical.max(axis=0))
-    return replace(graph, input_shape=examples.input_shape, feature_names=examples.feature_names, record=record)
+    room = CLASSIFIER_ROOM if examples.task.classifies else 0.0
+    graph = watched(without_idle_inputs(graph), examples.rows, room).with_task(examples.task)
+    graph = graph.with_typical(intended(graph, evenly(examples.rows, MOST_HELD_OUT)).outputs)
+    return replace(graph, input_shape=examples.input_shape, feature_names=examples.feature_names)
 
 
 def _rms_error(devices: np.ndarray, answers: np.ndarray, examples: Examples) -> float:
@@ -258,7 +162,9 @@ def _rms_error(devices: np.ndarray, answers: np.ndarray, examples: Examples) -> 
 
 
 def _doubts(result: Trained, answers: np.ndarray) -> list[str]:
-    score, baseline, found = result.score.mean, result.baseline.mean, []
+    score = result.score.mean
+    baseline = result.baseline.mean
+    found = []
     name, form = ("accuracy", ".1%") if result.graph.task.classifies else ("R²", ".2f")
     if score < baseline - max(LARGEST_GAP, 2 * result.score.error):
         found.append(f"On this hardware the {name} is {score:{form}}, where a digital network has {baseline:{form}}.")

@@ -1,5 +1,6 @@
 """What every primitive offers, and what it is given."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,6 +14,7 @@ if TYPE_CHECKING:  # These call the primitives, which call them back.
     from spinloom.xy.compiling.robust import RobustLowering
     from spinloom.xy.network.layers import Layer
 
+EIGHTH = math.pi / 4  # Of a turn: the step between the carriers on ideal hardware.
 SWING = 1e-3  # Radians, of the sums that enter kinks and products on ideal hardware. Their errors are of order SWING².
 SOURCE_ROUNDING = 2.0**-24  # The source model may compute in float32.
 

@@ -9,7 +9,7 @@ import scipy
 
 from spinloom.xy.compiling.catalogue import exact_gadget
 from spinloom.xy.compiling.fitting import Frame, Target
-from spinloom.xy.network.primitives.base import SOURCE_ROUNDING, Interval, Primitive, Site
+from spinloom.xy.network.primitives.base import EIGHTH, SOURCE_ROUNDING, Interval, Primitive, Site
 
 if TYPE_CHECKING:
     from spinloom.xy.checks.bound import Bounding
@@ -39,7 +39,7 @@ class Curve(Primitive, Target):
         gadget = lowering.gadgets[self.name] = exact_gadget(self, lowering.tolerance)
         turn = lowering.cheapest_turn(site.layer)
         (u,) = lowering.sums(site.layer, turn, [gadget.amplitude], gadget.centre)
-        spins = gadget.wire(lowering.builder, u[:, None], turn * np.pi / 4)
+        spins = gadget.wire(lowering.builder, u[:, None], turn * EIGHTH)
         lowering.place(site.units, spins[:, -1], turn, gadget.gain, gadget.offset)
 
     def lower_robustly(self, lowering: "RobustLowering", site: Site, spans: list["Span"]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from spinloom.xy.compiling.fitting import Frame, Target
 from spinloom.xy.compiling.gadgets import ROUNDING
-from spinloom.xy.network.primitives.base import SWING, Interval, Primitive, Site
+from spinloom.xy.network.primitives.base import EIGHTH, SWING, Interval, Primitive, Site
 
 if TYPE_CHECKING:
     from spinloom.xy.checks.bound import Bounding
@@ -41,7 +41,7 @@ class Kink(Primitive):
         """
         builder = lowering.builder
         turn = lowering.cheapest_turn(site.layer)
-        carrier = turn * np.pi / 4
+        carrier = turn * EIGHTH
         side = 1 if turn <= 0 else -1  # The mirror image of the gadget turns the other way.
         gain = SWING / (spans[0].radius(0) * np.maximum(1, np.abs(self.slope)))
         (u,) = lowering.sums(site.layer, turn, [side * gain], swing=SWING)
@@ -124,7 +124,7 @@ class KinkTarget(Target):
     def grid(self, points: int, is_noisy: bool) -> tuple[np.ndarray, np.ndarray]:
         low, high = np.arcsinh(np.array([-2.0 if self.slope else -8.0, 2.0]) / 0.04)
         z = 0.04 * np.sinh(np.linspace(low, high, points))
-        density = (np.exp(-(z**4)) if self.is_broad else np.exp(-np.abs(z) / 0.25)) + (0.0 if self.slope else 2e-3) * (
-            z < 0
-        )
+        density = np.exp(-(z**4)) if self.is_broad else np.exp(-np.abs(z) / 0.25)
+        if not self.slope:  # A ReLU must stay flat far below 0.
+            density[z < 0] += 2e-3
         return z[None], np.sqrt(density * np.gradient(z))

@@ -8,7 +8,7 @@ import numpy as np
 
 from spinloom.xy.compiling.fitting import Frame, Target
 from spinloom.xy.compiling.gadgets import ROUNDING
-from spinloom.xy.network.primitives.base import SOURCE_ROUNDING, SWING, Interval, Primitive, Site
+from spinloom.xy.network.primitives.base import EIGHTH, SOURCE_ROUNDING, SWING, Interval, Primitive, Site
 
 if TYPE_CHECKING:
     from spinloom.xy.checks.bound import Bounding
@@ -37,7 +37,7 @@ class Product(Primitive):
         operands = lowering.sums(site.layer, turn, gains, swing=SWING)
         mean = lowering.builder.combine(np.column_stack(operands), 1)
         sources = np.column_stack([*operands, mean])
-        spins = lowering.builder.combine(sources, GAIN * np.array([-1, -1, 4]), side * 1j - 2 * GAIN, turn * np.pi / 4)
+        spins = lowering.builder.combine(sources, GAIN * np.array([-1, -1, 4]), side * 1j - 2 * GAIN, turn * EIGHTH)
         lowering.place(site.units, spins, turn + 2 * side, side * GAIN * gains[0] * gains[1], 0.0)
         lowering.keep(site, first_gain=gains[0])
 

@@ -13,7 +13,7 @@ import scipy
 from spinloom.core.errors import InputError
 from spinloom.xy.compiling.fitting import Frame, Target
 from spinloom.xy.compiling.series import series_gadget
-from spinloom.xy.network.primitives.base import SOURCE_ROUNDING, Interval, Primitive, Site
+from spinloom.xy.network.primitives.base import EIGHTH, SOURCE_ROUNDING, Interval, Primitive, Site
 from spinloom.xy.network.primitives.curves import DECAY, RECIPROCAL, Curve
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Ranged(Primitive):
         stretch = Stretch(self, *self.widened(*seen, EXACT_HEADROOM))
         gadget = lowering.gadgets[f"layer {site.number}"] = series_gadget(stretch, lowering.tolerance)
         turn = lowering.cheapest_turn(site.layer)
-        carrier = turn * np.pi / 4
+        carrier = turn * EIGHTH
         (u,) = lowering.sums(site.layer, turn, [gadget.amplitude / scale], shift)
         low, high = np.arctan(gadget.amplitude * np.array([stretch.low, stretch.high]))
         lowering.builder.watch(u, carrier + (high + low) / 2, (high - low) / 2)

@@ -120,7 +120,8 @@ def tolerance(
     """
     from spinloom.core.grid import run_grid
 
-    graph, repeats = as_graph(graph), whole_number("the number of repeats", repeats, 2, MOST_REPEATS)
+    graph = as_graph(graph)
+    repeats = whole_number("the number of repeats", repeats, 2, MOST_REPEATS)
     base = graph.hardware_or(hardware)
     swept = {"phase_noise": noise, "coupling_bits": bits, "coupling_disorder": disorder}
     axes = {
@@ -169,7 +170,9 @@ def _score(
 ) -> dict[str, float]:
     hardware = replace(base, coupling_levels=None) if "coupling_bits" in point else base
     hardware = replace(hardware, **point, calibrated=base.calibrated and "coupling_disorder" not in point)
-    ranges, task, passed = ranges_of(graph, wanted[~beyond]), graph.task, []
+    ranges = ranges_of(graph, wanted[~beyond])
+    task = graph.task
+    passed = []
     scores: dict[str, list[np.ndarray]] = {"rms": [], "agreement": [], "accuracy": []}
     for repeat in range(repeats):
         outputs = Machine(graph, hardware, seed * repeats + repeat).outputs(rows).outputs
@@ -185,7 +188,8 @@ def _score(
     result = {"yield": float(np.mean(passed))}
     for name, table in ((name, np.array(table, float)) for name, table in scores.items() if table):
         # Both the rows and the machines are drawn at random, and each draw adds its variance to that of the mean.
-        mean, count = float(table.mean()), table.shape[1]
+        mean = float(table.mean())
+        count = table.shape[1]
         error = math.sqrt(table.mean(axis=0).var() / count + table.mean(axis=1).var(ddof=1) / repeats)
         if name == "rms":
             result |= {name: math.sqrt(mean), "rms_error": error / (2 * math.sqrt(mean) or 1)}
