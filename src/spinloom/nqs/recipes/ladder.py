@@ -29,7 +29,7 @@ class LadderSettings:
         longest_leap: The factor by which the rung before the last may miss the accuracy.
         error_share: Of the accuracy, for the sampling error.
         fewest_measured: Samples, for a variance to be of use.
-        measured_share: Of the samples that trained a rung, to judge it by.
+        measured_share: Of the work that trained a rung, to judge it by.
     """
 
     search_share: float = 0.2
@@ -42,7 +42,7 @@ class LadderSettings:
     longest_leap: float = 15
     error_share: float = 0.2
     fewest_measured: int = 1024
-    measured_share: float = 0.2
+    measured_share: float = 0.15
 
 
 @dataclass
@@ -210,7 +210,8 @@ class Ladder:
 
     def _brief(self, trial: Trial) -> float:
         """The samples by which a rung is judged."""
-        return max(self.settings.fewest_measured, self.settings.measured_share * trial.samples)
+        affordable = self.settings.measured_share * trial.seconds / self.bench.cost(trial).measure
+        return max(self.settings.fewest_measured, affordable)
 
     def _rungs(self, leader: Trial) -> list[Rung]:
         """Measure the result as finely as the accuracy asks and the work allows. Leave out rungs that are no better."""
