@@ -117,7 +117,7 @@ class Ladder:
         leader = contenders[0]
         energy = leader.energy or leader.rough
         miss = self.settings.safety * energy_bias(self.bench.hamiltonian, [energy]) / self._tolerance(energy)
-        needed = self.settings.margin * miss**2  # The variance falls about as the root of the work.
+        needed = self.settings.margin * miss ** _power_of_work(leader)
         is_last = needed < growth or available < growth**2 * last_seconds
         return min((needed if miss > 1 and is_last else growth) * last_seconds, available)
 
@@ -230,6 +230,14 @@ class Ladder:
             ):
                 kept.append(rung)
         return kept[len(self.below) :]
+
+
+def _power_of_work(trial: Trial) -> float:
+    """The p in work ∝ variance⁻ᵖ. It is about 2, unless the last rung showed less, as it does in a small system."""
+    parent = trial.parent
+    if not parent or not trial.first_energy or not 0 < 2 * trial.rough.variance < parent.rough.variance:
+        return 2
+    return min(2, max(1, math.log(trial.seconds / parent.seconds, parent.rough.variance / trial.rough.variance)))
 
 
 def _has_diverged(trial: Trial, before: Trial) -> bool:
