@@ -14,6 +14,7 @@ from spinloom.core.threads import limit_threads
 from spinloom.nqs.analysis import guides, jastrow_fit
 from spinloom.nqs.analysis.averaging import symmetries
 from spinloom.nqs.analysis.jastrow_fit import OrderTuning
+from spinloom.nqs.analysis.rare_moves import mended
 from spinloom.nqs.reference.expectations import free_fermion_values
 from spinloom.nqs.sampling.jastrow import Jastrow
 from spinloom.nqs.system.sectors import Sector
@@ -65,6 +66,18 @@ def test_a_rough_guide_gives_the_ground_state(name, guide):
     assert all(np.allclose(data[f"{name}_exact"], value, atol=1e-6) for name, value in expected.items())
     assert own.mean == pytest.approx(mean(psi, operator).real, abs=4 * own.error + 2 * own.bias)
     assert (data.zz_error + data.zz_bias).max() < 0.04
+
+
+def test_a_guide_that_misjudges_rare_flips_is_mended():
+    hamiltonian = nqs.tfi(nqs.Lattice.parse("chain:6", periodic=False), 0.2)
+    weights = (np.eye(6, 5) + np.eye(6, 5, -1)) * [0.6, 1, 2.5, 2.5, 0.8]
+    state = pauli.state_of(hamiltonian, nqs.RBM.of(weights))
+    rbm, _ = mended(hamiltonian, state.rbm, nqs.sample(state, 512).astype(np.float32))
+    assert np.exp(rbm.log_amplitude(1 - 2 * np.eye(6))[1:-1] - rbm.log_amplitude(np.ones(6))) == pytest.approx(
+        0.05, rel=0.2
+    )
+    data = nqs.measure(state, samples=2000).dataset
+    assert_within_bars(data, {"x": data.x_exact}, biases=2, bars=3)
 
 
 def test_symmetry_gives_exact_zeros_and_equal_axes():

@@ -1,7 +1,6 @@
 """The wave function that guides a projection. It need not be accurate, but it must be cheap and leave no move out."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from spinloom.core.progress import Progress
 from spinloom.nqs.analysis.effort import evaluation_seconds
 from spinloom.nqs.analysis.jastrow_fit import fitted_jastrow
+from spinloom.nqs.analysis.rare_moves import mended
 from spinloom.nqs.sampling.equilibrium import unweighted_samples
 from spinloom.nqs.sampling.jastrow import Jastrow
 from spinloom.nqs.sampling.jastrow_walk import Channels, JastrowWalk
@@ -27,30 +27,39 @@ Guide = WaveFunction | Jastrow
 FIRST_WALKERS = 512
 _LEAST_GAIN = 6  # In the speed of a hop, for which a Jastrow state is worth its larger error.
 _IF_WEAK = 10  # Times that, under weak terms. A Jastrow state misjudges their rare clusters of flips.
-_FROZEN = 0.25  # Of the least ratio that a ground state has.
-_THAWING = 0.8
-_MOST_THAWS = 40
 
 
 class Guides(NamedTuple):
-    """The guide for `walking`, its samples `spins`, and any other whose ratios are better for `measuring`."""
+    """The guide for `walking`, its samples `spins`, and any other whose ratios are better for `measuring`.
+
+    The ratios for rare moves may be wrong by the share `doubt`.
+    """
 
     walking: Guide
     spins: np.ndarray
     measuring: WaveFunction | None
+    doubt: float
 
 
 def chosen_guides(state: State, group: Character, seed: int, rng: np.random.Generator, progress: Progress) -> Guides:
     """The trained state itself or, where that is much quicker, a Jastrow state fitted to it that has the `group`."""
     hamiltonian = state.hamiltonian
     rung = _guiding_rung(state)
-    trained, spins = _thawed(hamiltonian, rung.wave_function, FIRST_WALKERS, seed, progress)
+    trained = rung.wave_function
+    spins = _samples(hamiltonian, trained, seed, progress)
+    # A guide whose ratios are wrong by a share δ has the variance δ² Σ H(s', s)².
+    doubt = math.sqrt(np.nan_to_num(rung.energy.variance)) / float(np.linalg.norm(hamiltonian.connections.sizes))
+    if isinstance(trained, RBM):
+        trained, excess = mended(hamiltonian, trained, spins)
+        doubt = max(doubt, excess)
+    if trained is not rung.wave_function:
+        spins = _samples(hamiltonian, trained, seed, progress)
     channels = _channels_if_quicker(state)
     if channels is None:
-        return Guides(trained, spins, None)
+        return Guides(trained, spins, None, min(1, doubt))
     jastrow, energy, spins = fitted_jastrow(hamiltonian, channels, group, trained, spins, rng, progress)
     is_better = energy.mean < rung.energy.mean - 4 * math.hypot(energy.error, rung.energy.error)
-    return Guides(jastrow, spins, None if is_better or not isinstance(trained, RBM) else trained)
+    return Guides(jastrow, spins, None if is_better or not isinstance(trained, RBM) else trained, min(1, doubt))
 
 
 def hop_seconds(state: State) -> float:
@@ -73,6 +82,10 @@ def is_even(guide: Guide, spins: np.ndarray) -> bool:
     return guide.sector.allows_reversal and np.allclose(guide.log_values(some).real, guide.log_values(-some).real)
 
 
+def _samples(hamiltonian: Hamiltonian, trained: WaveFunction, seed: int, progress: Progress) -> np.ndarray:
+    return unweighted_samples(trained.sampler(hamiltonian), FIRST_WALKERS, seed, progress).astype(np.float32)
+
+
 def _guiding_rung(state: State) -> Rung:
     """The best RBM among the rungs: it has no nodes, and is hundreds of times cheaper than a projected sum."""
     sector = state.wave_function.sector
@@ -85,30 +98,3 @@ def _channels_if_quicker(state: State) -> Channels | None:
     trained_seconds = evaluation_seconds(state.hamiltonian, _guiding_rung(state).wave_function)
     gain = _LEAST_GAIN * (_IF_WEAK if Blur.if_needed(state.hamiltonian) else 1)
     return channels if channels and gain * channels.hop_seconds < trained_seconds else None
-
-
-def _thawed(
-    hamiltonian: Hamiltonian, guide: WaveFunction, count: int, seed: int, progress: Progress
-) -> tuple[WaveFunction, np.ndarray]:
-    """The `guide` with smaller weights on any sites that it has frozen, and `count` samples of it.
-
-    Training can drive the ratio for a rare move to nothing, and no walker would then find that move. In a ground state
-    the ratio is at least about the move's element over the highest excitation energy.
-    """
-    connections = hamiltonian.connections
-    spins = unweighted_samples(guide.sampler(hamiltonian), count, seed, progress).astype(np.float32)
-    least = _FROZEN * abs(connections.elements(spins[:64])) / hamiltonian.excitation_energy
-    first = guide
-    for _ in range(_MOST_THAWS):
-        if not isinstance(guide, RBM):
-            break
-        is_frozen = abs(Ratios(guide).of_moves(connections)(spins[:64])) < least
-        frozen = 2 * is_frozen.sum(axis=1) > np.count_nonzero(least, axis=1)
-        if not frozen.any():
-            break
-        factors = np.where(np.isin(np.arange(guide.sites), connections.moves[frozen]) | guide.translation, _THAWING, 1)
-        weights = guide.weights * (_THAWING if guide.translation else factors[:, None])
-        guide = replace(guide, a=guide.a * factors, weights=weights)
-    if guide is not first:
-        spins = unweighted_samples(guide.sampler(hamiltonian), count, seed, progress).astype(np.float32)
-    return guide, spins

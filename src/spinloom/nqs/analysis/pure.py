@@ -72,9 +72,7 @@ def projected(
     measuring = guides.measuring or learnt.guide
     seconds *= 1 - _PILOT_SHARE
     count, time = _plan(learnt, wanted, seconds, sample_seconds(hamiltonian, measuring))
-    # A guide whose ratios are wrong by a share δ has the variance δ² Σ H(s', s)².
-    doubt = math.sqrt(state.rungs[0].energy.variance) / float(np.linalg.norm(hamiltonian.connections.sizes))
-    stride = _Stride(query, learnt.guide, measuring, min(1, np.nan_to_num(doubt)), references_among(learnt.spins))
+    stride = _Stride(query, learnt.guide, measuring, guides.doubt, references_among(learnt.spins))
     run = _Run(_first_walkers(learnt, count, group, rng), stride, learnt, seconds, progress)
     while True:
         run.begin(time)
