@@ -24,7 +24,15 @@ def test_chains_on_a_cluster_give_the_local_numbers_as_its_workers_die(tmp_path,
     sent, send = [], cluster._Cluster._sent
     monkeypatch.setattr(cluster._Cluster, "_sent", lambda *given: sent.append(send(*given)) or sent[-1])
     local, local_ring = nqs.train(FRUSTRATED, **SHORT), nqs.train(RING, steps=3)
+    small = nqs.train(nqs.tfi("chain:32", 1.5), steps=3)
     with dask_cluster(tmp_path) as (address, processes):
+        for variational in (False, True):
+            here, there = (
+                nqs.measure(small, variational=variational, samples=1, scheduler=each) for each in (None, address)
+            )
+            assert here.dataset.identical(there.dataset)
+        assert len(sent) > 13
+        assert None not in sent
 
         def killing(process):
             sent.clear()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spinloom.cli import nqs_options as options
-from spinloom.cli.common import Json, Seed, finish, progress_bars
+from spinloom.cli.common import Json, Scheduler, Seed, finish, progress_bars
 from spinloom.cli.nqs_options import FigureFile, Out, StateFile
 from spinloom.core.errors import InputError
 
@@ -40,6 +40,7 @@ def measure(
     ] = None,
     exact: Exact = True,
     seed: Seed = 0,
+    scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
     """Measure the ground state's correlations, orders, entropy and any operator, each with its error and its bias.
@@ -64,6 +65,7 @@ def measure(
             region=None if region is None else parse_values("the region", region),
             exact=exact,
             seed=seed,
+            scheduler=scheduler,
             progress=progress,
         )
     options.save_and_draw(result, out, figure)

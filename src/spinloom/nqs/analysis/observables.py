@@ -1,6 +1,7 @@
 """Magnetisations, correlations, orders, entanglement and any operator in a ground state."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,10 +19,12 @@ from spinloom.nqs.analysis.neighbours import Neighbours
 from spinloom.nqs.analysis.pure import can_project, is_affordable, projected
 from spinloom.nqs.analysis.tallies import Findings
 from spinloom.nqs.analysis.variational import sampled, summed
+from spinloom.nqs.sampling.spreading import chains_on
 from spinloom.nqs.state import State
 from spinloom.nqs.system.operators import Operator
 from spinloom.nqs.system.symmetry import Character
 from spinloom.nqs.wavefunctions.blur import Blur
+from spinloom.nqs.wavefunctions.sums.projected import network_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -42,6 +45,7 @@ def measure(
     region: Iterable[float] | None = None,
     exact: bool = True,
     seed: int = 0,
+    scheduler: Any = None,
     progress: Progress = silent,
 ) -> Measurement:
     """Measure the ground state's observables, in Pauli matrices, each with its sampling error and its bias.
@@ -60,6 +64,7 @@ def measure(
         region: The sites whose entropy is wanted. By default they are the first half.
         exact: Put the exact values beside the others, where they are cheap. They play no part in any estimate.
         seed: One seed gives one result.
+        scheduler: The address of a Dask scheduler, a cluster or a client. The numbers do not depend on it.
         progress: Is told how the work goes.
 
     >>> state = nqs.train(nqs.tfi("chain:8", field=0.5), steps=100)
@@ -74,7 +79,8 @@ def measure(
     chosen = _checked_region(range(max(1, sites // 2)) if region is None else region, sites)
     given = {str(name): checked_operator(each, str(name), sites) for name, each in (operators or {}).items()}
     query = Query(hamiltonian, origin, chosen)
-    return Measurement(_dataset(state, query, given, variational, samples, exact, seed, progress))
+    with _on_cluster(state, scheduler):
+        return Measurement(_dataset(state, query, given, variational, samples, exact, seed, progress))
 
 
 def expect(
@@ -85,6 +91,7 @@ def expect(
     samples: int | None = None,
     exact: bool = True,
     seed: int = 0,
+    scheduler: Any = None,
     progress: Progress = silent,
 ) -> Observable:
     """The ground state's value of one operator, which need have no symmetry and need not be Hermitian.
@@ -96,6 +103,7 @@ def expect(
         samples: How many, as for `measure`.
         exact: Put the exact value beside it, where that is cheap.
         seed: One seed gives one result.
+        scheduler: The address of a Dask scheduler, a cluster or a client. The numbers do not depend on it.
         progress: Is told how the work goes.
 
     >>> state = nqs.train(nqs.tfi("chain:8", field=0.5), steps=100)
@@ -104,7 +112,13 @@ def expect(
     """
     given = {"": checked_operator(operator, "the operator", state.hamiltonian.sites)}
     query = Query(state.hamiltonian, 0, None)
-    return operator_value(_dataset(state, query, given, variational, samples, exact, seed, progress).isel(operator=0))
+    with _on_cluster(state, scheduler):
+        dataset = _dataset(state, query, given, variational, samples, exact, seed, progress)
+    return operator_value(dataset.isel(operator=0))
+
+
+def _on_cluster(state: State, scheduler: Any) -> AbstractContextManager[None]:
+    return chains_on(scheduler, has_network=any(network_of(rung.wave_function) for rung in state.rungs))
 
 
 def _checked_region(region: Iterable[float], sites: int) -> np.ndarray:

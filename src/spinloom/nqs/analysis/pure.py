@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spinloom.core.cluster import spread_map
 from spinloom.core.progress import Progress
-from spinloom.core.threads import parallel_map, pieces
+from spinloom.core.threads import pieces
 from spinloom.nqs.analysis.effort import sample_seconds, usual_seconds
 from spinloom.nqs.analysis.estimators import Estimators, Query
 from spinloom.nqs.analysis.guides import FIRST_WALKERS, Guide, chosen_guides, hop_seconds, is_even, walk_under
@@ -217,7 +218,7 @@ class _Run:
 
     def take_stride(self) -> None:
         self._progress("Projecting", int(self.seconds), int(max(self.seconds, self._most_seconds)))
-        outcomes = parallel_map(self._stride, self._genealogies)
+        outcomes = spread_map(self._stride, self._genealogies)
         self._genealogies = [genealogy for genealogy, _ in outcomes]
         self._groups = [genealogy.walkers for genealogy in self._genealogies]
         measured = [each for _, each in outcomes if each]

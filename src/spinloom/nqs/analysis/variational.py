@@ -1,9 +1,8 @@
 """The observables of a wave function itself, by sampling or by a full sum."""
 
-import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from spinloom.nqs.recipes.budget import default_seconds
 from spinloom.nqs.sampling.energy import ROUNDING
 from spinloom.nqs.sampling.equilibrium import chain_count, equilibrate
 from spinloom.nqs.sampling.ratios import Ratios
+from spinloom.nqs.sampling.spreading import advance
 from spinloom.nqs.sampling.tables import Table
 from spinloom.nqs.state import State
 from spinloom.nqs.system.symmetry import Character
@@ -153,15 +153,14 @@ def _findings(
 
 @dataclass(frozen=True, eq=False)
 class _Drawing:
-    """Advances a block of chains of a `wave_function`, and sums the estimators for each chain. It changes nothing."""
+    """Advances a block of chains of a `wave_function`, and sums the estimators for each chain."""
 
     wave_function: WaveFunction
     query: Query
     neighbours: Neighbours
     quick_draws: int
 
-    def __call__(self, draws: int, block: Block) -> tuple[Block, Tally]:
-        block = copy.deepcopy(block)
+    def __call__(self, draws: int, block: Block) -> Tally:
         sampler = self.wave_function.sampler(self.query.hamiltonian)
         estimators = Estimators(self.query, Ratios(self.wave_function))
         rng = np.random.default_rng(block.random(4).view(np.uint32))
@@ -173,16 +172,14 @@ class _Drawing:
             add_samples(tally, estimators, spins[:, ::every], weights[:, ::every], rng, self.neighbours.factors)
             if self.quick_draws:
                 tally.add_finer(estimators.diagonal(spins.reshape(-1, spins.shape[2])), weights)
-        return replace(block, cache=None), tally
+        return tally
 
 
 def _chain_tallies(drawing: _Drawing, chains: list[Block], progress: Progress, draws: int) -> Tally:
-    """The sums of each chain over its next `draws`. The blocks in `chains` are replaced by their successors."""
+    """The sums of each chain over its next `draws`."""
     tally = Tally()
     for part in pieces(draws, max(1, _DRAWS_AT_ONCE // (drawing.quick_draws + 1))):
-        outcomes = parallel_map(partial(drawing, part.stop - part.start), chains)
-        chains[:] = [block for block, _ in outcomes]
-        tally = tally + Tally.beside([each for _, each in outcomes])
+        tally = tally + Tally.beside(advance(partial(drawing, part.stop - part.start), chains))
         progress("Measuring", part.stop, draws)
     return tally
 
