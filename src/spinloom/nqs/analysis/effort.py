@@ -37,4 +37,4 @@ def sample_seconds(hamiltonian: Hamiltonian, wave_function: WaveFunction | Jastr
 
 def usual_seconds(sites: int) -> float:
     """The work that default options may spend. A critical state needs a time that grows as a high power of its size."""
-    return min(600.0, max(40.0, 40 * (sites / 64) ** 1.5))
+    return min(900.0, max(40.0, 40 * (sites / 64) ** 2.25))

@@ -24,6 +24,7 @@ from spinloom.nqs.state import State
 from spinloom.nqs.system.operators import Operator
 from spinloom.nqs.system.symmetry import Character
 from spinloom.nqs.wavefunctions.blur import Blur
+from spinloom.nqs.wavefunctions.protocol import character_of
 from spinloom.nqs.wavefunctions.sums.projected import network_of
 
 if TYPE_CHECKING:
@@ -184,7 +185,7 @@ def _findings(
     """Choose the method. The variance and the V-score always describe the best rung."""
     hamiltonian = state.hamiltonian
     wave_function = state.wave_function
-    own_symmetries = getattr(wave_function, "character", None) or Character.identity(hamiltonian.sites)
+    own_symmetries = character_of(wave_function) or Character.identity(hamiltonian.sites)
     should_project = not variational and can_project(state)
     projects = should_project and (samples is not None or is_affordable(state))
     group = symmetries(hamiltonian, wave_function.sector) if projects else own_symmetries

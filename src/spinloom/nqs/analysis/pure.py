@@ -25,6 +25,8 @@ from spinloom.nqs.wavefunctions.blur import Blur
 from spinloom.nqs.wavefunctions.chains import start_chains
 
 _USUAL_SAMPLES = 2**15  # Independent ones, which put an order parameter within about 0.5%.
+_FEWEST_SAMPLES = 2**13  # And within 1%, on a large system.
+_USUAL_SPINS = 2**21  # In all of them.
 _MORE_WORK = 4  # Than the usual, for one who names the usual number of samples.
 _PILOT_SHARE = 0.15
 _SHORTEST_PILOT = 8  # In units of 1/(the highest excitation energy), and halved for the hops that a guide damps.
@@ -66,7 +68,7 @@ def projected(
     """
     hamiltonian = state.hamiltonian
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2**29,)))
-    wanted = samples or _USUAL_SAMPLES
+    wanted = samples or int(np.clip(_USUAL_SPINS / hamiltonian.sites, _FEWEST_SAMPLES, _USUAL_SAMPLES))
     seconds = usual_seconds(hamiltonian.sites) * max(1, _MORE_WORK * (samples or 0) / _USUAL_SAMPLES)
     guides = chosen_guides(state, group, seed, rng, progress)
     learnt = pilot(hamiltonian, guides.walking, guides.spins, group, _PILOT_SHARE * seconds, rng, progress)
@@ -114,7 +116,7 @@ def _plan(learnt: Pilot, samples: int, seconds: float, measuring_seconds: float)
         # A walker's past gives an independent sample in two relaxation times, which it shares with its family.
         from_each = (_PLANNED_TIMES - WARM_UP_STRIDES / STRIDES) * relaxations / 2 / family_size
         enough = samples / (_POPULATIONS * from_each)
-        if 2 * affordable > enough:
+        if affordable > enough:
             break
     count = min(max(enough, _FAMILIES * family_size, _USUAL_WALKERS), affordable, _MOST_SPINS / learnt.spins.shape[1])
     return max(_FEWEST_WALKERS, int(count)), time * min(1, 2 * affordable / _FEWEST_WALKERS)

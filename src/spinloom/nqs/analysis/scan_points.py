@@ -25,6 +25,7 @@ from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.system.lattice import Lattice
 from spinloom.nqs.system.models import model
 from spinloom.nqs.system.operators import Operator
+from spinloom.nqs.wavefunctions.protocol import character_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -177,7 +178,7 @@ def _describe(state: State) -> "xr.Dataset":
 
 
 def _sector_label(state: State) -> str:
-    character = getattr(state.wave_function, "character", None)
+    character = character_of(state.wave_function)
     return ", ".join(filter(None, [str(state.wave_function.sector), character and character.label]))
 
 
