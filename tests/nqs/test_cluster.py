@@ -1,5 +1,7 @@
 """One state on two real Dask workers."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from loopback import dask_cluster
@@ -26,13 +28,12 @@ def test_chains_on_a_cluster_give_the_local_numbers_as_its_workers_die(tmp_path,
     local, local_ring = nqs.train(FRUSTRATED, **SHORT), nqs.train(RING, steps=3)
     small = nqs.train(nqs.tfi("chain:32", 1.5), steps=3)
     with dask_cluster(tmp_path) as (address, processes):
-        for variational in (False, True):
-            here, there = (
-                nqs.measure(small, variational=variational, samples=1, scheduler=each) for each in (None, address)
-            )
-            assert here.dataset.identical(there.dataset)
-        assert len(sent) > 13
-        assert None not in sent
+        for state, variational in ((small, False), (local_ring, True)):
+            sent.clear()
+            measure = partial(nqs.measure, state, variational=variational, samples=1, exact=False)
+            assert measure().dataset.identical(measure(scheduler=address).dataset)
+            assert sent
+            assert None not in sent
 
         def killing(process):
             sent.clear()

@@ -256,7 +256,7 @@ def _descend(
     """Train and measure `level` in place, and return whether it exists. A first descent is judged by its last steps."""
     for_spins, for_descent, for_energy = seed.spawn(3)
     family = PenalisedFamily(family_of(start), lower) if level.below else family_of(start)
-    settings = level.kind.settings_from(hamiltonian, level.energy if level.energies and not level.below else None)
+    settings = level.kind.settings
     plan = Plan(
         "level",
         family,
