@@ -12,10 +12,12 @@ from spinloom.core.limits import MOST_SAMPLES, bounded_number
 from spinloom.core.progress import Progress, silent
 from spinloom.core.threads import serial_blas
 from spinloom.nqs.analysis.averaging import averaged_operator, bond_images, symmetries
+from spinloom.nqs.analysis.effort import evaluation_seconds
 from spinloom.nqs.analysis.estimators import Quantities, Query
 from spinloom.nqs.analysis.exact_values import exact_values, table_of
 from spinloom.nqs.analysis.measurement import Measurement, Observable, alike, operator_value
 from spinloom.nqs.analysis.neighbours import Neighbours
+from spinloom.nqs.analysis.orders import v_score
 from spinloom.nqs.analysis.pure import can_project, is_affordable, projected
 from spinloom.nqs.analysis.tallies import Findings
 from spinloom.nqs.analysis.variational import sampled, summed
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _SAMPLES_FOR_VARIANCE = 2048
+_DEAR_SECONDS = 2e-4  # For one local energy.
 _RARELY_FLIPPED = 0.25  # ⟨x⟩ of a site.
 _PLAINLY_BROKEN = 0.05  # A difference in zz between bonds that H treats alike.
 _DIMENSIONS = {"structure_factor": "q", "bond_zz": "bond", "bond_energy": "bond"}
@@ -193,10 +196,7 @@ def _findings(
     if projects:
         found = projected(state, averaged, group, samples, seed, progress)
         if query.region is not None:
-            own = sampled(state, Query(hamiltonian, 0, None), group, _SAMPLES_FOR_VARIANCE, seed, progress)
-            for name in ("variance", "v_score"):
-                found.values[name] = own.values[name]
-                found.errors[name] = own.errors[name]
+            _add_variance(found, state, group, seed, progress)
     else:
         table = None if variational else table_of(wave_function)
         found = (
@@ -220,6 +220,21 @@ def _findings(
         found.biases.update({name: np.hypot(found.biases[name], unseen) for name in ("xx", "yy", "xx_connected")})
     found.biases["variance"] = found.biases["v_score"] = np.array(0.0)
     return found
+
+
+def _add_variance(found: Findings, state: State, group: Character, seed: int, progress: Progress) -> None:
+    """That of the best rung, and its V-score. A dear rung keeps the variance that training found, which has no error."""
+    hamiltonian = state.hamiltonian
+    if evaluation_seconds(hamiltonian, state.wave_function) < _DEAR_SECONDS:
+        own = sampled(state, Query(hamiltonian, 0, None), group, _SAMPLES_FOR_VARIANCE, seed, progress)
+        for name in ("variance", "v_score"):
+            found.values[name] = own.values[name]
+            found.errors[name] = own.errors[name]
+        return
+    variance = np.array(state.energy.variance)
+    found.values["variance"] = variance
+    found.values["v_score"] = v_score(hamiltonian.sites, variance, np.array(state.energy.mean - hamiltonian.constant))
+    found.errors["variance"] = found.errors["v_score"] = np.array(np.nan)
 
 
 def _variables(values: Quantities, suffix: str) -> dict[str, Any]:

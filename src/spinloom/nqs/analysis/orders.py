@@ -20,7 +20,7 @@ def observables(means: Quantities, query: Query) -> Quantities:
     found = {
         "energy": hamiltonian.constant + energy,
         "variance": variance,
-        "v_score": hamiltonian.sites * variance / energy**2,  # Wu et al., Science 386, 296.
+        "v_score": v_score(hamiltonian.sites, variance, energy),
     }
     if query.operators:
         found["operators"] = means["operators_diagonal"] + means["operators_moved"]
@@ -38,6 +38,11 @@ def observables(means: Quantities, query: Query) -> Quantities:
     if "dimers" in means:
         found["dimer_order"] = means["dimers"][:, means["dimers"][0].argmax()]
     return found | _magnetic_order(means, query) | _exponent(means["zz"], query)
+
+
+def v_score(sites: int, variance: np.ndarray, energy: np.ndarray) -> np.ndarray:
+    """Wu et al., Science 386, 296. The `energy` is counted from the mean of all levels."""
+    return np.asarray(sites * variance / energy**2)
 
 
 def _products(values: np.ndarray, query: Query) -> np.ndarray:
