@@ -223,7 +223,7 @@ def _findings(
 
 
 def _add_variance(found: Findings, state: State, group: Character, seed: int, progress: Progress) -> None:
-    """That of the best rung, and its V-score. A dear rung keeps the variance that training found, which has no error."""
+    """That of the best rung, and its V-score. A dear rung keeps the variance from its training, without an error."""
     hamiltonian = state.hamiltonian
     if evaluation_seconds(hamiltonian, state.wave_function) < _DEAR_SECONDS:
         own = sampled(state, Query(hamiltonian, 0, None), group, _SAMPLES_FOR_VARIANCE, seed, progress)

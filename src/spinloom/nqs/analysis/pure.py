@@ -75,8 +75,10 @@ def projected(
     measuring = guides.measuring or learnt.guide
     seconds *= 1 - _PILOT_SHARE
     count, time = _plan(learnt, wanted, seconds, sample_seconds(hamiltonian, measuring))
-    stride = _Stride(query, learnt.guide, measuring, guides.doubt, references_among(learnt.spins))
-    run = _Run(_first_walkers(learnt, count, group, rng), stride, learnt, seconds, progress)
+    is_reversal = group.flips & (group.permutations == np.arange(hamiltonian.sites)).all(axis=1)
+    reverses = bool(is_reversal.any()) and is_even(measuring, learnt.spins)
+    stride = _Stride(query, learnt.guide, measuring, guides.doubt, reverses, references_among(learnt.spins))
+    run = _Run(_first_walkers(learnt, count, rng), stride, learnt, seconds, progress)
     while True:
         run.begin(time)
         needed = run.taken * wanted / run.independent  # Judged once: to stop when the error looks small understates it.
@@ -122,12 +124,9 @@ def _plan(learnt: Pilot, samples: int, seconds: float, measuring_seconds: float)
     return max(_FEWEST_WALKERS, int(count)), time * min(1, 2 * affordable / _FEWEST_WALKERS)
 
 
-def _first_walkers(learnt: Pilot, count: int, group: Character, rng: np.random.Generator) -> list[Walkers]:
+def _first_walkers(learnt: Pilot, count: int, rng: np.random.Generator) -> list[Walkers]:
     """Groups of populations, cut by the sizes alone. Each has an even number, since they pair up for the purity."""
     starts = learnt.spins[rng.integers(len(learnt.spins), size=(_POPULATIONS, count))]
-    if group.flips.any() and is_even(learnt.guide, learnt.spins):
-        # Reversal relaxes slowly. A sign that all populations took from the pilot would raise the purity.
-        starts[:, ::2] *= -1
     together = next((each for each in (2, 4) if each * starts[0].size >= _SPINS_IN_A_GROUP), _POPULATIONS // 2)
     parts = pieces(_POPULATIONS, together)
     return [
@@ -147,13 +146,15 @@ class _Measured(NamedTuple):
 class _Stride:
     """Advances a group of populations under a `guide`, and measures `count` ancestors of each. It changes nothing.
 
-    Off-diagonal operators take the ratios of `measuring`, which may be wrong by the share `doubt`.
+    Off-diagonal operators take the ratios of `measuring`, which may be wrong by the share `doubt`. An ordered
+    population keeps its sign for long, which would spoil the purity. So an even state `reverses` samples at random.
     """
 
     query: Query
     guide: Guide
     measuring: Guide
     doubt: float
+    reverses: bool
     references: np.ndarray
     count: int = 0
 
@@ -181,6 +182,8 @@ class _Stride:
         tally = Tally()
         for part in pieces(count, max(1, SPINS_AT_ONCE // (populations * sites))):
             rows = spins[:, part].reshape(-1, sites).astype(np.float32)
+            if self.reverses:
+                rows *= rng.choice(np.array([-1, 1], np.float32), (len(rows), 1))
             factors = np.ones((1, len(rows)))
             if blur:
                 (block,) = start_chains(rows, np.random.SeedSequence(rng.integers(2**63)), math.inf)
