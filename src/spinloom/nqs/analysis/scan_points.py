@@ -179,7 +179,7 @@ def _describe(state: State) -> "xr.Dataset":
 
 def _sector_label(state: State) -> str:
     character = character_of(state.wave_function)
-    return ", ".join(filter(None, [str(state.wave_function.sector), character and character.label]))
+    return ", ".join(filter(None, [str(state.wave_function.sector), character.label if character else ""]))
 
 
 def _measured(state: State, operators: Mapping[str, Operator]) -> "xr.Dataset":
