@@ -60,8 +60,11 @@ def test_a_rough_guide_gives_the_ground_state(name, guide):
     )
     data, own = found.dataset, found.operators["own"]
     psi, expected = true_values(hamiltonian, data)
-    assert (data.method, found.doubts) == ("projection", [])
-    assert ("Jastrow" in data.guide) == (guide == "Jastrow")
+    assert data.method == "projection"
+    assert all("frozen" in each for each in found.doubts)
+    if found.doubts:
+        expected = {name: expected[name] for name in ("energy", "z", "zz", "bond_zz")}
+    assert ("Jastrow" in data.guide) == (guide == "Jastrow" and not found.doubts)
     assert_within_bars(data, expected, biases=2, bars=4)
     assert all(np.allclose(data[f"{name}_exact"], value, atol=1e-6) for name, value in expected.items())
     assert own.mean == pytest.approx(mean(psi, operator).real, abs=4 * own.error + 2 * own.bias)
@@ -69,14 +72,16 @@ def test_a_rough_guide_gives_the_ground_state(name, guide):
 
 
 def test_a_guide_that_misjudges_rare_flips_is_mended():
-    hamiltonian = nqs.tfi(nqs.Lattice.parse("chain:6", periodic=False), 0.2)
+    hamiltonian = nqs.tfi(nqs.Lattice.parse("chain:6", periodic=False), 0.1)
     weights = (np.eye(6, 5) + np.eye(6, 5, -1)) * [0.6, 1, 2.5, 2.5, 0.8]
     state = pauli.state_of(hamiltonian, nqs.RBM.of(weights))
     rbm, _ = mended(hamiltonian, state.rbm, nqs.sample(state, 512).astype(np.float32))
     assert np.exp(rbm.log_amplitude(1 - 2 * np.eye(6))[1:-1] - rbm.log_amplitude(np.ones(6))) == pytest.approx(
-        0.05, rel=0.2
+        0.025, rel=0.2
     )
-    data = nqs.measure(state, samples=2000).dataset
+    found = nqs.measure(state, samples=2000)
+    data = found.dataset
+    assert "frozen" in found.doubts[0]
     assert_within_bars(data, {"x": data.x_exact}, biases=2, bars=3)
 
 

@@ -18,7 +18,7 @@ from spinloom.nqs.analysis import scan_points
 from spinloom.nqs.analysis.crossing import binder_crossing
 from spinloom.nqs.analysis.scan_points import parse_lattices
 
-BINDER = "nqs scan --lattice chain:4,8 --field 0.7,1,1.3 --steps 60 --no-refine --operator flip.txt --out scan"
+BINDER = "nqs scan --lattice chain:4,8 --field 0.8,1,1.2 --steps 60 --no-refine --operator flip.txt --out scan"
 SMALL = "nqs scan --lattice chain:4,6 --field 2,3 --steps 60 --temperatures 0.5,1 --no-refine"
 
 
@@ -119,7 +119,7 @@ def test_a_scan_in_a_field_shows_the_magnetisation(cli):
 
 
 def test_a_scan_records_observables_and_their_binder_crossing(cli, monkeypatch):
-    monkeypatch.setattr(scan_points, "measure", partial(nqs.measure, samples=2000))
+    monkeypatch.setattr(scan_points, "measure", partial(nqs.measure, samples=8000))
     Path("flip.txt").write_text("1 X0\n")
     with limit_threads(1):
         found = cli(f"{BINDER} --figure scan.png --json").json

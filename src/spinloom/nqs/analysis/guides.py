@@ -8,7 +8,7 @@ import numpy as np
 from spinloom.core.progress import Progress
 from spinloom.nqs.analysis.effort import evaluation_seconds
 from spinloom.nqs.analysis.jastrow_fit import fitted_jastrow
-from spinloom.nqs.analysis.rare_moves import mended
+from spinloom.nqs.analysis.rare_moves import has_frozen_sites, mended
 from spinloom.nqs.sampling.equilibrium import unweighted_samples
 from spinloom.nqs.sampling.jastrow import Jastrow
 from spinloom.nqs.sampling.jastrow_walk import Channels, JastrowWalk
@@ -32,13 +32,14 @@ _IF_WEAK = 10  # Times that, under weak terms. A Jastrow state misjudges their r
 class Guides(NamedTuple):
     """The guide for `walking`, its samples `spins`, and any other whose ratios are better for `measuring`.
 
-    The ratios for rare moves may be wrong by the share `doubt`.
+    The ratios for rare moves may be wrong by the share `doubt`, and by more if the trained state `was_frozen`.
     """
 
     walking: Guide
     spins: np.ndarray
     measuring: WaveFunction | None
     doubt: float
+    was_frozen: bool
 
 
 def chosen_guides(state: State, group: Character, seed: int, rng: np.random.Generator, progress: Progress) -> Guides:
@@ -49,17 +50,20 @@ def chosen_guides(state: State, group: Character, seed: int, rng: np.random.Gene
     spins = _samples(hamiltonian, trained, seed, progress)
     # A guide whose ratios are wrong by a share δ has the variance δ² Σ H(s', s)².
     doubt = math.sqrt(np.nan_to_num(rung.energy.variance)) / float(np.linalg.norm(hamiltonian.connections.sizes))
+    was_frozen = isinstance(trained, RBM) and has_frozen_sites(hamiltonian, trained, spins)
     if isinstance(trained, RBM):
         trained, excess = mended(hamiltonian, trained, spins)
         doubt = max(doubt, excess)
     if trained is not rung.wave_function:
         spins = _samples(hamiltonian, trained, seed, progress)
     channels = _channels_if_quicker(state)
-    if channels is None:
-        return Guides(trained, spins, None, min(1, doubt))
+    if channels is None or was_frozen:  # A fit would spread the wrong ratios of frozen sites over the others.
+        return Guides(trained, spins, None, min(1, doubt), was_frozen)
     jastrow, energy, spins = fitted_jastrow(hamiltonian, channels, group, trained, spins, rng, progress)
     is_better = energy.mean < rung.energy.mean - 4 * math.hypot(energy.error, rung.energy.error)
-    return Guides(jastrow, spins, None if is_better or not isinstance(trained, RBM) else trained, min(1, doubt))
+    return Guides(
+        jastrow, spins, None if is_better or not isinstance(trained, RBM) else trained, min(1, doubt), was_frozen
+    )
 
 
 def hop_seconds(state: State) -> float:

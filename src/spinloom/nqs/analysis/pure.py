@@ -105,6 +105,11 @@ def projected(
             "The projection needs more time or walkers than the usual work allows, so its biases may be too small. "
             f"Give it more work, with --samples {4 * wanted}."
         )
+    if guides.was_frozen:
+        found.doubts.append(
+            "Training has frozen some spins, so values that involve x or y on those sites may be far off. "
+            "Train the state for longer, or from another seed."
+        )
     return found
 
 
