@@ -16,6 +16,7 @@ from spinloom.nqs.analysis.guides import FIRST_WALKERS, Guide, chosen_guides, ho
 from spinloom.nqs.analysis.pilot import Pilot, order_along, pilot, references_among
 from spinloom.nqs.analysis.pure_findings import pure_findings
 from spinloom.nqs.analysis.tallies import SPINS_AT_ONCE, Findings, Tally, add_samples
+from spinloom.nqs.sampling.jastrow import Jastrow
 from spinloom.nqs.sampling.projection import STRIDES, WARM_UP_STRIDES, Genealogy, Snapshot, Walkers
 from spinloom.nqs.sampling.ratios import Ratios
 from spinloom.nqs.state import State
@@ -37,8 +38,9 @@ _USUAL_WALKERS = 64
 _FAMILIES = 16  # In a population, if the work allows. With few, its weight swings.
 _MOST_SPINS = 2**21  # In a population.
 _MEASURED_IN_A_FAMILY = 3
-# The projection time, in relaxation times. It leaves 2% of the guide's error, or 5% where the sampling error is larger.
+# The projection time, in relaxation times: the first that the work allows. Four leave 2% of the error in that mode.
 _RELAXATIONS = (4, 3)
+_RELAXATIONS_OF_JASTROW = (10, 4, 3)  # It misjudges large droplets, which are rare and outlast the order's own memory.
 _PLANNED_TIMES = 6  # The length of a run, in projection times.
 _FEWEST_SNAPSHOTS = 2 * STRIDES
 _LONGER_RUN = 2.5  # It starts again with twice the projection time only if the work allows so many times that so far.
@@ -115,7 +117,7 @@ def projected(
 
 def _plan(learnt: Pilot, samples: int, seconds: float, measuring_seconds: float) -> tuple[int, float]:
     """The walkers in a population, and the projection time, which is cut if even the fewest cannot afford it."""
-    for relaxations in _RELAXATIONS:
+    for relaxations in _RELAXATIONS_OF_JASTROW if isinstance(learnt.guide, Jastrow) else _RELAXATIONS:
         time = relaxations * learnt.relaxation
         family_size = learnt.family_size(time)
         for_measuring = 2 * STRIDES * measuring_seconds * min(1, _MEASURED_IN_A_FAMILY / family_size)
