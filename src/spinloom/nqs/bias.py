@@ -18,7 +18,8 @@ SAFETY = 2  # The true error is seldom above so many times the estimate.
 
 def energy_bias(hamiltonian: Hamiltonian, energies: Sequence[Estimate]) -> float:
     """For the last of the `energies` of successive rungs."""
-    best, gap = energies[-1], USUAL_GAP * hamiltonian.excitation_energy
+    best = energies[-1]
+    gap = USUAL_GAP * hamiltonian.excitation_energy
     if len(energies) > 1:
         before = energies[-2]
         fall = before.mean - best.mean - math.hypot(before.error, best.error)

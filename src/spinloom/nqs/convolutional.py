@@ -76,7 +76,8 @@ def first_layer(state: State) -> Weights:
     >>> convolutional.first_layer(state).dataset.profile.shape
     (4,)
     """
-    network, lattice = state.network, state.hamiltonian.lattice
+    network = state.network
+    lattice = state.hamiltonian.lattice
     if not isinstance(network, Convolutional):
         raise InputError(f"Expected a state that holds a Convolutional network; got one with {state.wave_function}.")
     if not lattice.periodic or lattice.sites_per_cell > 1:

@@ -160,7 +160,8 @@ class State(Summarised):
         Args:
             spins: Rows of z = ±1, shaped (configurations, sites).
         """
-        rows, sites = np.asarray(spins), self.hamiltonian.sites
+        rows = np.asarray(spins)
+        sites = self.hamiltonian.sites
         if rows.ndim == 0 or rows.shape[-1] != sites or not np.isin(rows, (-1, 1)).all():
             raise InputError(f"Expected rows of {sites} spins, each 1 or -1; got an array shaped {rows.shape}.")
         with serial_blas():
@@ -239,7 +240,8 @@ class State(Summarised):
         return None if self.exact_energy is None else (energy.mean - self.exact_energy) / self._scale
 
     def _doubts_about_training(self) -> list[str]:
-        first, doubts = self.branches[0], []
+        first = self.branches[0]
+        doubts = []
         if not first.converged and not len(first.history):
             doubts.append(
                 "The imported RBMSymm may be misread: its file does not name its group, and under none of the usual "

@@ -89,7 +89,8 @@ def _state(data: xr.Dataset, module: Any) -> State:
 
 
 def _hamiltonian(data: xr.Dataset) -> Hamiltonian:
-    about, edges = data.attrs, data["edges"].data
+    about = data.attrs
+    edges = data["edges"].data
     lattice = Lattice(
         about["lattice"],
         tuple(np.atleast_1d(about["shape"]).tolist()),

@@ -9,7 +9,9 @@ from spinloom.nqs.system import signs
 from spinloom.nqs.system.hamiltonian import Hamiltonian
 from spinloom.nqs.wavefunctions.rbm.machine import RBM
 
-MOST_HIDDEN_UNITS, MOST_DENSE_WEIGHTS, MOST_TABLE_ENTRIES = 2**18, 2**21, 2**25
+MOST_HIDDEN_UNITS = 2**18
+MOST_DENSE_WEIGHTS = 2**21
+MOST_TABLE_ENTRIES = 2**25
 
 
 @dataclass(frozen=True)

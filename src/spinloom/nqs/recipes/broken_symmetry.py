@@ -24,7 +24,8 @@ def broken_symmetry(hamiltonian: Hamiltonian, wave_function: WaveFunction, seed:
     spins, weights = weighted_samples(sampler, equilibrate(sampler, seed), 1)
     own = wave_function.log_values(spins).real
     for element in 1 + np.random.default_rng(seed).permutation(symmetry.group.order - 1)[:_TRIED]:
-        permutation, flips = symmetry.permutations[element], symmetry.flips[element]
+        permutation = symmetry.permutations[element]
+        flips = symmetry.flips[element]
         images = spins[:, permutation] * (-1 if flips else 1)
         # The mean of 2r/(1 + r²), with r = |Ψ(gs)/Ψ(s)|, is 1 for a symmetric state, and is bounded, unlike that of r.
         overlap = np.average(1 / np.cosh((wave_function.log_values(images).real - own).clip(-50, 50)), weights=weights)

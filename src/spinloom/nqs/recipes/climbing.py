@@ -59,7 +59,9 @@ def _fits(wave_function: WaveFunction, search: Search) -> bool:
     """Whether a projected sum lies in a sector of this model, and in the one that is asked for."""
     if not isinstance(wave_function, Projected) or search.sector not in (None, wave_function.sector):
         return False
-    hamiltonian, character, sector = search.hamiltonian, wave_function.character, wave_function.sector
+    hamiltonian = search.hamiltonian
+    character = wave_function.character
+    sector = wave_function.sector
     if kinds.kind_of(wave_function).singlet and not hamiltonian.is_isotropic:
         return False
     probes = sector.random_spins(64, hamiltonian.sites, np.random.default_rng(0))

@@ -15,9 +15,11 @@ def denoised(filters: np.ndarray) -> np.ndarray:
     Each profile w becomes the u that minimises Σ (u_d - w_d)² + Σ (d/onset)⁸ (u_(d+1) - u_d)², which keeps the peak
     and the sum. The onset is the one with which each half of the stretches best predicts the other; it may be none.
     """
-    length, pattern = filters.shape[1], _pattern(filters)
+    length = filters.shape[1]
+    pattern = _pattern(filters)
     distance = _distances(length)
-    profiles, copies = (pattern * filters)[:, : length // 2 + 1].T, np.bincount(distance)[:, None]
+    profiles = (pattern * filters)[:, : length // 2 + 1].T
+    copies = np.bincount(distance)[:, None]
 
     def smooth(columns: np.ndarray, onset: float) -> np.ndarray:
         stiffness = np.minimum(((np.arange(length // 2) + 0.5) / onset) ** 8, 10 * length**2)
@@ -39,7 +41,8 @@ def tail_has_settled(filters: np.ndarray) -> bool:
     farthest = in_tail(_distances(length))
     tails = length * (_pattern(filters) * denoised(filters))[:, farthest].mean(axis=1)
     batches = np.array([batch.mean() for batch in np.array_split(tails, 8)])
-    error, drift = batches.std(ddof=1) / np.sqrt(8), abs(batches[:4].mean() - batches[4:].mean())
+    error = batches.std(ddof=1) / np.sqrt(8)
+    drift = abs(batches[:4].mean() - batches[4:].mean())
     return bool(max(error, drift / 2) <= _TAIL_ERROR * max(1, np.sqrt(length / 256)))
 
 

@@ -156,7 +156,8 @@ def _pair_kind(symmetric: bool, with_units: bool) -> Kind:
 def _first_real_units(
     hamiltonian: Hamiltonian, sector: Sector, character: Character, rng: np.random.Generator
 ) -> list[WaveFunction]:
-    sites, rotation = hamiltonian.sites, signs.sign_rotation(hamiltonian)
+    sites = hamiltonian.sites
+    rotation = signs.sign_rotation(hamiltonian)
     assert rotation is not None
     weights = _random_weights((_copies(character), sites + 1, sites + 1), _REAL_LENGTH, rng)
     return [Projected((HiddenUnits.of(weights, rotation),), character, sector)]
@@ -166,7 +167,8 @@ def _first_complex_units(
     hamiltonian: Hamiltonian, sector: Sector, character: Character, rng: np.random.Generator
 ) -> list[WaveFunction]:
     """One start without phases, and one with those of the best classical order. Either may stick."""
-    sites, found = hamiltonian.sites, []
+    sites = hamiltonian.sites
+    found = []
     for angles in (0, list(phase_patterns(hamiltonian, True, rng).values())[-1]):
         weights = _random_weights((_copies(character, 2), sites + 1, sites + 1), _COMPLEX_LENGTH, rng)
         weights[:, :-1, -1] += 0.5j * np.asarray(angles)

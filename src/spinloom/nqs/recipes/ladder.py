@@ -64,7 +64,8 @@ class Ladder:
 
     def climb(self, trials: list[Trial]) -> list[Rung]:
         """Start from untrained `trials`, the likeliest first. Return the last rungs of the winner."""
-        bench, settings = self.bench, self.settings
+        bench = self.bench
+        settings = self.settings
         reserve = settings.measuring_share * bench.left
         end_of_race = (1 - settings.racing_share) * bench.left
         share = 0.0
@@ -123,7 +124,8 @@ class Ladder:
 
     def _round(self, trials: list[Trial], share: float, available: float) -> list[Trial]:
         """Train as many as the search's share allows, and go on until one has not failed."""
-        bench, trained = self.bench, list[Trial]()
+        bench = self.bench
+        trained = list[Trial]()
         floor = bench.left - self.settings.search_share * available
         for trial in trials:
             effort = self._effort(trial, share)
@@ -181,7 +183,8 @@ class Ladder:
 
     def _is_accurate(self, leader: Trial) -> bool:
         """A slow mode shows only between two rungs that are both nearly good, so a lone leap must go far beyond."""
-        hamiltonian, tolerance = self.bench.hamiltonian, self._tolerance(leader.rough)
+        hamiltonian = self.bench.hamiltonian
+        tolerance = self._tolerance(leader.rough)
         before = leader.parent.rough if leader.parent else self.below[-1].energy if self.below else None
         bias = energy_bias(hamiltonian, [leader.rough])
         if before is None or bias > tolerance:
@@ -215,7 +218,8 @@ class Ladder:
 
     def _rungs(self, leader: Trial) -> list[Rung]:
         """Measure the result as finely as the accuracy asks and the work allows. Leave out rungs that are no better."""
-        bench, settings = self.bench, self.settings
+        bench = self.bench
+        settings = self.settings
         brief = self._brief(leader)
         energy = leader.energy or bench.measure(leader, brief)
         wanted = brief * (energy.error / (settings.error_share * self._tolerance(energy))) ** 2

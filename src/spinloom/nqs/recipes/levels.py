@@ -22,12 +22,13 @@ from spinloom.nqs.system.symmetry import Character, Symmetry
 from spinloom.nqs.training.descent import Descent, Plan
 from spinloom.nqs.training.orthogonal import Lower, OrthogonalSampler, PenalisedFamily
 from spinloom.nqs.training.race import race
+from spinloom.nqs.training.steps import StepSettings
 from spinloom.nqs.training.stopping import Status
 from spinloom.nqs.wavefunctions.chains import current_spins, start_chains
 from spinloom.nqs.wavefunctions.protocol import WaveFunction
 
 _GROWTH = 2.5  # Of the work from one descent to the next.
-_SAMPLES_PER_PARAMETER = 40  # With fewer in a descent, noise limits a wave function before its size does.
+_SAMPLES_PER_PARAMETER = 40  # With fewer, noise limits a descent without memory before its size does.
 _MEASURED = 0.4  # Samples for the energy, as a share of those of the descent.
 _AVERAGED = 0.25
 _MOST_CHAINS = 1024
@@ -59,6 +60,12 @@ class Level:
     @property
     def energy(self) -> Estimate:
         return self.energies[-1]
+
+    def settings(self, hamiltonian: Hamiltonian) -> StepSettings:
+        """Those of its next descent. Only the lowest level of a sector is polished."""
+        if self.below:
+            return replace(self.kind.settings, learning_rate=_PENALISED_RATE * self.kind.settings.learning_rate)
+        return self.kind.settings_from(hamiltonian, self.energy if self.energies else None)
 
     def bias(self, hamiltonian: Hamiltonian) -> float:
         return energy_bias(hamiltonian, self.energies)
@@ -228,14 +235,19 @@ class LevelSearch:
         start = level.wave_function
         seconds = _GROWTH * level.seconds
         effort = FIRST_EFFORT
+        remembered_steps = level.settings(hamiltonian).remembered_steps
         if level.energies:
             grown = level.kind.grown(hamiltonian, start, np.random.default_rng(next(self._seeds)))
-            cost = Cost.of(hamiltonian, grown)
-            if cost.effort(seconds, FIRST_EFFORT).total >= _SAMPLES_PER_PARAMETER * cost.parameters:
+            cost = Cost.of(hamiltonian, grown, remembered_steps)
+            needed = level.kind.samples_per_parameter if remembered_steps > 1 else _SAMPLES_PER_PARAMETER
+            if (
+                cost.seconds(FIRST_EFFORT) <= seconds
+                and cost.effort(seconds, FIRST_EFFORT).total >= needed * cost.parameters
+            ):
                 start = grown
-            effort = Cost.of(hamiltonian, start).effort(seconds, FIRST_EFFORT)
+            effort = Cost.of(hamiltonian, start, remembered_steps).effort(seconds, FIRST_EFFORT)
         level.descents += 1
-        level.seconds = max(seconds, Cost.of(hamiltonian, start).seconds(effort))
+        level.seconds = max(seconds, Cost.of(hamiltonian, start, remembered_steps).seconds(effort))
         return start, effort
 
 
@@ -256,11 +268,10 @@ def _descend(
     """Train and measure `level` in place, and return whether it exists. A first descent is judged by its last steps."""
     for_spins, for_descent, for_energy = seed.spawn(3)
     family = PenalisedFamily(family_of(start), lower) if level.below else family_of(start)
-    settings = level.kind.settings
     plan = Plan(
         "level",
         family,
-        replace(settings, learning_rate=_PENALISED_RATE * settings.learning_rate) if level.below else settings,
+        level.settings(hamiltonian),
         rule=None,
         first_samples=effort.samples,
         last_samples=effort.samples,
@@ -288,7 +299,7 @@ def _descend(
             return bool(level.energies)
         energy = sample_energy(sampler, chains, seed=number, budget=samples)
     elif level.energies:
-        energy = measure_energy(sampler, chains, seed=number, budget=samples)
+        energy = measure_energy(sampler, chains, seed=number, budget=samples, whole=True)
     if not math.isfinite(energy.mean + energy.error):
         return bool(level.energies)
     bars = _ROUGHNESS if len(level.energies) == 1 else 2  # A measured energy is worth more than a rough one.

@@ -128,14 +128,16 @@ class NetworkSearch(Search):
         """Untrained. Without an ansatz or a momentum, the network stands alone."""
         if self.ansatz or self.momentum is not None:
             return super().first_trials()
-        (kind,), identity = self.kinds, Character.identity(self.hamiltonian.sites)
+        (kind,) = self.kinds
+        identity = Character.identity(self.hamiltonian.sites)
         starts = (kind.first(self.hamiltonian, sector, identity, self.bench.rng()) for sector in self._sectors(None))
         return [Trial(kind, each) for in_sector in starts for each in in_sector]
 
     @cached_property
     def _signed_networks(self) -> list[Network]:
         """With the signs of each classical order, such as Marshall's, unless it brings better ones of its own."""
-        network, hamiltonian = self.network, self.hamiltonian
+        network = self.network
+        hamiltonian = self.hamiltonian
         patterns = phase_patterns(hamiltonian, False, np.random.default_rng(0)).values()
         signed = [replace(network, sign_sites=np.cos(angles) < 0) for angles in patterns]
         if not network.is_complex:
@@ -166,7 +168,8 @@ def _ansatz_of(start: State | None) -> str | None:
 
 def climbed(state: State, request: Request, bench: Bench) -> State:
     """The `state` with the rungs that the `bench` finds for the network of a `request`. A start keeps its form."""
-    hamiltonian, ansatz = state.hamiltonian, request.ansatz or _ansatz_of(request.start)
+    hamiltonian = state.hamiltonian
+    ansatz = request.ansatz or _ansatz_of(request.start)
     request = replace(request, ansatz=ansatz)  # Which checks that it suits this model.
     assert request.network is not None
     network = _resumed(request.network, bench.checkpoint)

@@ -180,9 +180,11 @@ def _settings(recipe: "PlainRBM", found: list[tuple[Start, int, _Cell | None]]) 
 
 def _terms(hamiltonian: Hamiltonian) -> tuple[np.ndarray, ...]:
     """The arrays that stood for the model: its moves, their elements, its z z bonds in runs, and its fields along z."""
-    bonds, z = hamiltonian.bonds, hamiltonian.fields("Z")
+    bonds = hamiltonian.bonds
+    z = hamiltonian.fields("Z")
     zz, exchange = (hamiltonian.couplings(letter).toarray()[*bonds.T] for letter in "ZX")
-    ends, elements = bonds[exchange != 0], 2 * exchange[exchange != 0]
+    ends = bonds[exchange != 0]
+    elements = 2 * exchange[exchange != 0]
     if hamiltonian.conserves_magnetisation:
         ports = np.unique(csgraph.connected_components(hamiltonian.couplings("X") != 0)[1], return_index=True)[1]
         ends = np.vstack([ends, np.column_stack([ports[:-1], ports[1:]])])

@@ -141,17 +141,20 @@ class PlainRBM:
 
 def _measured(descent: Descent, seed: int, progress: Progress) -> Branch:
     """The average of the late steps, with its energy."""
-    family, converged = descent.plan.family, descent.status is Status.CONVERGED
+    family = descent.plan.family
+    converged = descent.status is Status.CONVERGED
     rbm = family.at(descent.mean_position())
     assert isinstance(rbm, RBM)
     filters = paper.late_filters(descent) if rbm.translation else np.empty(0)
     unsmoothed = np.empty(0)
     budget = descent.samples_so_far  # Measuring should not take longer than training did.
     if paper.applies_to(family) and len(filters) > 1:
-        unsmoothed, filters = filters, paper.smoothed(filters)
+        unsmoothed = filters
+        filters = paper.smoothed(filters)
         rbm = rbm.with_weights(filters.mean(axis=0))
         budget *= 32 if converged else 1  # The fused kernel is that cheap.
-    sampler, rough = rbm.sampler(descent.hamiltonian), descent.status is Status.BEATEN
+    sampler = rbm.sampler(descent.hamiltonian)
+    rough = descent.status is Status.BEATEN
     energy = measure_energy(
         sampler, descent.chains, seed=seed, budget=max(2**17, budget), rough=rough, progress=progress
     )

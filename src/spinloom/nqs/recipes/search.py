@@ -102,7 +102,8 @@ class Search:
 
     def refined(self, trial: Trial) -> list[Trial]:
         """Untrained successors in each refinement of its character, first those that hold most of it."""
-        parent, symmetry = trial.wave_function, trial.symmetry
+        parent = trial.wave_function
+        symmetry = trial.symmetry
         assert isinstance(parent, Projected)
         assert symmetry is not None
         assert trial.spins is not None
@@ -131,7 +132,8 @@ class Search:
 
         A projection is far cheaper, but stays near its ψ, and misses a state with another pattern of bonds.
         """
-        chosen, left = [], max(self.spare, _TRIFLING_SECONDS)
+        chosen = []
+        left = max(self.spare, _TRIFLING_SECONDS)
         for trial in trials:
             left -= self.bench.cost(trial).seconds(self.effort(trial))
             if left < 0:
@@ -171,7 +173,8 @@ class Search:
     def _trial(self, kind: Kind, wave_function: WaveFunction, spins: np.ndarray | None = None) -> Trial:
         """An untrained one, which knows the symmetry that it still lacks."""
         assert isinstance(wave_function, Projected)
-        symmetry, character = self._symmetry_of(kind, wave_function.sector), wave_function.character
+        symmetry = self._symmetry_of(kind, wave_function.sector)
+        character = wave_function.character
         lacks_some = symmetry.stabiliser_size(character) > character.order
         return Trial(kind, wave_function, symmetry if lacks_some else None, spins)
 
@@ -199,7 +202,8 @@ class Search:
     def _total_spins(self) -> list[Sector]:
         """Those worth a race, each as the sector with Σz = 2S."""
         hamiltonian = self.hamiltonian
-        values, rotation = magnetisations(hamiltonian), signs.sign_rotation(hamiltonian)
+        values = magnetisations(hamiltonian)
+        rotation = signs.sign_rotation(hamiltonian)
         least = Sector(values[0])
         if self._is_plain_antiferromagnet:
             return [least]

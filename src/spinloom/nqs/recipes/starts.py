@@ -39,7 +39,8 @@ class Start:
     ) -> "Start":
         """Go on from trained weights. Hidden units that the ansatz adds start small and random."""
         old = rbm.weights if ansatz.translation else rbm.W
-        weights, kept = _first_weights(hamiltonian, ansatz, None, _NOISE, rng), tuple(map(slice, old.shape))
+        weights = _first_weights(hamiltonian, ansatz, None, _NOISE, rng)
+        kept = tuple(map(slice, old.shape))
         if rbm.is_complex:
             weights[kept] = old
         else:  # Any random imaginary part stays: real weights are a saddle that the gradient never leaves.
@@ -125,7 +126,8 @@ def phase_patterns(hamiltonian: Hamiltonian, is_complex: bool, rng: np.random.Ge
     candidates = {", Marshall signs": marshall, ", collinear signs": np.arccos(signs.nearest_signs(couplings, planar))}
     if is_complex:
         candidates[", spiral phases"] = planar
-    bonds, distinct = couplings.tocoo(), {}
+    bonds = couplings.tocoo()
+    distinct = {}
     for name, angles in reversed(candidates.items()):  # Patterns that satisfy each strength of bond alike are one.
         energies = bonds.data / abs(bonds.data).max() * np.cos(angles[bonds.row] - angles[bonds.col])
         distinct[round(energies.sum(), 3), round(energies @ abs(bonds.data) / abs(bonds.data).max(), 3)] = name
@@ -136,7 +138,8 @@ def _first_weights(
     hamiltonian: Hamiltonian, ansatz: Ansatz, order: np.ndarray | None, noise: float, rng: np.random.Generator
 ) -> np.ndarray:
     """The first N hidden units each follow one site and its bonds, and the `order` if there is one."""
-    sites, zz = hamiltonian.sites, hamiltonian.couplings("Z")
+    sites = hamiltonian.sites
+    zz = hamiltonian.couplings("Z")
     bond_strength = abs(zz).sum(axis=1).max()
     # For a strong field the Jastrow factor J/4Γ is small, and the weights go as its root.
     size = (

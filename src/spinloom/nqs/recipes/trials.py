@@ -69,7 +69,8 @@ class Trial:
 
     def shares_its_sector_with(self, other: "Trial") -> bool:
         """Filters lie in the positive state's sector, as do all that they race against."""
-        first, second = self.character, other.character
+        first = self.character
+        second = other.character
         alike = not first or not second or (first.order == second.order and np.array_equal(first.values, second.values))
         same_group = not first or not second or np.array_equal(first.permutations, second.permutations)
         return alike and same_group and self.wave_function.sector == other.wave_function.sector
@@ -107,7 +108,8 @@ class Bench:
 
     def train(self, trial: Trial, effort: Effort, task: str) -> Trial:
         """The trial after one annealed descent. If its sector has no states, its energy stays infinite."""
-        family, sites = family_of(trial.wave_function), self.hamiltonian.sites
+        family = family_of(trial.wave_function)
+        sites = self.hamiltonian.sites
         plan = Plan(
             task,
             family,
@@ -126,7 +128,8 @@ class Bench:
             descent = Descent(self.hamiltonian, plan, spins if trial.spins is None else trial.spins, seed)
             time_left = self.budget - self.clocked if self.is_timed else math.inf
             race([descent], effort.steps, entry, renamed(self.progress, task), time_left)
-            trace, failed = descent.trace, descent.status is Status.FAILED
+            trace = descent.trace
+            failed = descent.status is Status.FAILED
             rough = (math.inf, 0, 0) if failed else (*trace.late_energy(), trace.late_variance())
             spins_now = current_spins(descent.chains).astype(np.int8)
             return {"position": descent.mean_position(), "spins": spins_now, "rough": rough, "history": trace.energies}

@@ -113,7 +113,8 @@ def _estimate(sampler: Sampler, chains: list[Block], sweeps: int, progress: Prog
 
     With weights w of mean 1, the estimate errs as the plain mean of w (e - E) does.
     """
-    half, origin = sweeps // 2, None
+    half = sweeps // 2
+    origin = None
     sums = np.zeros((2, 6, count_chains(chains)))
     for index in range(2):
         for part in pieces(half, _SWEEPS_AT_ONCE):

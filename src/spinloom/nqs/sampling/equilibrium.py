@@ -32,7 +32,8 @@ def weighted_samples(sampler: Sampler, chains: list[Block], sweeps: int) -> tupl
 def equilibrate(sampler: Sampler, seed: int, progress: Progress = silent) -> list[Block]:
     """Start every other chain in the classical order and the rest at random, and sweep until the two kinds agree."""
     for_spins, for_chains = np.random.SeedSequence(whole_number("the seed", seed, 0)).spawn(2)
-    order, sector = classical_order(sampler.hamiltonian), sampler.wave_function.sector
+    order = classical_order(sampler.hamiltonian)
+    sector = sampler.wave_function.sector
     spins = sector.random_spins(chain_count(len(order)), len(order), np.random.default_rng(for_spins))
     if sector.contains(order[None])[0]:
         spins[::2] = order
@@ -49,7 +50,8 @@ def equilibrate(sampler: Sampler, seed: int, progress: Progress = silent) -> lis
 
 def unweighted_samples(sampler: Sampler, count: int, seed: int, progress: Progress = silent) -> np.ndarray:
     """Rows of ±1 in int8 from |Ψ|². The chains take turns. Weighted samples are resampled from a larger pool."""
-    chains, rng = equilibrate(sampler, seed, progress), np.random.default_rng(seed)
+    chains = equilibrate(sampler, seed, progress)
+    rng = np.random.default_rng(seed)
     drawn = np.empty((count, sampler.hamiltonian.sites), np.int8)
     done = 0
     while done < count:

@@ -100,7 +100,8 @@ class Descent:
 
     def step(self) -> None:
         """Take one step. If Ψ vanishes on every sample, as it does in a sector without states, the descent fails."""
-        plan, scale = self.plan, self.hamiltonian.excitation_energy
+        plan = self.plan
+        scale = self.hamiltonian.excitation_energy
         sampler = plan.family.sampler(self.hamiltonian, self.position)
         sweeps = plan.sweeps(self.trace.steps)
         draws = advance(partial(sampler.draw, sweeps=sweeps), self.chains)
@@ -121,7 +122,8 @@ class Descent:
         jacobian = plan.family.jacobian([rows for each in draws for rows in each.rows], roots)
         targets = jacobian.targets(deviations)
         gradient = scale / jacobian.samples * jacobian.adjoint(targets).astype(self.position.dtype)
-        noisiness, cooling = math.sqrt(plan.sweeps(0) / sweeps), plan.cooling(self.trace.steps)
+        noisiness = math.sqrt(plan.sweeps(0) / sweeps)
+        cooling = plan.cooling(self.trace.steps)
         self.trace.record(self.position, gradient, scale * mean, scale * scale * variance)
         excess = plan.family.excess(self.position)
         self.position = self.position + self.controller.step(jacobian, targets, excess, noisiness, cooling)

@@ -63,7 +63,8 @@ class Memory:
             self.gram = saved["recent_gram"]
 
     def _add(self, jacobian: StoredJacobian) -> None:
-        samples, adjoint = jacobian.samples, jacobian.rows.conj().T
+        samples = jacobian.samples
+        adjoint = jacobian.rows.conj().T
         self.rows = [jacobian.rows, *self.rows][: steps_in_memory(self.steps, samples, jacobian.parameters)]
         each = parallel_map if samples * adjoint.size > _PRODUCTS_PER_THREAD else map
         overlaps = np.vstack(list(each(lambda rows: rows @ adjoint, self.rows)))

@@ -28,7 +28,8 @@ def natural_gradient(jacobian: Jacobian, energies: np.ndarray, shift: float, ite
 
 
 def cheapest_solver(jacobian: Jacobian, iterative: bool) -> Solver:
-    samples, parameters = jacobian.samples, jacobian.parameters
+    samples = jacobian.samples
+    parameters = jacobian.parameters
     costs: dict[Solver, float] = {
         in_sample_space: samples**2 * jacobian.cost_of_gram_entry + _COST_OF_CHOLESKY * samples**3,
     }

@@ -50,7 +50,8 @@ class Plateau:
     is_ready: Callable[["Descent"], bool] = lambda _: True
 
     def verdict(self, descent: "Descent", leader: "Descent", may_stop: bool) -> Status:
-        trace, scale = descent.trace, descent.hamiltonian.excitation_energy
+        trace = descent.trace
+        scale = descent.hamiltonian.excitation_energy
         if math.sqrt(trace.late_variance()) <= _EXACT * scale:
             return Status.CONVERGED
         if trace.steps < _FIRST_JUDGEMENT:

@@ -69,7 +69,8 @@ class Trace:
         eighth = self.steps // self.length // 8
         means = [np.sum(self.stretches[k * eighth : (k + 1) * eighth], 0) / (eighth * self.length) for k in range(4, 8)]
         # The move of the third quarter against the gradient of the fourth: their noises are independent. dE = 2 g†dx.
-        move, gradient = 2 * (means[1] - means[0])[0], (means[2] + means[3])[1] / 2
+        move = 2 * (means[1] - means[0])[0]
+        gradient = (means[2] + means[3])[1] / 2
         creep = -2 * float(np.vdot(gradient, move).real)
         return max(fall(self.energies), fall(self.variances) / energy_scale, creep)
 

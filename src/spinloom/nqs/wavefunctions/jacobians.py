@@ -79,7 +79,8 @@ class StoredJacobian:
         rows = _stacked(rows) if self._is_stacked else rows
         self.rows, self.dtype = rows, rows.dtype
         self.samples, self.parameters = rows.shape
-        self.cost_of_gram_entry, flat = self.parameters / 2, rows.ravel("K")
+        self.cost_of_gram_entry = self.parameters / 2
+        flat = rows.ravel("K")
         self.mean_variance = float(np.vdot(flat, flat).real) / rows.size
 
     def targets(self, values: np.ndarray) -> np.ndarray:
@@ -127,7 +128,8 @@ class ProductJacobian:
             tanh = tanh * self._roots[:, None]
             weighted_spins = spins * self._roots[:, None]
         self.spins, self.tanh, self.dtype = spins, tanh, tanh.dtype
-        self.samples, self.parameters = len(spins), spins.shape[1] * tanh.shape[1]
+        self.samples = len(spins)
+        self.parameters = spins.shape[1] * tanh.shape[1]
         self.cost_of_gram_entry = spins.shape[1] + tanh.shape[1] + 60  # Four elementwise passes follow the products.
         self._mean = self._times(weighted_spins.T, tanh).ravel() / self.samples
         mean_square = float(np.vdot(tanh, tanh).real) / tanh.size  # Since s² = 1.
@@ -151,7 +153,8 @@ class ProductJacobian:
     def gram(self) -> np.ndarray:
         """(s sᵀ) ∘ (t t†), centred on both sides."""
         gram = np.empty((self.samples, self.samples), self.dtype)
-        overlap, adjoint_tanh = self._apply(self._mean.conj(), slice(None)), self.tanh.conj().T
+        overlap = self._apply(self._mean.conj(), slice(None))
+        adjoint_tanh = self.tanh.conj().T
         columns = overlap.conj() + self._roots * np.vdot(self._mean, self._mean)
 
         def fill(part: slice) -> None:
@@ -165,7 +168,8 @@ class ProductJacobian:
     def preconditioner(self, shift: float) -> Map:
         """The diagonal of S in the eigenvectors of cov s ⊗ cov t (George et al., arXiv:1806.03884)."""
         left, right = (scipy.linalg.eigh(part.conj().T @ part, driver="evd")[1] for part in (self.spins, self.tanh))
-        spins, tanh = self.spins @ left, self.tanh @ right
+        spins = self.spins @ left
+        tanh = self.tanh @ right
         mean = left.T @ self._mean.reshape(len(left), -1) @ right
         diagonal = ((spins**2).T @ abs(tanh) ** 2 / self.samples - abs(mean) ** 2).clip(0) + shift
 

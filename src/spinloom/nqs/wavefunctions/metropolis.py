@@ -56,7 +56,8 @@ class PairTables(NamedTuple):
 @kernel
 def _start_units(units: UnitTables, copy: int, spins: np.ndarray, sigmoids: np.ndarray) -> None:
     """Fill the first two rows of `sigmoids` with p and q."""
-    gains, hidden = units.gains, sigmoids.shape[1]
+    gains = units.gains
+    hidden = sigmoids.shape[1]
     for j in range(hidden):
         sigmoids[1, j] = units.origins[copy, 0, j]
     for site in range(gains.shape[1] - 1):
@@ -124,11 +125,13 @@ def sort_sites(spins: np.ndarray, phantoms: np.ndarray, sides: np.ndarray, place
     ups = downs = crossings = 0
     for site in range(len(places)):
         if (spins[site] if site < len(spins) else phantoms[site - len(spins)]) > 0:
-            sides[0, ups], places[site] = site, ups
+            sides[0, ups] = site
+            places[site] = ups
             ups += 1
             crossings += downs
         else:
-            sides[1, downs], places[site] = site, downs
+            sides[1, downs] = site
+            places[site] = downs
             downs += 1
     return -1.0 if crossings % 2 else 1.0
 
@@ -149,7 +152,8 @@ def _start_pairs(f: np.ndarray, sides: np.ndarray, inverse: np.ndarray) -> None:
             inverse[pivot, column] = 0
         inverse[pivot, pivot] = 1
         for row in range(pairs):
-            factor, inverse[row, pivot] = inverse[row, pivot], 0
+            factor = inverse[row, pivot]
+            inverse[row, pivot] = 0
             for column in range(pairs):
                 inverse[row, column] += factor * pivot_row[column]
 
@@ -159,7 +163,9 @@ def _propose_pairs(
     f: np.ndarray, sides: np.ndarray, a: int, b: int, inverse: np.ndarray, work: np.ndarray
 ) -> tuple[float, float]:
     """Return S and the size of the ratio. The first two rows of `work` get f[U, U[a]] and row b of f[D, D] B."""
-    pairs, up, down = len(inverse), sides[0, a], sides[1, b]
+    pairs = len(inverse)
+    up = sides[0, a]
+    down = sides[1, b]
     for column in range(pairs):
         work[0, column] = f[sides[0, column], up]
         work[1, column] = 0
@@ -167,7 +173,8 @@ def _propose_pairs(
         factor = f[down, sides[1, row]]
         for column in range(pairs):
             work[1, column] += factor * inverse[row, column]
-    q, s = 0.0, f[down, up]
+    q = 0.0
+    s = f[down, up]
     for column in range(pairs):
         q += inverse[b, column] * work[0, column]
         s -= work[1, column] * work[0, column]
@@ -188,8 +195,10 @@ def _accept_pairs(a: int, b: int, s: float, ratio: float, inverse: np.ndarray, w
     work[1, a] = work[2, b] = -1
     work[3, b] = 0
     for column in range(pairs):
-        new, old = work[1, column] / ratio, inverse[b, column] / ratio
-        work[0, column], work[1, column] = corner * new - p * old, s * old + q * new
+        new = work[1, column] / ratio
+        old = inverse[b, column] / ratio
+        work[0, column] = corner * new - p * old
+        work[1, column] = s * old + q * new
         inverse[b, column] = 0
     for row in range(pairs):
         first, second = work[2, row], work[3, row]
@@ -218,7 +227,8 @@ def metropolis(
         sigmoids = np.empty((3, gains.shape[3] - 1), gains.dtype)
     if pairs is not None:
         half = pairs.f.shape[1] // 2
-        sides, places = np.empty((2, half), np.uint32), np.empty(2 * half, np.int64)
+        sides = np.empty((2, half), np.uint32)
+        places = np.empty(2 * half, np.int64)
         inverse, work = np.empty((half, half)), np.empty((4, half))
     for chain in range(len(spins)):
         copy = copies[chain]
@@ -256,7 +266,9 @@ def metropolis(
                     sigmoids[1, j] = sigmoids[2, j] * scale
             if pairs is not None:
                 _accept_pairs(a, b, s, ratio, inverse, work)
-                sides[0, a], places[down] = down, a
-                sides[1, b], places[up] = up, b
+                sides[0, a] = down
+                places[down] = a
+                sides[1, b] = up
+                places[up] = b
         for site in range(sites):
             spins[chain, site] = padded[site]

@@ -94,7 +94,8 @@ class Couplings:
         self.saturated = not single and not _within(_sizes(rbm), _DOUBLE_LIMITS)
         self.shape = rbm.weights.shape[1:]
         self.uses_fft = rbm.translation and not rbm.is_complex and rbm.visible >= FEWEST_SITES_FOR_FFT
-        self._b, weights = rbm.b.real.astype(self.real), rbm.weights.real.astype(self.real)
+        self._b = rbm.b.real.astype(self.real)
+        weights = rbm.weights.real.astype(self.real)
         self._map = convolver(weights, self.shape) if self.uses_fft else rbm.spread(weights)
         if rbm.is_complex:
             self._imaginary_b = rbm.b.imag.astype(self.real)

@@ -78,7 +78,9 @@ class DenseFamily:
         origin, change = self.origin, position.reshape(self.origin.visible + self.biases, -1)
         if not self.biases:
             return origin.with_weights(origin.weights + change)
-        a, b, weights = change[:-1, -1], change[-1, :-1], change[:-1, :-1]
+        a = change[:-1, -1]
+        b = change[-1, :-1]
+        weights = change[:-1, :-1]
         return replace(origin, a=origin.a + a, b=origin.b + b, weights=origin.weights + weights)
 
 
@@ -91,8 +93,11 @@ class FourierFamily:
     """
 
     def __init__(self, origin: RBM, biases: bool, even: bool) -> None:
-        self.origin, self.biases, self.even = origin, biases, even
-        self.alpha, self.shape = len(origin.weights), origin.weights.shape[1:]
+        self.origin = origin
+        self.biases = biases
+        self.even = even
+        self.alpha = len(origin.weights)
+        self.shape = origin.weights.shape[1:]
         self._axes = tuple(range(-len(self.shape), 0))
         last = self.shape[-1]
         # A real transform keeps one of each pair ±k along the last axis; k = 0 and π stand for themselves.
@@ -113,7 +118,8 @@ class FourierFamily:
         return RBMSampler(hamiltonian, rbm, self.rows)
 
     def rows(self, samples: Samples) -> Rows:
-        spins, tanh = samples.spins, samples.tanh
+        spins = samples.spins
+        tanh = samples.tanh
         count = len(spins.values)
         if self.origin.is_complex:
             products = scipy.fft.ifftn(tanh.values.reshape(count, -1, *self.shape), axes=self._axes)
@@ -136,7 +142,8 @@ class FourierFamily:
         return 0.0
 
     def at(self, position: np.ndarray) -> RBM:
-        origin, components = self.origin, position[: self._components]
+        origin = self.origin
+        components = position[: self._components]
         if origin.is_complex:
             change = scipy.fft.fftn(components.reshape(origin.weights.shape), axes=self._axes, norm="forward")
         else:

@@ -15,12 +15,15 @@ from spinloom.core.threads import kernel
 from spinloom.core.vectors import polynomial
 
 LANES = 64  # Samples that share the vector registers while a move is evaluated.
-ONE, HALF, TO_UNIT = np.float32(1), np.float32(0.5), np.float32(2.0**-31)
+ONE = np.float32(1)
+HALF = np.float32(0.5)
+TO_UNIT = np.float32(2.0**-31)
 
 
 def _lambert_fraction(depth: int) -> tuple[tuple[np.float32, ...], ...]:
     """tanh x / x = 1/(1 + x²/(3 + x²/(5 + …))) as two polynomials in x², highest power first."""
-    top, bottom = Polynomial([1.0]), Polynomial([2.0 * depth - 1])
+    top = Polynomial([1.0])
+    bottom = Polynomial([2.0 * depth - 1])
     for level in range(depth - 1, 0, -1):
         top, bottom = bottom, (2 * level - 1) * bottom + Polynomial([0, 1]) * top
     return tuple(tuple(np.float32(part.coef[::-1] / bottom.coef[0])) for part in (top, bottom))  # type: ignore[arg-type]
@@ -34,7 +37,8 @@ _SATURATED = np.float32(9)
 def fast_tanh(x: np.float32) -> np.float32:
     """tanh to 3e-7, as 2T/(1 + T²) with T = tanh x/2. Unlike the C library's, it vectorises."""
     half = HALF * min(max(x, -_SATURATED), _SATURATED)
-    top, bottom = half * polynomial(_TOP, half * half), polynomial(_BOTTOM, half * half)
+    top = half * polynomial(_TOP, half * half)
+    bottom = polynomial(_BOTTOM, half * half)
     result: np.float32 = min(max((top + top) * bottom / (top * top + bottom * bottom), -ONE), ONE)
     return result
 
@@ -53,7 +57,9 @@ def tanh_single(x: np.ndarray, bias: np.ndarray) -> np.ndarray:
 def tanh_complex(tanh_real: np.ndarray, cos_imag: np.ndarray, sin_imag: np.ndarray, parts: np.ndarray) -> None:
     """tanh(x + iy) = (T + i (1 - T²) sin y cos y)/(cos² y + T² sin² y) with T = tanh x, as interleaved `parts`."""
     for j in range(tanh_real.size):
-        t, c, s = tanh_real[j], cos_imag[j], sin_imag[j]
+        t = tanh_real[j]
+        c = cos_imag[j]
+        s = sin_imag[j]
         scale = ONE / (c * c + t * t * s * s)
         parts[2 * j] = t * scale
         parts[2 * j + 1] = (ONE - t * t) * s * c * scale
@@ -62,11 +68,13 @@ def tanh_complex(tanh_real: np.ndarray, cos_imag: np.ndarray, sin_imag: np.ndarr
 @kernel
 def draw_hidden_pairs(tanh: np.ndarray, random: np.ndarray, result: np.ndarray) -> np.ndarray:
     """Draw the sum of two independent hidden spins of mean t. It is ±2 with probability ((1 ± t)/2)², else 0."""
-    means, sums = tanh.ravel(), result.ravel()
+    means = tanh.ravel()
+    sums = result.ravel()
     for j in range(means.size):
         uniform = np.float32(random[j]) * TO_UNIT  # On [-1, 1].
         up, down = ONE + means[j], ONE - means[j]
-        both_up, both_down = ONE + uniform < HALF * up * up, ONE - uniform < HALF * down * down
+        both_up = ONE + uniform < HALF * up * up
+        both_down = ONE - uniform < HALF * down * down
         sums[j] = (np.float32(2) if both_up else np.float32(0)) - (np.float32(2) if both_down else np.float32(0))
     return result
 
@@ -95,7 +103,8 @@ def tabulate_moves(grow: np.ndarray, shrink: np.ndarray, ends: np.ndarray, tau: 
         i, k = ends[move, 0], ends[move, 1]
         product = products[move]
         for j in range(grow.shape[1]):
-            up, down = grow[i, j] * shrink[k, j], shrink[i, j] * grow[k, j]
+            up = grow[i, j] * shrink[k, j]
+            down = shrink[i, j] * grow[k, j]
             twice_cosh = up + down
             tau[move, j] = (up - down) * twice_cosh.conjugate() * (1 / (twice_cosh.real**2 + twice_cosh.imag**2))
             product *= 0.5 * twice_cosh
@@ -110,7 +119,8 @@ def move_ratios(
     """Ψ(moved)/Ψ, shaped (moves, samples); 0 for a swap of equal spins. `tau` is padded to a multiple of 4."""
     samples, sites = spins.shape
     ratios = np.empty((len(ends), samples), tanh.dtype)
-    s, t = np.zeros((sites + 1, LANES), np.float32), np.zeros((tau.shape[1], LANES), tanh.dtype)
+    s = np.zeros((sites + 1, LANES), np.float32)
+    t = np.zeros((tau.shape[1], LANES), tanh.dtype)
     product = np.empty(LANES, tanh.dtype)
     for start in range(0, samples, LANES):
         used = min(LANES, samples - start)
@@ -120,7 +130,10 @@ def move_ratios(
             for j in range(tanh.shape[1]):
                 t[j, lane] = tanh[start + lane, j]
         for move in range(len(ends)):
-            first, second, if_down, if_up = s[ends[move, 0]], s[ends[move, 1]], factor[move, 0], factor[move, 1]
+            first = s[ends[move, 0]]
+            second = s[ends[move, 1]]
+            if_down = factor[move, 0]
+            if_up = factor[move, 1]
             for lane in range(LANES):
                 product[lane] = (if_up if first[lane] > 0 else if_down) * np.float32(first[lane] != second[lane])
             for j in range(0, tau.shape[1], 4):  # 1 - s t τ = s (s - t τ), and s⁴ = 1.
@@ -152,9 +165,13 @@ def multiply_near(ratios: np.ndarray, spins: np.ndarray, tanh: np.ndarray, near:
     samples, sites = spins.shape
     for sample in range(samples):
         for n in range(len(near)):
-            first, distance, strength = near[n, 0] * sites, near[n, 1], tau[n]
+            first = near[n, 0] * sites
+            distance = near[n, 1]
+            strength = tau[n]
             # Two runs of sites, since i - d wraps around for i < d.
             for start, stop, source in ((0, distance, first + sites - distance), (distance, sites, first)):
-                ratio, s, t = ratios[sample, start:stop], spins[sample, start:stop], tanh[sample, source:]
+                ratio = ratios[sample, start:stop]
+                s = spins[sample, start:stop]
+                t = tanh[sample, source:]
                 for i in range(stop - start):
                     ratio[i] *= ONE - s[i] * strength * t[i]

@@ -31,7 +31,8 @@ class Moves:
     """Tables for the flips and swaps between `ends` (moves, 2), shared by all samples. Each ratio costs O(M)."""
 
     def __init__(self, couplings: Couplings, ends: np.ndarray) -> None:
-        self.couplings, self.ends = couplings, np.ascontiguousarray(ends, np.int64)
+        self.couplings = couplings
+        self.ends = np.ascontiguousarray(ends, np.int64)
         rbm = couplings.rbm
         a = np.append(rbm.a, 0)
         self._bias_change = 2 * (a[ends[:, 0]] - a[ends[:, 1]])
@@ -53,7 +54,8 @@ class Moves:
         rbm = self.couplings.rbm
         weights = np.pad(rbm.W, ((0, 1), (0, 0)))
         theta = spins @ weights[:-1] + rbm.b
-        before, spins = log_2cosh(theta), np.pad(spins, ((0, 0), (0, 1)))
+        before = log_2cosh(theta)
+        spins = np.pad(spins, ((0, 0), (0, 1)))
         ratios = np.zeros((len(self.ends), len(spins)), theta.dtype)
         for move, (i, k) in enumerate(self.ends):
             after = log_2cosh(theta - 2 * np.outer(spins[:, i], weights[i] - weights[k]))
@@ -81,9 +83,11 @@ class RingFlips:
     """
 
     def __init__(self, couplings: Couplings, order: int, near: np.ndarray) -> None:
-        rbm, real = couplings.rbm, couplings.real
+        rbm = couplings.rbm
+        real = couplings.real
         tau = np.tanh(2 * rbm.weights)
-        self._near, self._near_tau = np.column_stack(np.divmod(near, rbm.visible)), tau.flat[near].astype(real)
+        self._near = np.column_stack(np.divmod(near, rbm.visible))
+        self._near_tau = tau.flat[near].astype(real)
         tau.flat[near] = 0
         self._series = convolver(np.array([-(tau**n) / n for n in range(1, order + 1)], real), couplings.shape)
         self._mean_second_term = (-(tau**2).mean(axis=1) / 2 * (order == 1)).astype(real)
@@ -99,7 +103,9 @@ class RingFlips:
         rbm = couplings.rbm
         if not couplings.uses_fft or len(couplings.shape) > 1 or couplings.saturated:
             return None
-        best_cost, plan, tau = rbm.hidden, None, np.tanh(2 * rbm.weights).ravel()
+        best_cost = rbm.hidden
+        plan = None
+        tau = np.tanh(2 * rbm.weights).ravel()
         for order in range(1 if rough else 2, _HIGHEST_ORDER + 1):
             transforms = len(rbm.weights) * (order - 1) + min(order, 2)
             if _COST_OF_FFT * transforms >= best_cost:
@@ -107,13 +113,16 @@ class RingFlips:
             near = near_couplings(tau, order, tolerance)
             cost = _COST_OF_NEAR_FACTOR * len(near) + _COST_OF_FFT * transforms
             if cost < best_cost:
-                best_cost, plan = cost, (order, near)
+                best_cost = cost
+                plan = (order, near)
         return None if plan is None else cls(couplings, *plan)
 
     def ratios(self, samples: Samples) -> np.ndarray:
         """Ψ(flipped)/Ψ, shaped (sites, samples)."""
-        spins, tanh = samples.spins.values, samples.tanh.values
-        shape, power = spins.shape[1:], samples.tanh
+        spins = samples.spins.values
+        tanh = samples.tanh.values
+        shape = spins.shape[1:]
+        power = samples.tanh
         terms = [power.spectrum(shape) * self._series[0]]  # The odd terms, and then the even ones.
         for n in range(1, len(self._series)):
             power = Field(power.values * tanh)

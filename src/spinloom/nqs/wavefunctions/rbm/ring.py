@@ -110,7 +110,8 @@ def _is_served(hamiltonian: Hamiltonian) -> bool:
 def _at_first_site(hamiltonian: Hamiltonian) -> tuple[float, np.ndarray, np.ndarray, float]:
     """Its transverse field, its neighbours and half its couplings to them, all scaled; and the constant of H."""
     bonds, zz = hamiltonian.terms_of("ZZ")
-    own, scale = bonds[:, 0] == 0, hamiltonian.excitation_energy
+    own = bonds[:, 0] == 0
+    scale = hamiltonian.excitation_energy
     half_zz = (zz[own] / (2 * scale)).astype(np.float32)
     return float(hamiltonian.fields("X")[0] / scale), bonds[own, 1].astype(np.int64), half_zz, hamiltonian.constant
 
@@ -127,7 +128,9 @@ def _sweep(
     """Draw the hidden spins from `tanh`, then the visible ones, and renew `tanh`."""
     transform(draw_hidden_pairs(tanh, random, spins), spin_spectrum, work)
     convolve(spin_spectrum, gains, tanh, work)
-    fields, drawn, uniform = tanh.ravel(), spins.ravel(), random[tanh.size :]
+    fields = tanh.ravel()
+    drawn = spins.ravel()
+    uniform = random[tanh.size :]
     for n in range(tanh.size):
         drawn[n] = draw_spin(fields[n], uniform[n])
     transform(spins, spin_spectrum, work)
@@ -171,18 +174,23 @@ def _local_energies(
     spins: np.ndarray, tanh: np.ndarray, ratios: np.ndarray, amplitude: np.float32, terms: _Terms
 ) -> Any:
     """Multiply in the near couplings, and add up the sites by Kahan's method, which keeps all the digits."""
-    near, near_tau, neighbours, half_zz = terms.near, terms.near_tau, terms.neighbours, terms.half_zz
+    near = terms.near
+    near_tau = terms.near_tau
+    neighbours = terms.neighbours
+    half_zz = terms.half_zz
     sites = len(spins)
     total = lost = load(spins, 0) * _ZERO
     for site in range(sites):
-        spin, term = load(spins, site), load(ratios, site) * amplitude
+        spin = load(spins, site)
+        term = load(ratios, site) * amplitude
         for n in range(len(near)):
             other = site + near[n]
             term = term - term * (spin * near_tau[n] * load(tanh, other - sites if other >= sites else other))
         for n in range(len(neighbours)):
             other = site + neighbours[n]
             term = term + spin * half_zz[n] * load(spins, other - sites if other >= sites else other)
-        term, before = term - lost, total
+        term = term - lost
+        before = total
         total = total + term
         lost = (total - before) - term
     return total
@@ -192,7 +200,8 @@ def _local_energies(
 def _gains(weights: np.ndarray, tau: np.ndarray, near: np.ndarray, work: Workspace) -> np.ndarray:
     """For `convolve`: the filters W, -τ and -τ²/2, the last two without the `near` couplings."""
     sites = len(weights)
-    filters, gains = np.zeros((sites, WIDTH), np.float32), np.empty((3, sites), np.float32)
+    filters = np.zeros((sites, WIDTH), np.float32)
+    gains = np.empty((3, sites), np.float32)
     for d in range(sites):
         filters[d, 0], filters[d, 1], filters[d, 2] = weights[d], -tau[d], -tau[d] * tau[d] / 2
     for d in near:
@@ -209,10 +218,16 @@ def _walk(
     state: np.ndarray, tiles: int, stream: np.ndarray, sweeps: int, for_gradient: bool, fft: Plan, terms: _Terms
 ) -> tuple[np.ndarray, np.ndarray]:
     """Advance the spins and tanh θ in place, and measure. Chains run along the last axis of each array."""
-    tau, amplitude = terms.tau, terms.amplitude
-    (_, sites, columns), all_spins, all_tanh = state.shape, state[0], state[1]
-    chains, pitch, waves = tiles * WIDTH, columns // WIDTH, sites // 2 + 1 if for_gradient else 0
-    energies, rows = np.empty((sweeps, chains), np.float32), np.empty((waves, sweeps, chains), np.float32)
+    tau = terms.tau
+    amplitude = terms.amplitude
+    (_, sites, columns) = state.shape
+    all_spins = state[0]
+    all_tanh = state[1]
+    chains = tiles * WIDTH
+    pitch = columns // WIDTH
+    waves = sites // 2 + 1 if for_gradient else 0
+    energies = np.empty((sweeps, chains), np.float32)
+    rows = np.empty((waves, sweeps, chains), np.float32)
     space = np.empty((6, sites + 1, WIDTH), np.float32)  # The extra row keeps the tiles out of each other's cache sets.
     spins, tanh, first, second = space[0, :-1], space[1, :-1], space[2, :-1], space[3, :-1]
     work = Workspace(fft.radices, fft.roots, space[4, :-1], space[5, :-1])

@@ -94,7 +94,8 @@ class RBMSampler:
 
     def _reverse(self, block: Block, samples: Samples) -> Field:
         """Offer each chain s → -s, which local moves would take ages to reach in an ordered phase."""
-        rbm, spins = self.wave_function, samples.spins
+        rbm = self.wave_function
+        spins = samples.spins
         chance = 0.5
         if rbm.has_biases:
             # Ψ(-s)/Ψ(s) = e^(-2 a·s) Π cosh(θ - 2b)/cosh θ, and cosh(θ - 2b)/cosh θ = cosh 2b - t sinh 2b.

@@ -28,7 +28,8 @@ class RBMShortcuts:
         return np.asarray(hidden + spins @ rbm.a + 1j * np.pi * (rbm.sign(spins) < 0))
 
     def flips_and_swaps(self, moves: np.ndarray, *, rough: bool) -> Callable[[np.ndarray], np.ndarray]:
-        couplings, sites = self._couplings, self._rbm.sites
+        couplings = self._couplings
+        sites = self._rbm.sites
         flips_each_site = len(moves) == sites and (moves[:, 1] == sites).all()
         tolerance = _ROUGH_TOLERANCE if rough else FINE_TOLERANCE
         tables = (RingFlips.if_cheaper(couplings, tolerance) if flips_each_site else None) or Moves(couplings, moves)

@@ -32,7 +32,8 @@ class Workspace(NamedTuple):
 @lru_cache(maxsize=8)
 def plan(sites: int) -> Plan:
     """A pass takes a time proportional to its radix."""
-    radices, left = [], sites
+    radices = []
+    left = sites
     for radix in (4, *range(2, sites + 1)):
         while left % radix == 0:
             radices.append(radix)
@@ -54,11 +55,13 @@ def _turned(row: Any, root: np.complex64) -> Any:
 @kernel
 def _pass(source: np.ndarray, target: np.ndarray, roots: np.ndarray, stride: int, radix: int) -> None:
     """One pass of Stockham's transform, after those whose radices multiply to `stride`."""
-    sites, gap = len(roots), len(roots) // radix
+    sites = len(roots)
+    gap = len(roots) // radix
     for start in range(0, gap, stride):
         for wave in range(radix):
             for at in range(start, start + stride):
-                total, turn = load(source, at), 0
+                total = load(source, at)
+                turn = 0
                 for n in range(1, radix):
                     turn += wave * gap - (sites if turn + wave * gap >= sites else 0)
                     total = total + _turned(load(source, at + n * gap), roots[turn])
@@ -68,11 +71,16 @@ def _pass(source: np.ndarray, target: np.ndarray, roots: np.ndarray, stride: int
 @kernel
 def _pass_of_four(source: np.ndarray, target: np.ndarray, roots: np.ndarray, stride: int) -> None:
     """`_pass` at radix 4, where the inner roots are ±1 and ±i."""
-    gap, start = len(roots) // 4, 0
+    gap = len(roots) // 4
+    start = 0
     while start < gap:
-        first, second, third = roots[np.uint64(start)], roots[np.uint64(2 * start)], roots[np.uint64(3 * start)]
+        first = roots[np.uint64(start)]
+        second = roots[np.uint64(2 * start)]
+        third = roots[np.uint64(3 * start)]
         for at in range(start, start + stride):
-            a, b, to = load(source, at), load(source, at + gap), at + 3 * start
+            a = load(source, at)
+            b = load(source, at + gap)
+            to = at + 3 * start
             c, d = load(source, at + 2 * gap), load(source, at + 3 * gap)
             store(target, to, (a + c) + (b + d))
             store(target, to + stride, _turned((a - c) - times_i(b - d), first))
@@ -85,14 +93,16 @@ def _pass_of_four(source: np.ndarray, target: np.ndarray, roots: np.ndarray, str
 def transform(tile: np.ndarray, spectrum: np.ndarray, work: Workspace) -> None:
     """Fill `spectrum` with Z_k = Σ_j z_j e^(-2πi jk/L)."""
     radices, roots, spare, _ = work
-    source, stride = tile, 1
+    source = tile
+    stride = 1
     for done, radix in enumerate(radices):
         target = spectrum if (len(radices) - done) % 2 else spare
         if radix == 4:
             _pass_of_four(source, target, roots, stride)
         else:
             _pass(source, target, roots, stride, radix)
-        source, stride = target, stride * radix
+        source = target
+        stride = stride * radix
 
 
 @kernel

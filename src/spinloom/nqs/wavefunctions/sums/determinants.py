@@ -69,7 +69,8 @@ class Scratch(NamedTuple):
 def _exchange(tableau: np.ndarray, rows: int, pivots: np.ndarray) -> None:
     """Exchange the leading square of the first `rows` in place. Its determinant is the product of the `pivots`."""
     size = tableau.shape[1]
-    zero, minus_one = tableau.dtype.type(0), tableau.dtype.type(-1)
+    zero = tableau.dtype.type(0)
+    minus_one = tableau.dtype.type(-1)
     for panel in range(0, size, PANEL):
         for turn in range(PANEL):
             pivot = panel + turn
@@ -100,7 +101,9 @@ def _exchange(tableau: np.ndarray, rows: int, pivots: np.ndarray) -> None:
                     store(tableau, (row + down) * size + panel + along, zero)
             for column in range(size):
                 at = panel * size + column
-                r0, r1, r2 = load(tableau, at), load(tableau, at + size), load(tableau, at + 2 * size)
+                r0 = load(tableau, at)
+                r1 = load(tableau, at + size)
+                r2 = load(tableau, at + 2 * size)
                 at = row * size + column
                 store(tableau, at, load(tableau, at) + a0 * r0 + a1 * r1 + a2 * r2)
                 store(tableau, at + size, load(tableau, at + size) + b0 * r0 + b1 * r1 + b2 * r2)
@@ -124,7 +127,8 @@ def _gather(
     """Copy f[rows, columns] into `matrix`, padded with the identity."""
     size = matrix.shape[1]
     for row in range(len(rows)):
-        site, target = rows[row], (first_row + row) * size
+        site = rows[row]
+        target = (first_row + row) * size
         for column in range(len(columns)):
             store(matrix, target + column, load(f, entries[site, columns[column]]))
         for column in range(len(columns), size):
@@ -146,7 +150,8 @@ def _add_derivatives(
     inverse: np.ndarray, weights: np.ndarray, entries: np.ndarray, sides: np.ndarray, sums: np.ndarray, used: np.ndarray
 ) -> None:
     """∂ log det/∂f[U[a], D[b]] = B[b, a]."""
-    size, weight = inverse.shape[1], load(weights, 0)
+    size = inverse.shape[1]
+    weight = load(weights, 0)
     for b in range(sides.shape[1]):
         down = sides[1, b]
         for a in range(sides.shape[1]):
@@ -181,7 +186,8 @@ def _values_after(
     for site in move:
         if site < len(moved):
             moved[site] *= -1
-    sides, values = np.empty((2, len(entries) // 2), np.uint32), np.empty(f.shape[1])
+    sides = np.empty((2, len(entries) // 2), np.uint32)
+    values = np.empty(f.shape[1])
     sign = sort_sites(moved, phantoms, sides, np.empty(len(entries), np.int64))
     _rename(sides, renaming, sides)
     _gather(f, entries, sides[0], sides[1], scratch.spare, 0)
@@ -207,10 +213,14 @@ def pair_terms(
     values, ratios, rows = found
     tableau, ups, _, pivots, weights, sums = scratch
     samples, sites = spins.shape
-    pairs, size, lanes = len(entries) // 2, tableau.shape[1], tableau.shape[2]
-    all_sides, places = np.empty((samples, 2, pairs), np.uint32), np.empty((samples, 2 * pairs), np.int64)
+    pairs = len(entries) // 2
+    size = tableau.shape[1]
+    lanes = tableau.shape[2]
+    all_sides = np.empty((samples, 2, pairs), np.uint32)
+    places = np.empty((samples, 2 * pairs), np.int64)
     signs = np.array([sort_sites(spins[n], phantoms, all_sides[n], places[n]) for n in range(samples)])
-    sides, used = np.empty((2, pairs), np.uint32), np.zeros(sums.shape[:2], np.bool_)
+    sides = np.empty((2, pairs), np.uint32)
+    used = np.zeros(sums.shape[:2], np.bool_)
     up_sites, down_sites = sides[0], sides[1]
     zero = tableau.dtype.type(0)
     for table in range(len(tables)):
@@ -242,7 +252,8 @@ def pair_terms(
                         continue
                     first_is_up = np.int64(spins[sample, moves[move, 0]] > 0)
                     a, b = places[sample, moves[move, 1 - first_is_up]], places[sample, moves[move, first_is_up]]
-                    b_row, p_row = b * size, (b + size) * size
+                    b_row = b * size
+                    p_row = (b + size) * size
                     s = load(f, entries[down_sites[b], up_sites[a]])
                     q = s * zero
                     for column in range(pairs):

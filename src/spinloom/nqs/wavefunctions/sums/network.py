@@ -136,7 +136,8 @@ class NetworkEvaluator:
 
     def multiply(self, spins: np.ndarray, links: Links, values: np.ndarray, for_gradient: bool) -> Product:
         """As `Evaluator.multiply`. Each sample gets the size of its largest term as its unit."""
-        terms, (firsts, columns, _) = self._terms, self._distinct
+        terms = self._terms
+        (firsts, columns, _) = self._distinct
         images = spins.astype(np.int8)[:, terms.permutations[firsts]] * terms.signs[firsts, None].astype(np.int8)
         own, after = self._logarithms(spins, images, links)
         log_units = own.real.max(axis=1)
@@ -171,7 +172,8 @@ class NetworkEvaluator:
 
     def _derivatives(self, images: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The weights of each sample are scaled into the range of the module's precision."""
-        network, (firsts, columns, _) = self._network, self._distinct
+        network = self._network
+        (firsts, columns, _) = self._distinct
         weights = np.nan_to_num(values @ (columns[:, None] == np.arange(len(firsts))), posinf=0, neginf=0)
         sizes = abs(weights).max(axis=1, keepdims=True).clip(np.finfo(float).tiny)
         return np.asarray(sizes * network.runner.derivatives(network.parameters[0], images, weights / sizes))
@@ -208,7 +210,8 @@ def _first_alike(runner: "ModuleRunner", terms: Terms) -> np.ndarray:
 
     The weights are random and none is small, since a layer that starts at 0 would hide that it breaks a symmetry.
     """
-    order, first = terms.order, runner.first_parameters
+    order = terms.order
+    first = runner.first_parameters
     generic = np.copysign(abs(first) + 0.05, first) * np.random.default_rng(0).uniform(0.5, 1.5, len(first))
     images = runner.probes[:, terms.permutations[:order]] * terms.signs[:order, None]
     try:

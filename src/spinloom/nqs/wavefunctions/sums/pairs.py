@@ -84,7 +84,8 @@ class PairEvaluator:
 
     def multiply(self, spins: np.ndarray, links: Links, values: np.ndarray, for_gradient: bool) -> Product:
         layout, f = self._in_single if for_gradient else self._in_double
-        terms, padded = values.shape[1], layout.blocks.size * f.shape[2]
+        terms = values.shape[1]
+        padded = layout.blocks.size * f.shape[2]
         values = values * _signs(self._terms, self._pairs.size)
         parts = [values.real, values.imag] if np.iscomplexobj(values) else [values]
         prefactors = np.zeros((len(parts), len(spins), padded))
@@ -113,7 +114,8 @@ def _places(size: int, symmetric: bool) -> np.ndarray:
 @lru_cache(maxsize=4)
 def _layout(terms: Terms, size: int, symmetric: bool, lanes: int) -> Layout:
     """Reversing all spins transposes f."""
-    renamed, entries = terms.renamings(size), _places(size, symmetric)
+    renamed = terms.renamings(size)
+    entries = _places(size, symmetric)
     tabled, leaders, blocks = terms.sharing(lanes)
     rows, columns = np.tril_indices(size) if symmetric else np.indices((size, size)).reshape(2, -1)
     rows, columns = renamed[tabled][:, rows], renamed[tabled][:, columns]

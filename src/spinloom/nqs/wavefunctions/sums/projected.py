@@ -140,12 +140,15 @@ def network_of(wave_function: WaveFunction) -> Network | None:
 @kernel
 def _normalised(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row over its length, the squares of that, and the lengths. Scaling comes first, or squares may overflow."""
-    scaled, shares, lengths = np.empty_like(values), np.empty(values.shape), np.empty(len(values))
+    scaled = np.empty_like(values)
+    shares = np.empty(values.shape)
+    lengths = np.empty(len(values))
     for sample in range(len(values)):
         size = 0.0
         for term in range(values.shape[1]):
             size += abs(values[sample, term].real) + abs(values[sample, term].imag)
-        total, scale = 0.0, 1 / size
+        total = 0.0
+        scale = 1 / size
         for term in range(values.shape[1]):
             value = values[sample, term] * scale
             scaled[sample, term] = value
@@ -164,15 +167,18 @@ def _moved(
     values: np.ndarray, starts: np.ndarray, ratios: np.ndarray, more_ratios: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sum of the terms after each link, and the sum of their squares."""
-    sums, squares = np.empty(len(ratios), values.dtype), np.empty(len(ratios))
+    sums = np.empty(len(ratios), values.dtype)
+    squares = np.empty(len(ratios))
     for sample in range(len(values)):
         for link in range(starts[sample], starts[sample + 1]):
-            total, square = values[sample, 0] * 0, 0.0
+            total = values[sample, 0] * 0
+            square = 0.0
             for term in range(values.shape[1]):
                 value = values[sample, term] * ratios[link, term]
                 if more_ratios is not None:
                     value *= more_ratios[link, term]
                 total += value
                 square += value.real**2 + value.imag**2
-            sums[link], squares[link] = total, square
+            sums[link] = total
+            squares[link] = square
     return sums, squares

@@ -92,7 +92,8 @@ def _cosets(character: Character) -> np.ndarray:
 
     Each coset is led by an element that reverses no spins.
     """
-    sites, everything = character.permutations.shape[1], np.arange(character.order)[None]
+    sites = character.permutations.shape[1]
+    everything = np.arange(character.order)[None]
     if character.order % WIDTH or character.order == WIDTH:
         return everything
     reversal = np.where(character.flips[:, None], [sites + 1, sites], [sites, sites + 1])

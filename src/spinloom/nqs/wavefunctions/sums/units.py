@@ -72,7 +72,8 @@ class UnitEvaluator:
         )
 
     def multiply(self, spins: np.ndarray, links: Links, values: np.ndarray, for_gradient: bool) -> Product:
-        dtype, hidden = self._table.dtype, self._units.hidden
+        dtype = self._table.dtype
+        hidden = self._units.hidden
         own = aligned(values.shape, dtype)
         ratios = aligned((len(links.chosen), values.shape[1]), dtype)
         tanh = aligned((len(spins) if for_gradient else 0, hidden, values.shape[1]), dtype)
@@ -83,7 +84,8 @@ class UnitEvaluator:
 
     def _derivatives(self, spins: np.ndarray, tanh: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Σ_k value_k (g_k s) ⊗ tanh θ_k for each copy: a small matrix product for each sample."""
-        units, terms = self._units, self._terms
+        units = self._units
+        terms = self._terms
         images = np.ones((len(spins), 1, units.sites + units.biases, terms.order), np.float32)
         images[:, 0, : units.sites] = spins[:, terms.permutations[: terms.order].T] * terms.signs[: terms.order]
         parts = 2 if np.iscomplexobj(values) else 1
@@ -148,12 +150,16 @@ def _unit_terms(
 ) -> None:
     """Fill `values` (samples, terms), `ratios` (links, terms) and any `tanh` (samples, hidden, terms)."""
     starts, chosen, moves = links
-    blocks, sites, hidden = all_blocks.size, downs.shape[1] - 1, sigmoids.shape[1]
+    blocks = all_blocks.size
+    sites = downs.shape[1] - 1
+    hidden = sigmoids.shape[1]
     columns = hidden + 1
     flipped = np.empty(sites, np.int64)
     for index in range(blocks):
         own_table, coset = divmod(index, len(renamings))
-        table, renaming, block = all_tables[own_table], renamings[coset], all_blocks[own_table, coset]
+        table = all_tables[own_table]
+        renaming = renamings[coset]
+        block = all_blocks[own_table, coset]
         for sample in range(len(downs)):
             count = 0
             for site in range(sites):
