@@ -86,16 +86,13 @@ class UnitEvaluator:
         """Σ_k value_k (g_k s) ⊗ tanh θ_k for each copy: a small matrix product for each sample."""
         units = self._units
         terms = self._terms
-        images = np.ones((len(spins), 1, units.sites + units.biases, terms.order), np.float32)
+        images = np.ones((len(spins), 1, units.sites + units.biases, terms.order))
         images[:, 0, : units.sites] = spins[:, terms.permutations[: terms.order].T] * terms.signs[: terms.order]
         parts = 2 if np.iscomplexobj(values) else 1
-        weighted = np.empty(
-            (len(spins), len(units.parameters), units.hidden + units.biases, parts, terms.order), np.float32
-        )
-        sizes = abs(values).max(axis=1, keepdims=True)  # To bring them within the range of single precision.
-        _weigh(tanh, values / sizes, weighted)
+        weighted = np.empty((len(spins), len(units.parameters), units.hidden + units.biases, parts, terms.order))
+        _weigh(tanh, values, weighted)
         sums = images @ weighted.reshape(*weighted.shape[:2], -1, terms.order).mT
-        return np.asarray(sizes * sums.view(np.complex64 if parts == 2 else np.float32).reshape(len(spins), -1))
+        return np.asarray(sums.view(values.dtype).reshape(len(spins), -1))
 
 
 @lru_cache(maxsize=4)
