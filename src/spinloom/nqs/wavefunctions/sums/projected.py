@@ -19,6 +19,7 @@ from spinloom.nqs.wavefunctions.sums.network import Network
 from spinloom.nqs.wavefunctions.sums.terms import Evaluator, Factor, Terms
 
 _NUMBERS_AT_ONCE = 2**19  # Samples × links × terms. They should stay in cache from one kernel to the next.
+_COMPLEX_NUMBERS_AT_ONCE = 2**17
 _NUMBERS_FOR_NETWORK = 2**22  # The more samples it sees at once, the more of their configurations coincide.
 _FEWEST_AT_ONCE = 4  # Samples that share one pass through the tables.
 
@@ -97,7 +98,8 @@ class Projected:
         """All that the terms give for the rows of `spins` and their `links`."""
         spins = np.ascontiguousarray(spins, np.float32)
         numbers = self.terms.count * max(self.sites, len(links.chosen) // len(spins))
-        at_once = _NUMBERS_FOR_NETWORK if self.network else _NUMBERS_AT_ONCE
+        at_once = _COMPLEX_NUMBERS_AT_ONCE if np.iscomplexobj(self.factors[0].parameters) else _NUMBERS_AT_ONCE
+        at_once = _NUMBERS_FOR_NETWORK if self.network else at_once
         parts = pieces(len(spins), max(_FEWEST_AT_ONCE, at_once // numbers))
         with np.errstate(all="ignore"):  # The sampler gives no weight to what is not finite.
             found = [self._evaluate(spins[part], links.part(part), for_gradient) for part in parts]
