@@ -56,7 +56,7 @@ def test_native_digits(example):
 
 
 def test_polariton(example):
-    text, scores = example("polariton.py --points 8 --plot phases.png")
+    text, scores = example("polariton.py --points 16 --plot phases.png")
     assert text.count("condensates") == 2
     assert scores[0] == 100
     assert Path("phases.png").exists()
