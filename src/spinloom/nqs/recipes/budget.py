@@ -115,7 +115,6 @@ class Cost:
     def _solving(self, samples: int) -> float:
         """It factorises the matrix of its memory, or else the smaller of the samples' and the parameters'."""
         rows = self._rows(samples)
-        size = min(rows, self.parameters)
-        if self.remembered_steps > 1:
-            size = rows * steps_in_memory(self.remembered_steps, rows, self.parameters)
+        steps = steps_in_memory(self.remembered_steps, rows, self.parameters)
+        size = steps * rows if steps > 1 else min(rows, self.parameters)
         return (rows * self.parameters * size / 2 + size**3 / 4) / _MATRIX_OPERATIONS_PER_SECOND

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from spinloom.nqs.training import solver
-from spinloom.nqs.training.memory import Memory
+from spinloom.nqs.training.memory import Memory, steps_in_memory
 from spinloom.nqs.wavefunctions.jacobians import Jacobian
 
 _MOST_CAUTION = 8.0
@@ -66,7 +66,7 @@ class StepController:
         remembered = (settings.momentum * self.direction + settings.weight_decay * excess).astype(jacobian.dtype)
         before = jacobian.apply(remembered)
         shift = settings.diagonal_shift * self.caution * noisiness * max(jacobian.mean_variance, _LEAST_VARIANCE)
-        if settings.remembered_steps > 1:
+        if steps_in_memory(settings.remembered_steps, jacobian.samples, jacobian.parameters) > 1:
             direction = remembered + self.memory.natural_gradient(jacobian, targets - before, shift)
         else:
             direction = remembered + solver.natural_gradient(jacobian, targets - before, shift, settings.iterative)

@@ -137,7 +137,7 @@ class NetworkEvaluator:
     def multiply(self, spins: np.ndarray, links: Links, values: np.ndarray, for_gradient: bool) -> Product:
         """As `Evaluator.multiply`. Each sample gets the size of its largest term as its unit."""
         terms = self._terms
-        (firsts, columns, _) = self._distinct
+        firsts, columns, _ = self._distinct
         images = spins.astype(np.int8)[:, terms.permutations[firsts]] * terms.signs[firsts, None].astype(np.int8)
         own, after = self._logarithms(spins, images, links)
         log_units = own.real.max(axis=1)
@@ -173,7 +173,7 @@ class NetworkEvaluator:
     def _derivatives(self, images: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The weights of each sample are scaled into the range of the module's precision."""
         network = self._network
-        (firsts, columns, _) = self._distinct
+        firsts, columns, _ = self._distinct
         weights = np.nan_to_num(values @ (columns[:, None] == np.arange(len(firsts))), posinf=0, neginf=0)
         sizes = abs(weights).max(axis=1, keepdims=True).clip(np.finfo(float).tiny)
         return np.asarray(sizes * network.runner.derivatives(network.parameters[0], images, weights / sizes))
