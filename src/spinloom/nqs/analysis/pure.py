@@ -109,8 +109,8 @@ def projected(
         )
     if guides.was_frozen:
         found.doubts.append(
-            "Training has frozen some spins, so values that involve x or y on those sites may be far off. "
-            "Train the state for longer, or from another seed."
+            "Training has frozen some spins, so any value may lie outside its errors, and those with x or y far "
+            "outside. Train the state for longer, or from another seed."
         )
     return found
 
