@@ -146,3 +146,10 @@ def test_a_plainly_broken_symmetry_is_named():
 def test_options_that_make_no_sense_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         nqs.train(RING, **options)
+
+
+def test_a_symmetric_rbm_in_the_wrong_phase_is_status_3(cli):
+    run = cli("nqs train --model heisenberg --lattice triangular:4x4 --symmetry translation --alpha 2 --json")
+    assert run.status == 3
+    assert not run.json["converged"]
+    assert "above the exact one" in run.err
